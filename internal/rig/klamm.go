@@ -1,0 +1,89 @@
+package rig
+
+import (
+	"context"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const module = "github.com/klamm-io/klamm"
+
+// StartKlamm builds and starts klamm, and returns once it answers requests.
+func StartKlamm(ctx context.Context, opts Options) (*Broker, error) {
+	binary, err := BuildKlamm()
+	if err != nil {
+		return nil, err
+	}
+	b, err := newBroker(opts)
+	if err != nil {
+		return nil, err
+	}
+	b.argv = []string{binary, "serve", "--data-dir", b.DataDir, "--listen", b.Addr}
+	for _, setting := range pairs(opts.Settings) {
+		b.argv = append(b.argv, "--set", setting)
+	}
+	if err := b.launch(ctx); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// BuildKlamm builds the klamm command, once in a process, and returns its path.
+// The working directory must be in klamm's module, or in one that requires it.
+func BuildKlamm() (string, error) { return buildOnce() }
+
+var buildOnce = sync.OnceValues(func() (string, error) {
+	ctx := context.Background()
+	root, err := Output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module))
+	if err != nil {
+		return "", err
+	}
+	root = strings.TrimSpace(root)
+	visitSources(root)
+
+	binary, err := cachePath("klamm", root)
+	if err != nil {
+		return "", err
+	}
+	if runtime.GOOS == "windows" {
+		binary += ".exe"
+	}
+	// Build aside and rename, since another process may be running the binary.
+	aside, err := os.MkdirTemp(filepath.Dir(binary), "draft-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(aside)
+	draft := filepath.Join(aside, "klamm")
+	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", draft, "./cmd/klamm")
+	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	if _, err := Output(build); err != nil {
+		return "", err
+	}
+	return binary, os.Rename(draft, binary)
+})
+
+// visitSources lists the source folders. That makes them inputs of the running
+// test, so that "go test" does not reuse its result after the broker changes.
+// The go command tracks only files of the test's own module; in another, pass -count=1.
+func visitSources(root string) {
+	for _, dir := range []string{"broker", "cmd", "internal"} {
+		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
+	}
+}
+
+// pairs returns the settings as key=value, sorted.
+func pairs(settings map[string]string) []string {
+	var list []string
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		list = append(list, key+"="+settings[key])
+	}
+	return list
+}
