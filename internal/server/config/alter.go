@@ -1,0 +1,184 @@
+package config
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// ValidateTopic checks a topic's overrides. Its error is an INVALID_CONFIG.
+func ValidateTopic(overrides map[string]string) error {
+	var t Topic
+	keys := t.keys()
+	for _, name := range slices.Sorted(maps.Keys(overrides)) {
+		k, err := topicKey(keys, name)
+		if err != nil {
+			return err
+		}
+		if _, err := k.store(alias{}, overrides[name]); err != nil {
+			return invalidConfig(invalid(name, overrides[name], err))
+		}
+	}
+	return invalidConfig(t.check())
+}
+
+// ValidateBroker checks the settings made at run time for one node, or for the cluster.
+// Its error is an INVALID_CONFIG, or an INVALID_REQUEST for a key that needs a restart.
+func ValidateBroker(values map[string]string) error {
+	var t Topic
+	keys := t.keys()
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		k, err := dynamicKey(keys, name)
+		if err != nil {
+			return err
+		}
+		if err := k.checkBroker(k.broker[0], values[name]); err != nil {
+			return invalidConfig(err)
+		}
+	}
+	return invalidConfig(t.check())
+}
+
+func invalidConfig(err error) error {
+	if err == nil {
+		return nil
+	}
+	return wire.Errorf(kerr.InvalidConfig, "%v", err)
+}
+
+// checkBroker checks a value that is set at broker level.
+func (k *key) checkBroker(a alias, text string) error {
+	stored, err := k.store(a, text)
+	if err == nil && k.name == "retention.ms" && stored == "0" {
+		err = errors.New("would delete every topic's records at once; for no limit, use -1")
+	}
+	if err != nil {
+		return invalid(a.name, text, err)
+	}
+	return nil
+}
+
+// check compares the fields that depend on each other, where both are filled.
+func (t *Topic) check() error {
+	if t.MaxCompactionLagMs > 0 && t.MinCompactionLagMs > t.MaxCompactionLagMs {
+		return errors.New("min.compaction.lag.ms must not be above max.compaction.lag.ms")
+	}
+	return nil
+}
+
+// topicKey finds a key by the name that topics use.
+func topicKey(keys []key, name string) (*key, error) {
+	if k := findKey(keys, name); k != nil {
+		return k, nil
+	}
+	best, _ := nearest(name, ownNames(keys))
+	if k, _ := findAlias(keys, name); k != nil {
+		best = k.name
+	}
+	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, best)
+}
+
+// dynamicKey finds a topic key by the name under which its default changes at run time.
+func dynamicKey(keys []key, name string) (*key, error) {
+	k, a := findAlias(keys, name)
+	if k != nil && a == k.broker[0] {
+		return k, nil
+	}
+	if k != nil {
+		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; change %s instead", name, k.broker[0].name)
+	}
+	if k, _ := findAlias(new(draft).keys(), name); k != nil {
+		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; set it where the node starts, and restart", name)
+	}
+	if family := findIgnored(name); family != nil {
+		return nil, wire.Errorf(kerr.InvalidConfig, "%.200q would have no effect, because %s", name, family.because)
+	}
+	best, _ := nearest(name, brokerNames(keys))
+	if k := findKey(keys, name); k != nil && len(k.broker) > 0 {
+		best = k.broker[0].name
+	}
+	return nil, wire.Errorf(kerr.InvalidConfig, "unknown broker config %.200q; the nearest default for topics is %s", name, best)
+}
+
+// A Change is one step of an IncrementalAlterConfigs request.
+type Change struct {
+	Name  string
+	Op    kmsg.IncrementalAlterConfigOp
+	Value *string // Only a deletion may have none.
+}
+
+// AlterTopic returns a topic's overrides after the changes, checked. It leaves current as it is.
+// To replace every override, pass nil as current.
+func (c *Config) AlterTopic(dyn Dynamic, current map[string]string, changes []Change) (map[string]string, error) {
+	next, err := alter(current, changes, layers{dynamic: dyn, static: c.static}, topicKey)
+	if err != nil {
+		return nil, err
+	}
+	return next, ValidateTopic(next)
+}
+
+// AlterBroker is AlterTopic for the run-time settings of a node, which inherits the cluster's
+// defaults, or for those defaults themselves, where inherited is nil.
+func (c *Config) AlterBroker(inherited, current map[string]string, changes []Change) (map[string]string, error) {
+	next, err := alter(current, changes, layers{dynamic: Dynamic{Cluster: inherited}, static: c.static}, dynamicKey)
+	if err != nil {
+		return nil, err
+	}
+	return next, ValidateBroker(next)
+}
+
+func alter(current map[string]string, changes []Change, below layers, find func([]key, string) (*key, error)) (map[string]string, error) {
+	keys := new(Topic).keys()
+	next := map[string]string{}
+	maps.Copy(next, current)
+	seen := map[string]bool{}
+	for _, change := range changes {
+		if seen[change.Name] {
+			return nil, wire.Errorf(kerr.InvalidRequest, "%.200q is changed twice in one request", change.Name)
+		}
+		seen[change.Name] = true
+		if change.Op == kmsg.IncrementalAlterConfigOpDelete {
+			delete(next, change.Name)
+			continue
+		}
+		k, err := find(keys, change.Name)
+		if err != nil {
+			return nil, err
+		}
+		old, ok := current[change.Name]
+		if !ok {
+			old, _, _ = k.resolve(below)
+		}
+		if next[change.Name], err = change.apply(k, old); err != nil {
+			return nil, err
+		}
+	}
+	return next, nil
+}
+
+// apply returns the value that the change makes of old.
+func (c Change) apply(k *key, old string) (string, error) {
+	switch {
+	case c.Value == nil:
+		return "", wire.Errorf(kerr.InvalidRequest, "%s has no value; to return to the default, delete it", c.Name)
+	case len(*c.Value) > maxValueBytes:
+		return "", wire.Errorf(kerr.InvalidConfig, "%s is longer than %d bytes", c.Name, maxValueBytes)
+	case c.Op == kmsg.IncrementalAlterConfigOpSet:
+		return *c.Value, nil
+	case c.Op != kmsg.IncrementalAlterConfigOpAppend && c.Op != kmsg.IncrementalAlterConfigOpSubtract:
+		return "", wire.Errorf(kerr.InvalidRequest, "unknown operation %d on %s", c.Op, c.Name)
+	case k.value.configType() != kmsg.ConfigTypeList:
+		return "", wire.Errorf(kerr.InvalidConfig, "%s is not a list, so it can only be set or deleted", c.Name)
+	case c.Op == kmsg.IncrementalAlterConfigOpAppend:
+		return strings.Join(splitList(old+","+*c.Value), ","), nil
+	}
+	gone := splitList(*c.Value)
+	left := slices.DeleteFunc(splitList(old), func(item string) bool { return slices.Contains(gone, item) })
+	return strings.Join(left, ","), nil
+}

@@ -1,0 +1,118 @@
+// Package config holds a node's settings and those of its topics, under Kafka's names.
+// One table of keys drives parsing, validation, DescribeConfigs and the reference page.
+// Invariants:
+//   - A Config that Load returns is valid, and nothing changes it afterwards.
+//   - A setting that would protect or keep data is honoured or refused, never ignored.
+//   - A value is kept, described or quoted in an error only if its key has an effect, so no
+//     secret can leak.
+package config
+
+import "time"
+
+// Config is the settings that a node starts with. brokerkeys.go gives each field's key and meaning.
+type Config struct {
+	NodeID    int32
+	ClusterID string // Empty: whatever the data folder holds, or a new one.
+	Rack      string
+	LogDir    string
+	Listeners []Listener // At least one. Controller listeners are left out.
+
+	IOThreads                int
+	QueuedMaxRequests        int
+	QueuedMaxRequestBytes    int64 // At least SocketRequestMaxBytes; math.MaxInt64 if turned off.
+	QueuedMaxResponseBytes   int64
+	SocketRequestMaxBytes    int
+	SocketSendBufferBytes    int           // -1 leaves it to the system.
+	SocketReceiveBufferBytes int           // -1 leaves it to the system.
+	ConnectionsMaxIdle       time.Duration // A century if turned off.
+
+	FetchMaxBytes                int
+	FetchSessionSlots            int
+	MaxRequestPartitionSizeLimit int
+
+	AutoCreateTopics         bool
+	DeleteTopicEnable        bool
+	NumPartitions            int32
+	DefaultReplicationFactor int16
+	MetadataSnapshotBytes    int64
+
+	RetentionCheckInterval time.Duration
+	CleanerBackoff         time.Duration
+	ProducerIDExpiration   time.Duration
+	CleanerBufferBytes     int64
+	DiskReserveBytes       int64
+
+	GroupInitialRebalanceDelay    time.Duration
+	GroupMinSessionTimeout        time.Duration
+	GroupMaxSessionTimeout        time.Duration
+	GroupMaxSize                  int
+	OffsetMetadataMaxBytes        int
+	OffsetsCommitTimeout          time.Duration
+	OffsetsRetention              time.Duration
+	OffsetsRetentionCheckInterval time.Duration
+	OffsetsTopicPartitions        int32
+	OffsetsTopicSegmentBytes      int64
+
+	static  map[string]string // The keys that were set and have an effect.
+	secrets []string          // The names of keys that were set and may hold a secret.
+}
+
+// Topic is the effective settings of one topic. topickeys.go gives each field's key and meaning.
+//
+// Values are Kafka's own. RetentionBytes and RetentionMs are -1 for no limit. Other fields are
+// never negative and may be math.MaxInt64, so compare an age to them rather than add them to a time.
+type Topic struct {
+	Delete, Compact bool // cleanup.policy. With neither, records stay for ever.
+	LogAppendTime   bool
+	WriteCaching    bool
+
+	CompressionType                string // producer, uncompressed, gzip, snappy, lz4 or zstd.
+	GzipLevel, LZ4Level, ZstdLevel int
+
+	MaxMessageBytes      int64
+	MaxDecompressedBytes int64
+	TimestampBeforeMaxMs int64
+	TimestampAfterMaxMs  int64
+	MinInSyncReplicas    int
+	FlushMessages        int64
+	FlushMs              int64
+
+	SegmentBytes       int64
+	SegmentMs          int64
+	SegmentJitterMs    int64
+	SegmentIndexBytes  int64
+	IndexIntervalBytes int64
+
+	RetentionBytes         int64
+	RetentionMs            int64
+	DeleteRetentionMs      int64
+	MinCompactionLagMs     int64
+	MaxCompactionLagMs     int64
+	MinCleanableDirtyRatio float64
+}
+
+// Dynamic is the broker settings that were changed at run time. All are defaults for topics.
+type Dynamic struct {
+	Broker  map[string]string // For this node.
+	Cluster map[string]string // For every node that has no value of its own.
+}
+
+// Default returns the settings of a node that was given none.
+func Default() *Config {
+	c, _, err := Load(Sources{})
+	if err != nil {
+		panic("config: invalid default: " + err.Error())
+	}
+	return c
+}
+
+// Topic returns the effective settings of a topic. A value that is not valid yields to the
+// next in line; callers validate values before they store them.
+func (c *Config) Topic(dyn Dynamic, overrides map[string]string) Topic {
+	var t Topic
+	from := layers{topic: overrides, dynamic: dyn, static: c.static}
+	for _, k := range t.keys() {
+		k.resolve(from)
+	}
+	return t
+}

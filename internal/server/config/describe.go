@@ -1,0 +1,96 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// An Entry is one key as DescribeConfigs and CreateTopics report it.
+type Entry struct {
+	Name      string
+	Value     *string // The effective value. Nil if there is none, or if it is sensitive.
+	Source    kmsg.ConfigSource
+	Type      kmsg.ConfigType
+	Doc       string
+	ReadOnly  bool
+	Sensitive bool
+	Synonyms  []Synonym // Every value that applies, strongest first.
+}
+
+// A Synonym is a value that is set for a key at some level.
+type Synonym struct {
+	Name, Value string
+	Source      kmsg.ConfigSource
+}
+
+// DescribeTopic lists a topic's settings, sorted by name.
+func (c *Config) DescribeTopic(dyn Dynamic, overrides map[string]string) []Entry {
+	from := layers{topic: overrides, dynamic: dyn, static: c.static}
+	var entries []Entry
+	for _, k := range new(Topic).keys() {
+		if e := k.describe(from); e.Value != nil {
+			entries = append(entries, e)
+		}
+	}
+	return sortEntries(entries)
+}
+
+// DescribeBroker lists this node's settings, sorted by name. A key with several names is listed
+// under each, with its effective value in that name's unit.
+func (c *Config) DescribeBroker(dyn Dynamic) []Entry {
+	from := layers{dynamic: dyn, static: c.static}
+	var entries []Entry
+	for _, k := range new(draft).keys() {
+		for _, a := range k.broker {
+			entries = append(entries, k.describeAs(a, from, true))
+		}
+	}
+	for _, k := range new(Topic).keys() {
+		for i, a := range k.broker {
+			entries = append(entries, k.describeAs(a, from, i > 0))
+		}
+	}
+	for _, name := range c.secrets {
+		entries = append(entries, Entry{
+			Name: name, Source: kmsg.ConfigSourceStaticBrokerConfig, Type: kmsg.ConfigTypePassword,
+			Doc: "No effect, because " + findIgnored(name).because + ".", ReadOnly: true, Sensitive: true,
+		})
+	}
+	return sortEntries(entries)
+}
+
+// DescribeCluster lists the defaults that were set at run time for every node, sorted by name.
+func (c *Config) DescribeCluster(dyn Dynamic) []Entry {
+	return slices.DeleteFunc(c.DescribeBroker(Dynamic{Cluster: dyn.Cluster}), func(e Entry) bool {
+		_, set := dyn.Cluster[e.Name]
+		return !set
+	})
+}
+
+func (k *key) describe(from layers) Entry {
+	text, source, ok := k.resolve(from)
+	e := Entry{Name: k.name, Source: source, Type: k.value.configType(), Doc: k.doc}
+	if ok {
+		e.Value = &text
+	}
+	for c := range k.candidates(from) {
+		e.Synonyms = append(e.Synonyms, Synonym{c.name, c.text, c.source})
+	}
+	return e
+}
+
+func (k *key) describeAs(a alias, from layers, readOnly bool) Entry {
+	e := k.describe(from)
+	e.Name, e.ReadOnly = a.name, readOnly
+	if a.unit != 0 {
+		e.Value, e.Type = new(a.fromKey(*e.Value)), kmsg.ConfigTypeInt
+	}
+	return e
+}
+
+func sortEntries(entries []Entry) []Entry {
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries
+}

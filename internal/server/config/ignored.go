@@ -1,0 +1,99 @@
+package config
+
+import (
+	"path"
+	"slices"
+)
+
+// An ignored is a family of Kafka's broker keys that mean nothing here.
+type ignored struct {
+	because  string
+	patterns []string // As for path.Match.
+	secret   bool     // DescribeConfigs lists those that are set as sensitive.
+}
+
+var ignoredKeys = []ignored{
+	{
+		because: "no listener uses TLS or SASL", secret: true,
+		patterns: []string{
+			"ssl.*", "sasl.*", "listener.name.*", "delegation.token.*", "security.providers", "principal.builder.class",
+			"connection.failed.authentication.delay.ms", "connections.max.reauth.ms", "super.users", "allow.everyone.if.no.acl.found",
+		},
+	},
+	{
+		because: "Go's runtime and the operating system size this",
+		patterns: []string{
+			"num.network.threads", "num.recovery.threads.per.data.dir", "background.threads", "log.cleaner.threads",
+			"group.coordinator.*", "socket.listen.backlog.size", "*.purgatory.purge.interval.requests",
+		},
+	},
+	{
+		because: "klamm's storage works another way",
+		patterns: []string{
+			"log.cleaner.io.*", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
+			"log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms", "producer.id.expiration.check.interval.ms",
+			"offsets.load.buffer.size", "offsets.topic.compression.codec", "alter.log.dirs.*", "num.replica.alter.log.dirs.threads",
+		},
+	},
+	{
+		because:  "the metadata log lives in the data folder, and only snapshots trim it",
+		patterns: []string{"metadata.log.dir", "metadata.log.segment.*", "metadata.log.max.snapshot.interval.ms", "metadata.max.*", "internal.metadata.*"},
+	},
+	{
+		because: loneNode,
+		patterns: []string{
+			"inter.broker.listener.name", "early.start.listeners", "controller.quorum.*", "controller.performance.*", "controller.socket.timeout.ms",
+			"broker.heartbeat.interval.ms", "broker.session.timeout.ms", "initial.broker.registration.timeout.ms", "server.max.startup.time.ms",
+			"replica.*", "num.replica.fetchers", "auto.leader.rebalance.enable", "leader.imbalance.*", "unclean.leader.election.interval.ms",
+			"controlled.shutdown.*", "request.timeout.ms", "socket.connection.setup.*",
+		},
+	},
+	{
+		because:  "klamm has no transactions",
+		patterns: []string{"transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*"},
+	},
+	{
+		because:  "klamm has only classic consumer groups",
+		patterns: []string{"group.consumer.*", "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*"},
+	},
+	{
+		because:  "klamm has no quotas",
+		patterns: []string{"quota.window.*", "*.quota.window.*"},
+	},
+	{
+		because:  "remote storage is off",
+		patterns: []string{"remote.*", "rsm.config.*", "rlmm.config.*", "follower.fetch.last.tiered.offset.enable"},
+	},
+	{
+		because: "it belongs to the JVM, a plug-in or a vendor's edition",
+		patterns: []string{
+			"metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes", "config.providers*", "unstable.*", "confluent.*",
+		},
+	},
+	{
+		because:  "listeners and advertised.listeners have replaced it",
+		patterns: []string{"port", "host.name", "advertised.port", "advertised.host.name"},
+	},
+	{
+		because: "Kafka 4 has dropped it too",
+		patterns: []string{
+			"zookeeper.*", "broker.id.generation.enable", "reserved.broker.max.id", "inter.broker.protocol.version", "log.message.format.version",
+			"log.message.downconversion.enable", "log.message.timestamp.difference.max.ms", "offsets.commit.required.acks",
+		},
+	},
+}
+
+// findIgnored returns the family of a key that is not in the table, or nil.
+func findIgnored(name string) *ignored {
+	for i := range ignoredKeys {
+		if slices.ContainsFunc(ignoredKeys[i].patterns, func(pattern string) bool { return matches(pattern, name) }) {
+			return &ignoredKeys[i]
+		}
+	}
+	return nil
+}
+
+func matches(pattern, name string) bool {
+	ok, err := path.Match(pattern, name)
+	return ok && err == nil
+}

@@ -1,0 +1,141 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Listener is a place where the node accepts clients.
+type Listener struct {
+	Name string // In upper case.
+	Host string // Empty means every interface, and "localhost" both 127.0.0.1 and, if it exists, ::1.
+	Port int    // 0 picks a free port.
+
+	// What clients are told. Where one is empty or 0, tell each client the host or port that it reached.
+	AdvertisedHost string
+	AdvertisedPort int
+}
+
+const plaintext = "PLAINTEXT"
+
+var (
+	securityProtocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+	endpointForm      = regexp.MustCompile(`^([\w-]+)://([\w.%:\[\]-]+)$`)
+)
+
+// An endpoint is one item of listeners or advertised.listeners.
+type endpoint struct {
+	name, host string
+	port       int
+}
+
+func endpoints(to *[]endpoint) value {
+	return list{"NAME://HOST:PORT, ...", func(items []string) error {
+		var all []endpoint
+		for _, item := range items {
+			e, ok := parseEndpoint(item)
+			if !ok {
+				return errors.New("must be NAME://HOST:PORT with commas between, such as PLAINTEXT://localhost:9092")
+			}
+			if slices.ContainsFunc(all, e.sameName) {
+				return fmt.Errorf("names %s twice; give each listener its own name", e.name)
+			}
+			all = append(all, e)
+		}
+		*to = all
+		return nil
+	}}
+}
+
+func parseEndpoint(text string) (endpoint, bool) {
+	match := endpointForm.FindStringSubmatch(text)
+	if match == nil {
+		return endpoint{}, false
+	}
+	host, portText, err := net.SplitHostPort(match[2])
+	if err != nil {
+		return endpoint{}, false
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	return endpoint{strings.ToUpper(match[1]), host, int(port)}, err == nil
+}
+
+func (e endpoint) sameName(other endpoint) bool { return e.name == other.name }
+
+func (d *draft) setProtocols(pairs []string) error {
+	d.protocols = map[string]string{}
+	for _, pair := range pairs {
+		name, protocol, _ := strings.Cut(strings.ToUpper(pair), ":")
+		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
+		if !slices.Contains(securityProtocols, protocol) {
+			return fmt.Errorf("must be NAME:PROTOCOL with commas between, where PROTOCOL is one of %s", strings.Join(securityProtocols, ", "))
+		}
+		if _, twice := d.protocols[name]; twice {
+			return fmt.Errorf("gives %.200q two protocols", name)
+		}
+		d.protocols[name] = protocol
+	}
+	return nil
+}
+
+func (d *draft) setControllerListeners(names []string) error {
+	d.controllerListeners = splitList(strings.ToUpper(strings.Join(names, ",")))
+	return nil
+}
+
+// joinListeners makes Listeners from the four keys that describe them.
+func (d *draft) joinListeners() error {
+	for _, e := range d.listeners {
+		if slices.Contains(d.controllerListeners, e.name) {
+			continue
+		}
+		if err := d.checkProtocol(e.name); err != nil {
+			return err
+		}
+		d.Listeners = append(d.Listeners, Listener{Name: e.name, Host: e.host, Port: e.port})
+	}
+	if len(d.Listeners) == 0 {
+		return errors.New("listeners has none for clients; add one such as PLAINTEXT://localhost:9092")
+	}
+	for _, e := range d.advertised {
+		if err := d.advertise(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *draft) checkProtocol(listener string) error {
+	protocol, mapped := d.protocols[listener]
+	if !mapped {
+		protocol = listener
+	}
+	switch {
+	case protocol == plaintext:
+		return nil
+	case slices.Contains(securityProtocols, protocol):
+		return fmt.Errorf("listener %s needs %s, but klamm has neither TLS nor SASL; remove it from listeners, or make it PLAINTEXT on a network that you trust", listener, protocol)
+	}
+	return fmt.Errorf("listener %[1]s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, or name it in controller.listener.names", listener)
+}
+
+func (d *draft) advertise(e endpoint) error {
+	if slices.Contains(d.controllerListeners, e.name) {
+		return nil
+	}
+	i := slices.IndexFunc(d.Listeners, func(l Listener) bool { return l.Name == e.name })
+	if i < 0 {
+		return fmt.Errorf("advertised.listeners names %[1]s, but listeners does not; add %[1]s://HOST:PORT to listeners", e.name)
+	}
+	if ip, err := netip.ParseAddr(e.host); err == nil && ip.IsUnspecified() {
+		return fmt.Errorf("advertised.listeners gives %s the host %s, which no client can dial; name a host that they can, or remove the setting", e.name, e.host)
+	}
+	d.Listeners[i].AdvertisedHost, d.Listeners[i].AdvertisedPort = e.host, e.port
+	return nil
+}

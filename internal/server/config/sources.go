@@ -1,0 +1,116 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileBytes = 1 << 20
+
+// Sources is where settings come from. For one key, Set beats Env, which beats File.
+type Sources struct {
+	File string   // The path of a properties file, or empty.
+	Env  []string // As os.Environ returns it.
+	Set  map[string]string
+}
+
+// A setting is a value as someone gave it, not yet checked.
+type setting struct {
+	text   string
+	origin string // The file or variable, for messages. Empty for Sources.Set.
+
+	// foreign is set for a variable that may well be meant for another program.
+	foreign bool
+}
+
+// read returns the strongest setting of each key.
+func (s Sources) read() (map[string]setting, error) {
+	settings := map[string]setting{}
+	if s.File != "" {
+		if err := readFile(s.File, settings); err != nil {
+			return nil, fmt.Errorf("read settings: %w", err)
+		}
+	}
+	readEnv(s.Env, settings)
+	for name, text := range s.Set {
+		settings[strings.TrimSpace(name)] = setting{text: text}
+	}
+	return settings, nil
+}
+
+func readFile(path string, into map[string]setting) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := readProperties(f, path, into); err != nil {
+		return fmt.Errorf("%q: %w", path, err)
+	}
+	return nil
+}
+
+func readProperties(r io.Reader, origin string, into map[string]setting) error {
+	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
+	if err != nil {
+		return err
+	}
+	if len(data) > maxFileBytes {
+		return fmt.Errorf("larger than %d bytes, so not a properties file", maxFileBytes)
+	}
+	if slices.Contains(data, 0) {
+		return errors.New("not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
+	}
+	// The parser does not continue a line that ends in a backslash and CRLF.
+	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(text))
+	if err != nil {
+		return errors.New(`not a properties file; each line must be KEY=VALUE, with / or \\ for \`)
+	}
+	for name, text := range parsed.Map() {
+		into[strings.TrimSpace(name)] = setting{text: text, origin: origin}
+	}
+	return nil
+}
+
+var (
+	// Kubernetes defines these for every service whose name starts with kafka or klamm.
+	serviceVariable = regexp.MustCompile(`_SERVICE_(HOST|PORT)(_|$)|_PORT(_[0-9]+_(TCP|UDP|SCTP).*)?$`)
+
+	// Kafka's container images spell keys this way.
+	variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+)
+
+func readEnv(env []string, into map[string]setting) {
+	variables := map[string]string{}
+	for _, pair := range env {
+		name, text, _ := strings.Cut(pair, "=")
+		variables[name] = text
+	}
+	for _, name := range []string{"CLUSTER_ID", "KAFKA_KRAFT_CLUSTER_ID"} {
+		if text := variables[name]; text != "" {
+			into["cluster.id"] = setting{text: text, origin: name}
+		}
+	}
+	for _, prefix := range []string{"KAFKA_", "KAFKA_CFG_", "KLAMM_"} { // Weakest first.
+		for name, text := range variables {
+			rest, ok := strings.CutPrefix(name, prefix)
+			if !ok || strings.HasPrefix(rest, "CFG_") || serviceVariable.MatchString(name) {
+				continue
+			}
+			key := variableToKey.Replace(strings.ToLower(rest))
+			into[key] = setting{text: text, origin: name, foreign: prefix == "KAFKA_"}
+		}
+	}
+}
