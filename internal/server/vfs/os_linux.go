@@ -1,0 +1,28 @@
+package vfs
+
+import "golang.org/x/sys/unix"
+
+func (f osFile) Sync() error { return syncError(f.Name(), f.control(unix.Fdatasync)) }
+
+// StartWriteback does not wait, so it leaves a write error for the next Sync to report.
+func (f osFile) StartWriteback(pos, size int64) {
+	_ = f.control(func(fd int) error { return unix.SyncFileRange(fd, pos, size, unix.SYNC_FILE_RANGE_WRITE) })
+}
+
+// bypassCache sets O_DIRECT on the open file, since an open that is refused the flag may still create the file.
+func (f osFile) bypassCache() {
+	_ = f.control(func(fd int) error {
+		var stat unix.Statx_t
+		err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
+		if err == nil && max(stat.Dio_offset_align, stat.Dio_mem_align) > BlockSize {
+			return nil // The flag would be accepted, and then every write refused.
+		}
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		if err == nil {
+			_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags|unix.O_DIRECT)
+		}
+		return err
+	})
+}
+
+func blockBytes(stat *unix.Statfs_t) int64 { return int64(stat.Frsize) } //nolint:unconvert // It is 32 bits wide on some processors.
