@@ -1,0 +1,151 @@
+// Package metadata is the picture of the cluster, an [Image], and the records that change it.
+// It decides nothing and does no I/O. Invariants:
+//   - An image, and all that it points to, never changes, so any goroutine may read it with no lock.
+//   - The same records at the same indexes give the same image, on every node and in every later release.
+//   - A change costs in proportion to the topics that it touches; the rest is shared with the image before.
+//   - A record that is not understood, or does not fit the image, is an error and is never skipped.
+package metadata
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+)
+
+// AllBrokers stands for a broker id where settings are the defaults of the whole cluster.
+const AllBrokers int32 = -1
+
+// Image is the state of the cluster after the log entry at Index.
+type Image struct {
+	Index uint64
+	// NextProducerID is the lowest producer id that has never been handed out.
+	NextProducerID int64
+
+	topicsByName btree.Map[string, *Topic]
+	topicsByID   btree.Map[string, *Topic]
+	// topicsByMetric holds only the topics that have a '.' or '_' in their names.
+	topicsByMetric btree.Map[string, *Topic]
+	partitions     int
+
+	brokers       btree.Map[int32, *Broker]
+	brokerConfigs btree.Map[int32, map[string]string]
+}
+
+// Broker is the latest registration of a node.
+type Broker struct {
+	ID int32
+	// Epoch is the index of the registration, so each start of a node has a higher one than the last.
+	Epoch uint64
+	// Directory is the UUID of the node's data folder.
+	Directory [16]byte
+	Rack      string
+	Endpoints []Endpoint
+}
+
+// Endpoint is the address at which clients of one listener find a broker.
+type Endpoint struct {
+	Listener string
+	// Host is empty if the broker advertises whichever address a client reached it at.
+	Host string
+	Port int32
+}
+
+// Empty returns the image of a cluster with no history.
+func Empty() *Image { return new(Image) }
+
+// Topic returns the named topic, or nil.
+func (im *Image) Topic(name string) *Topic {
+	topic, _ := im.topicsByName.Get(name)
+	return topic
+}
+
+// TopicByID returns the topic with that id, or nil.
+func (im *Image) TopicByID(id [16]byte) *Topic {
+	topic, _ := im.topicsByID.Get(string(id[:]))
+	return topic
+}
+
+// TopicByMetricName returns the topic whose [MetricName] is the same as that of name, or nil.
+func (im *Image) TopicByMetricName(name string) *Topic {
+	if !hasSeparator(name) {
+		return im.Topic(name)
+	}
+	topic, _ := im.topicsByMetric.Get(MetricName(name))
+	return topic
+}
+
+// Topics yields every topic, in order of name.
+func (im *Image) Topics() iter.Seq[*Topic] { return im.TopicsFrom("") }
+
+// TopicsFrom yields the topics whose names do not sort before first, in order of name.
+func (im *Image) TopicsFrom(first string) iter.Seq[*Topic] {
+	return func(yield func(*Topic) bool) {
+		im.topicsByName.Ascend(first, func(_ string, topic *Topic) bool { return yield(topic) })
+	}
+}
+
+// TopicCount returns the number of topics.
+func (im *Image) TopicCount() int { return im.topicsByName.Len() }
+
+// PartitionCount returns the number of partitions in all topics together.
+func (im *Image) PartitionCount() int { return im.partitions }
+
+// Broker returns the registration of a broker, or nil.
+func (im *Image) Broker(id int32) *Broker {
+	broker, _ := im.brokers.Get(id)
+	return broker
+}
+
+// Brokers yields every registered broker, in order of id.
+func (im *Image) Brokers() iter.Seq[*Broker] {
+	return func(yield func(*Broker) bool) {
+		im.brokers.Scan(func(_ int32, broker *Broker) bool { return yield(broker) })
+	}
+}
+
+// BrokerConfigs returns the settings that were changed at run time for one broker, or for [AllBrokers].
+func (im *Image) BrokerConfigs(id int32) map[string]string {
+	configs, _ := im.brokerConfigs.Get(id)
+	return configs
+}
+
+// DynamicConfig returns all the run-time settings that bear on a broker.
+func (im *Image) DynamicConfig(id int32) config.Dynamic {
+	return config.Dynamic{Broker: im.BrokerConfigs(id), Cluster: im.BrokerConfigs(AllBrokers)}
+}
+
+// clone returns an image that may be changed without affecting im.
+func (im *Image) clone() *Image {
+	// Copy also writes to its receiver, so it is called on the new image's trees, never on the shared ones.
+	next := *im
+	next.topicsByName = *next.topicsByName.Copy()
+	next.topicsByID = *next.topicsByID.Copy()
+	next.topicsByMetric = *next.topicsByMetric.Copy()
+	next.brokers = *next.brokers.Copy()
+	next.brokerConfigs = *next.brokerConfigs.Copy()
+	return &next
+}
+
+// putTopic adds a topic, or replaces the one with its id.
+func (im *Image) putTopic(topic *Topic) {
+	if old, replaced := im.topicsByID.Set(string(topic.ID[:]), topic); replaced {
+		im.partitions -= len(old.Partitions)
+	}
+	im.partitions += len(topic.Partitions)
+	im.topicsByName.Set(topic.Name, topic)
+	if hasSeparator(topic.Name) {
+		im.topicsByMetric.Set(MetricName(topic.Name), topic)
+	}
+}
+
+func (im *Image) removeTopic(topic *Topic) {
+	im.partitions -= len(topic.Partitions)
+	im.topicsByID.Delete(string(topic.ID[:]))
+	im.topicsByName.Delete(topic.Name)
+	im.topicsByMetric.Delete(MetricName(topic.Name))
+}
+
+func hasSeparator(name string) bool { return strings.ContainsAny(name, "._") }
