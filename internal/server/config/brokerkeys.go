@@ -16,8 +16,7 @@ type draft struct {
 	controllerListeners   []string
 	protocols             map[string]string // By listener name.
 
-	voterID                  int32 // -1 if no voter is listed.
-	offsetsReplicationFactor int16
+	voterID int32 // -1 if no voter is listed.
 }
 
 // A section is a part of the table, under its heading in the reference page.
@@ -245,7 +244,7 @@ func (d *draft) groupKeys() []key {
 			doc: "The `segment.bytes` of `__consumer_offsets`, when it is created.",
 		},
 		{
-			name: "offsets.topic.replication.factor", def: "1", value: number(&d.offsetsReplicationFactor, 1, math.MaxInt16),
+			name: "offsets.topic.replication.factor", def: "1", value: number(&d.OffsetsTopicReplicationFactor, 1, math.MaxInt16),
 			doc: "One node keeps one copy of `__consumer_offsets`. A higher value gives a warning, and groups still work. Kafka's default is 3.",
 		},
 	}

@@ -33,7 +33,7 @@ type Config struct {
 	AutoCreateTopics         bool
 	DeleteTopicEnable        bool
 	NumPartitions            int32
-	DefaultReplicationFactor int16
+	DefaultReplicationFactor int16 // 0 if not set: the controller goes by the size of the cluster.
 	MetadataSnapshotBytes    int64
 
 	RetentionCheckInterval time.Duration
@@ -51,6 +51,7 @@ type Config struct {
 	OffsetsRetention              time.Duration
 	OffsetsRetentionCheckInterval time.Duration
 	OffsetsTopicPartitions        int32
+	OffsetsTopicReplicationFactor int16 // 0 if not set, likewise.
 	OffsetsTopicSegmentBytes      int64
 
 	static  map[string]string // The keys that were set and have an effect.

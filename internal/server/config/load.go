@@ -116,18 +116,28 @@ func (l *loader) reconcile() error {
 	if l.GroupMinSessionTimeout > l.GroupMaxSessionTimeout {
 		errs = append(errs, errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms"))
 	}
-	_, budgetSet := l.static["queued.max.request.bytes"]
+	if !l.isSet("default.replication.factor") {
+		l.DefaultReplicationFactor = 0
+	}
+	if !l.isSet("offsets.topic.replication.factor") {
+		l.OffsetsTopicReplicationFactor = 0
+	}
 	switch largest := int64(l.SocketRequestMaxBytes); {
 	case l.QueuedMaxRequestBytes <= 0:
 		l.QueuedMaxRequestBytes = maxLong
 	case l.QueuedMaxRequestBytes >= largest:
-	case budgetSet:
+	case l.isSet("queued.max.request.bytes"):
 		errs = append(errs, fmt.Errorf("queued.max.request.bytes must be at least socket.request.max.bytes, which is %d", largest))
 	default:
 		l.QueuedMaxRequestBytes = largest
 		l.static["queued.max.request.bytes"] = l.static["socket.request.max.bytes"]
 	}
 	return errors.Join(errs...)
+}
+
+func (l *loader) isSet(name string) bool {
+	_, ok := l.static[name]
+	return ok
 }
 
 // note adds a notice, or adds the key to one that says the same.
@@ -175,18 +185,18 @@ func (l *loader) noteSurprises() {
 		l.note(slog.LevelWarn, "topics that do not ask for one replica will be refused, because "+loneNode, "default.replication.factor")
 	}
 	const oneCopy = "there is only one copy of the data, because " + loneNode
-	if l.offsetsReplicationFactor > 1 {
+	if l.OffsetsTopicReplicationFactor > 1 {
 		l.note(slog.LevelWarn, oneCopy, "offsets.topic.replication.factor")
 	}
 	if l.topic.MinInSyncReplicas > 1 {
 		l.note(slog.LevelWarn, oneCopy, "min.insync.replicas")
 	}
-	if _, ok := l.static["listeners"]; !ok && len(l.advertised) > 0 {
+	if !l.isSet("listeners") && len(l.advertised) > 0 {
 		l.note(slog.LevelWarn, "only clients on this host can connect until listeners is set too", "advertised.listeners")
 	}
 	for _, k := range idleTopicKeys() {
 		for _, a := range k.broker {
-			if _, ok := l.static[a.name]; ok {
+			if l.isSet(a.name) {
 				l.note(slog.LevelInfo, "settings are described to clients but have no effect", a.name)
 			}
 		}
