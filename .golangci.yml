@@ -1,0 +1,136 @@
+# Also serves the modules in interop/ and bench/.
+version: "2"
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/klamm-io/klamm]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exptostd
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - gocognit
+    - gocritic
+    - godox
+    - intrange
+    - mirror
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - nosprintfhostport
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: _test\.go
+        linters: [gocognit]
+
+  settings:
+    gocognit:
+      min-complexity: 30
+    gocritic:
+      disabled-checks: [appendAssign, ifElseChain]
+    govet:
+      enable: [nilness, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{ allowTypesBefore: "*testing.T,testing.TB,*rapid.T" }]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-return
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+        - name: var-naming
+          arguments: [[], [], [{ skip-package-name-checks: true }]]
+
+    depguard:
+      rules:
+        other-clients:
+          files: ["!$test", "!**/interop/**", "!**/bench/**"]
+          deny:
+            - { pkg: github.com/twmb/franz-go/pkg/kgo, desc: for tests only }
+            - { pkg: github.com/twmb/franz-go/pkg/kadm, desc: for tests only }
+        client-and-shared:
+          files: ["!$test", "**/client/**", "**/internal/console/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/checker/**", "**/internal/rig/**"]
+          deny:
+            - { pkg: github.com/klamm-io/klamm/internal/server, desc: the client and shared packages never import the server }
+            - { pkg: github.com/klamm-io/klamm/broker, desc: the client and shared packages never import the server }
+            - { pkg: github.com/klamm-io/klamm/internal/cli, desc: only main imports the commands }
+        below-the-client:
+          files: ["!$test", "**/internal/server/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/checker/**"]
+          deny:
+            - { pkg: github.com/klamm-io/klamm/client, desc: imports point down }
+            - { pkg: github.com/klamm-io/klamm/broker, desc: imports point down }
+            - { pkg: github.com/klamm-io/klamm/internal/cli, desc: imports point down }
+            - { pkg: github.com/klamm-io/klamm/internal/console, desc: imports point down }
+        broker:
+          files: ["!$test", "**/broker/**", "**/brokertest/**"]
+          deny:
+            - { pkg: github.com/klamm-io/klamm/internal/cli, desc: imports point down }
+            - { pkg: github.com/klamm-io/klamm/internal/console, desc: imports point down }
+
+        # The server's layers, from the top. Each rule names the layer above it, and repeats those above that.
+        api:
+          files: ["!$test", "**/server/api/**"]
+          deny: [&node { pkg: github.com/klamm-io/klamm/internal/server/node }]
+        coordinator:
+          files: ["!$test", "**/server/coordinator/**"]
+          deny: [*node, &api { pkg: github.com/klamm-io/klamm/internal/server/api }]
+        group-txn-share:
+          files: ["!$test", "**/server/group/**", "**/server/txn/**", "**/server/share/**"]
+          deny: [*node, *api, &coordinator { pkg: github.com/klamm-io/klamm/internal/server/coordinator$ }]
+        replica:
+          files: ["!$test", "**/server/replica/**"]
+          deny: [*node, *api, *coordinator, &group { pkg: github.com/klamm-io/klamm/internal/server/group }, &txn { pkg: github.com/klamm-io/klamm/internal/server/txn }, &share { pkg: github.com/klamm-io/klamm/internal/server/share }]
+        peer:
+          files: ["!$test", "**/server/peer/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, &replica { pkg: github.com/klamm-io/klamm/internal/server/replica }]
+        controller:
+          files: ["!$test", "**/server/controller/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, &peer { pkg: github.com/klamm-io/klamm/internal/server/peer }]
+        network:
+          files: ["!$test", "**/server/network/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, &controller { pkg: github.com/klamm-io/klamm/internal/server/controller }]
+        auth-quota:
+          files: ["!$test", "**/server/auth/**", "**/server/quota/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, &network { pkg: github.com/klamm-io/klamm/internal/server/network }]
+        metadata:
+          files: ["!$test", "**/server/metadata/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *network, &auth { pkg: github.com/klamm-io/klamm/internal/server/auth }, &quota { pkg: github.com/klamm-io/klamm/internal/server/quota }]
+        storage-raftlog:
+          files: ["!$test", "**/server/storage/**", "**/server/raftlog/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *network, *auth, *quota, &metadata { pkg: github.com/klamm-io/klamm/internal/server/metadata }]
+        datadir:
+          files: ["!$test", "**/server/datadir/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *network, *auth, *quota, *metadata, &storage { pkg: github.com/klamm-io/klamm/internal/server/storage }, &raftlog { pkg: github.com/klamm-io/klamm/internal/server/raftlog }]
+        config:
+          files: ["!$test", "**/server/config/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *network, *auth, *quota, *metadata, *storage, *raftlog, &datadir { pkg: github.com/klamm-io/klamm/internal/server/datadir }]
+        vfs:
+          files: ["!$test", "**/server/vfs/**"]
+          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *network, *auth, *quota, *metadata, *storage, *raftlog, *datadir, &config { pkg: github.com/klamm-io/klamm/internal/server/config }]
