@@ -77,11 +77,7 @@ func topicKey(keys []key, name string) (*key, error) {
 	if k := findKey(keys, name); k != nil {
 		return k, nil
 	}
-	best, _ := nearest(name, ownNames(keys))
-	if k, _ := findAlias(keys, name); k != nil {
-		best = k.name
-	}
-	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, best)
+	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, nearestAtTopic(keys, name))
 }
 
 // dynamicKey finds a topic key by the name under which its default changes at run time.
@@ -99,10 +95,7 @@ func dynamicKey(keys []key, name string) (*key, error) {
 	if family := findIgnored(name); family != nil {
 		return nil, wire.Errorf(kerr.InvalidConfig, "%.200q would have no effect, because %s", name, family.because)
 	}
-	best, _ := nearest(name, brokerNames(keys))
-	if k := findKey(keys, name); k != nil && len(k.broker) > 0 {
-		best = k.broker[0].name
-	}
+	best, _ := nearestAtBroker(keys, name)
 	return nil, wire.Errorf(kerr.InvalidConfig, "unknown broker config %.200q; the nearest default for topics is %s", name, best)
 }
 
@@ -178,7 +171,10 @@ func (c Change) apply(k *key, old string) (string, error) {
 	case c.Op == kmsg.IncrementalAlterConfigOpAppend:
 		return strings.Join(splitList(old+","+*c.Value), ","), nil
 	}
-	gone := splitList(*c.Value)
-	left := slices.DeleteFunc(splitList(old), func(item string) bool { return slices.Contains(gone, item) })
+	gone := map[string]bool{}
+	for _, item := range splitList(*c.Value) {
+		gone[item] = true
+	}
+	left := slices.DeleteFunc(splitList(old), func(item string) bool { return gone[item] })
 	return strings.Join(left, ","), nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -15,12 +14,12 @@ import (
 type Notice struct {
 	Level   slog.Level
 	Message string
-	Keys    []string
+	About   []string // The keys, or the file.
 }
 
 // Log writes the notice to log.
 func (n Notice) Log(ctx context.Context, log *slog.Logger) {
-	log.Log(ctx, n.Level, n.Message, "keys", strings.Join(n.Keys, ","))
+	log.Log(ctx, n.Level, n.Message, "about", strings.Join(n.About, ","))
 }
 
 // Load reads and checks the settings. Its error names every value that it refuses.
@@ -78,7 +77,7 @@ func (l *loader) take(name string, s setting) error {
 		l.static[name] = text
 		return k.checkBroker(a, text)
 	}
-	if err := l.refuseInDisguise(name, text); err != nil {
+	if err := refuseInDisguise(name, text); err != nil {
 		return err
 	}
 	if family := findIgnored(name); family != nil {
@@ -93,7 +92,7 @@ func (l *loader) take(name string, s setting) error {
 }
 
 // refuseInDisguise catches other spellings of the protections that refusedKeys lists.
-func (l *loader) refuseInDisguise(name, text string) error {
+func refuseInDisguise(name, text string) error {
 	if name == "log.cleaner.threads" && text == "0" {
 		return invalid(name, text, errors.New("cannot be honoured, because klamm always compacts the topics that ask for it; remove the setting"))
 	}
@@ -140,30 +139,24 @@ func (l *loader) isSet(name string) bool {
 	return ok
 }
 
-// note adds a notice, or adds the key to one that says the same.
+// note adds a notice, or adds the name to one that says the same.
 func (l *loader) note(level slog.Level, message, name string) {
 	for i := range l.notices {
 		if n := &l.notices[i]; n.Message == message {
-			n.Keys = append(n.Keys, name)
+			n.About = slices.Compact(append(n.About, name))
 			return
 		}
 	}
 	l.notices = append(l.notices, Notice{level, message, []string{name}})
 }
 
-// keyForm tells a mistaken key from a stray line, which may be part of a password or a private key.
-var keyForm = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+$|^(KAFKA|KLAMM)(_[A-Z0-9]+)+$`)
-
 func (l *loader) noteUnknown(name string, s setting) {
-	best, likely := nearest(name, brokerNames(l.table))
-	if k := findKey(l.table, name); k != nil && len(k.broker) > 0 {
-		best, likely = k.broker[0].name, true // A topic's key, where its default belongs.
-	}
+	best, likely := nearestAtBroker(l.table, name)
 	switch {
-	case likely || (!s.foreign && keyForm.MatchString(name)):
+	case likely || (!s.foreign && !s.stray):
 		l.note(slog.LevelWarn, "unknown setting ignored; the nearest known one is "+best, name)
-	case !s.foreign:
-		l.note(slog.LevelWarn, "ignored text that does not name a setting", "(not shown)")
+	case s.stray:
+		l.note(slog.LevelWarn, "ignored lines that name no setting; they are not shown, in case they hold a secret", s.origin)
 	}
 }
 

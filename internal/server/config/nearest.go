@@ -22,22 +22,29 @@ func nearest(name string, known []string) (best string, likely bool) {
 	return best, least <= len(best)/6
 }
 
-// brokerNames lists the names under which keys are set at broker level.
-func brokerNames(keys []key) []string {
+// nearestAtBroker is nearest among the names under which keys are set at broker level.
+func nearestAtBroker(keys []key, name string) (best string, likely bool) {
 	var names []string
 	for _, k := range keys {
 		for _, a := range k.broker {
+			if k.name == name {
+				return a.name, true // A topic's key, where its default belongs.
+			}
 			names = append(names, a.name)
 		}
 	}
-	return names
+	return nearest(name, names)
 }
 
-// ownNames lists the names of keys.
-func ownNames(keys []key) []string {
+// nearestAtTopic is nearest among the names that topics use.
+func nearestAtTopic(keys []key, name string) string {
+	if k, _ := findAlias(keys, name); k != nil {
+		return k.name // The default's name, where the topic's key belongs.
+	}
 	names := make([]string, len(keys))
 	for i, k := range keys {
 		names[i] = k.name
 	}
-	return names
+	best, _ := nearest(name, names)
+	return best
 }

@@ -28,8 +28,8 @@ type setting struct {
 	text   string
 	origin string // The file or variable, for messages. Empty for Sources.Set.
 
-	// foreign is set for a variable that may well be meant for another program.
-	foreign bool
+	foreign bool // It is a variable that may well be meant for another program.
+	stray   bool // It is a line whose key looks like none, and may be part of a password or private key.
 }
 
 // read returns the strongest setting of each key.
@@ -59,6 +59,8 @@ func readFile(path string, into map[string]setting) error {
 	return nil
 }
 
+var keyForm = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+$|^(KAFKA|KLAMM)(_[A-Z0-9]+)+$`)
+
 func readProperties(r io.Reader, origin string, into map[string]setting) error {
 	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
@@ -79,14 +81,15 @@ func readProperties(r io.Reader, origin string, into map[string]setting) error {
 		return errors.New(`not a properties file; each line must be KEY=VALUE, with / or \\ for \`)
 	}
 	for name, text := range parsed.Map() {
-		into[strings.TrimSpace(name)] = setting{text: text, origin: origin}
+		name = strings.TrimSpace(name)
+		into[name] = setting{text: text, origin: origin, stray: !keyForm.MatchString(name)}
 	}
 	return nil
 }
 
 var (
-	// Kubernetes defines these for every service whose name starts with kafka or klamm.
-	serviceVariable = regexp.MustCompile(`_SERVICE_(HOST|PORT)(_|$)|_PORT(_[0-9]+_(TCP|UDP|SCTP).*)?$`)
+	// Kubernetes defines such variables for a service, and some are named kafka or klamm.
+	serviceVariable = regexp.MustCompile(`^\w+_(SERVICE_(HOST|PORT)|PORT_[0-9]+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)`)
 
 	// Kafka's container images spell keys this way.
 	variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
@@ -106,7 +109,7 @@ func readEnv(env []string, into map[string]setting) {
 	for _, prefix := range []string{"KAFKA_", "KAFKA_CFG_", "KLAMM_"} { // Weakest first.
 		for name, text := range variables {
 			rest, ok := strings.CutPrefix(name, prefix)
-			if !ok || strings.HasPrefix(rest, "CFG_") || serviceVariable.MatchString(name) {
+			if !ok || strings.HasPrefix(rest, "CFG_") || serviceVariable.MatchString(name+"="+text) {
 				continue
 			}
 			key := variableToKey.Replace(strings.ToLower(rest))

@@ -143,7 +143,7 @@ func (v line) set(text string) (string, error) {
 		return "", errors.New(`holds a control character; in a properties file, write / or \\ for \`)
 	case strings.Contains(text, "${"):
 		return "", errors.New("holds a ${...} placeholder, which klamm does not expand; write the value itself")
-	case strings.IndexAny(text, `"'`) == 0:
+	case strings.IndexAny(text, `"'“‘`) == 0:
 		return "", errors.New("is in quotes, which would become part of the value; remove them")
 	case strings.Contains(text, " #") || strings.Contains(text, " //"):
 		return "", errors.New("ends in a comment, which would become part of the value; give the comment its own line")
@@ -197,9 +197,10 @@ func (list) configType() kmsg.ConfigType { return kmsg.ConfigTypeList }
 // splitList returns the distinct items of a list, in order.
 func splitList(text string) []string {
 	var items []string
+	seen := map[string]bool{"": true}
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
-			items = append(items, item)
+		if item = strings.TrimSpace(item); !seen[item] {
+			items, seen[item] = append(items, item), true
 		}
 	}
 	return items
