@@ -1,6 +1,6 @@
 // Package raftlog keeps Raft's snapshot, entries and hard state in one file, and a copy in memory. Invariants:
-//   - After a crash, Open finds every Save and SaveSnapshot that returned nil, and all or nothing of one that
-//     did not. Only the commit index may be older than the last one saved.
+//   - After a crash, Open finds the log as the last synced Save or SaveSnapshot left it, or as the one that
+//     was under way would have.
 //   - A torn write is dropped. Any other change to the file, even in its last frame, is [ErrDamaged].
 //   - The file is made with room to spare and never grows, so a Save is one write and one sync, and needs no free
 //     space. When the room is used up, and at each snapshot, a new file atomically takes its place.
@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -38,9 +39,10 @@ type Log struct {
 	path          string
 	file          vfs.File
 	state         state
-	end, capacity int   // In sectors.
-	commitAhead   bool  // The commit index in memory is not in the file.
-	failed        error // Why no more can be written.
+	end, capacity int         // In sectors.
+	ahead         bool        // The memory has changes that the file lacks.
+	unwritten     []*pb.Entry // The entries among those changes.
+	failed        error       // Why no more can be written.
 }
 
 // Open reads the log in dir, or makes the folder and an empty log. All that the log then shows is durable.
@@ -93,27 +95,27 @@ func (l *Log) recover(data []byte) error {
 }
 
 // Save stores the HardState and Entries of a raft.Ready, given its MustSync. An empty hard state means no change.
-// A change of the commit index alone, which Raft can learn again, waits in memory for the next write.
+// Without mustSync the change waits in memory, and is written in one frame with the next that has it.
 func (l *Log) Save(hardState *pb.HardState, entries []*pb.Entry, mustSync bool) error {
 	if l.failed != nil {
 		return l.failed
 	}
-	old := l.state.hardState()
+	changed := len(entries) > 0 || !raft.IsEmptyHardState(hardState)
 	if raft.IsEmptyHardState(hardState) {
-		hardState = old
+		hardState = l.state.hardState()
 	}
 	u := update{entries: entries, hardState: newHardState(hardState.GetTerm(), hardState.GetVote(), hardState.GetCommit())}
 	if err := l.state.check(u); err != nil {
 		return err
 	}
-	if mustSync || raft.MustSync(hardState, old, len(entries)) {
-		if err := l.append(u); err != nil {
+	unwritten, ahead := overwrite(l.unwritten, entries), l.ahead || changed
+	if mustSync && ahead {
+		if err := l.append(update{entries: unwritten, hardState: u.hardState}); err != nil {
 			return l.fail(err)
 		}
-		l.commitAhead = false
-	} else if hardState.GetCommit() != old.GetCommit() {
-		l.commitAhead = true
+		unwritten, ahead = nil, false
 	}
+	l.unwritten, l.ahead = unwritten, ahead
 	return l.state.apply(u)
 }
 
@@ -143,15 +145,23 @@ func (l *Log) SaveSnapshot(snapshot *pb.Snapshot) error {
 	if err := l.rewrite(u); err != nil {
 		return l.fail(err)
 	}
-	l.commitAhead = false
+	l.unwritten, l.ahead = nil, false
 	l.setState(next)
 	return next.apply(u)
 }
 
-// Close stores the latest commit index, if there is space for it, and closes the file.
+// overwrite returns a new slice in which newer replaces the part of older from its first index on.
+func overwrite(older, newer []*pb.Entry) []*pb.Entry {
+	for len(newer) > 0 && len(older) > 0 && older[len(older)-1].GetIndex() >= newer[0].GetIndex() {
+		older = older[:len(older)-1]
+	}
+	return slices.Concat(older, newer)
+}
+
+// Close writes what waits in memory, if there is space for it, and closes the file.
 func (l *Log) Close() error {
 	var err error
-	if l.commitAhead && l.failed == nil {
+	if l.failed == nil {
 		if err = l.Save(nil, nil, true); vfs.IsFull(err) {
 			err = nil
 		}
