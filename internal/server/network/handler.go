@@ -1,0 +1,99 @@
+package network
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Handler gives meaning to the frames that a [Server] reads.
+type Handler interface {
+	// Open begins the session of a new connection.
+	Open(conn ConnInfo) Session
+}
+
+// ConnInfo describes a connection.
+type ConnInfo struct {
+	Listener      string // The name given to [Server.Serve].
+	Local, Remote net.Addr
+}
+
+// Session serves one connection. Its methods are called from one goroutine.
+//
+// An error or a panic closes the connection, once the replies that it is already owed have been written.
+type Session interface {
+	// Classify is called for each frame, before its body is read.
+	Classify(key, version int16) (Class, error)
+	// Handle serves one request. It appends a reply to [Request.Reply], or calls [Request.Defer],
+	// or does neither if the request has no reply.
+	Handle(r *Request) error
+	// Close is the last call. Every [Deferred] of the session has been finished by then.
+	Close()
+}
+
+// Class says how to admit a request.
+type Class struct {
+	// MaxBytes caps the frame, below [Options.MaxRequestBytes]. Zero adds no cap.
+	MaxBytes int
+	// Pipelined lets the request run while earlier replies are still owed. Any other request waits until
+	// those have been written.
+	Pipelined bool
+	// Bypass lets the request run with no handler slot and no budget. It is for the requests that others
+	// wait for, such as those of Raft, and for trusted peers only.
+	Bypass bool
+}
+
+// Deferred is a reply that will be ready later. Its methods never block, and are called one at a time,
+// but maybe while the session handles later requests on another goroutine.
+type Deferred interface {
+	// Ready reports whether the reply is complete. If it is not, Ready arranges for a non-blocking send
+	// on wake when that may have changed. It is asked again after each send, and at other times.
+	// The channel is the same for the life of the connection, and a late or needless send does no harm.
+	Ready(wake chan<- struct{}) bool
+	// Finish appends the reply to out. It is the last call, and is made exactly once: when the reply is
+	// ready, when its timeout has passed, or when the connection has failed.
+	Finish(out *wire.Buffer)
+}
+
+// Request is one frame being handled. It and its Frame are valid only until Handle returns.
+type Request struct {
+	// Frame is the header and the body, without the length prefix. The handler may write to it.
+	Frame []byte
+
+	processor *Processor
+	hasSlot   bool
+	yielded   bool
+	replied   bool
+	deferred  owedReply
+	muteFor   time.Duration
+}
+
+// Context ends when the server stops or the connection fails, and soon after the peer has gone if the
+// request has yielded. It is for ending waits: a request that need not wait should be served regardless.
+func (r *Request) Context() context.Context { return r.processor.waits }
+
+// Yield gives back the request's handler slot and its budget, and sends the replies that were held for it.
+// A handler calls it before it waits for anything. Further calls do nothing.
+func (r *Request) Yield() {
+	if !r.yielded {
+		r.yielded = true
+		r.processor.yield()
+	}
+}
+
+// Reply returns the buffer to append the reply to.
+func (r *Request) Reply() *wire.Buffer {
+	r.replied = true
+	return r.processor.heldReplies()
+}
+
+// Defer answers the request with d, in its turn, once d is ready or the timeout has passed. Meanwhile
+// later pipelined requests are served. heldBytes is roughly the memory that d keeps until it is finished.
+func (r *Request) Defer(d Deferred, timeout time.Duration, heldBytes int) {
+	r.deferred = owedReply{deferred: d, deadline: r.processor.server.now() + timeout, heldBytes: heldBytes}
+}
+
+// Mute stops the connection's next request from being read for d. This request's reply is not delayed.
+func (r *Request) Mute(d time.Duration) { r.muteFor = d }

@@ -1,0 +1,58 @@
+package network
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Larger buffers are rare, and are left to the garbage collector.
+const (
+	maxPooledShift = 23
+	maxPooledBytes = 1 << maxPooledShift
+)
+
+// bytePools[n] holds buffers of 1<<n bytes.
+var bytePools [maxPooledShift + 1]sync.Pool
+
+// bufferSize is the length of the buffer that getBytes returns for size.
+func bufferSize(size int) int {
+	if size > maxPooledBytes {
+		return size
+	}
+	return 1 << shiftFor(size)
+}
+
+func shiftFor(size int) int { return bits.Len(uint(size - 1)) }
+
+func getBytes(size int) *[]byte {
+	if size <= maxPooledBytes {
+		if buf, ok := bytePools[shiftFor(size)].Get().(*[]byte); ok {
+			return buf
+		}
+	}
+	return new(make([]byte, bufferSize(size)))
+}
+
+func putBytes(buf *[]byte) {
+	if len(*buf) <= maxPooledBytes {
+		bytePools[shiftFor(len(*buf))].Put(buf)
+	}
+}
+
+var replyPool = sync.Pool{New: func() any { return new(wire.Buffer) }}
+
+func getReplies() *wire.Buffer { return replyPool.Get().(*wire.Buffer) }
+
+func putReplies(buf *wire.Buffer) {
+	buf.Reset()
+	if memoryOf(buf) <= maxPooledBytes {
+		replyPool.Put(buf)
+	}
+}
+
+func memoryOf(buf *wire.Buffer) int {
+	const fileRangeBytes = 128 // With what a log keeps for it, roughly.
+	return cap(buf.Bytes()) + len(buf.FileRanges())*fileRangeBytes
+}

@@ -1,0 +1,239 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// errEnded means that a connection is over for a reason that needs no log line:
+// the peer has gone, the server is stopping, or abort has given the reason already.
+var errEnded = errors.New("connection ended")
+
+// Processor serves one connection. Its goroutine reads the requests, runs them, and writes the replies
+// that are ready at once. Replies that must wait go through its replyQueue.
+type Processor struct {
+	server   *Server
+	listener string
+	session  Session
+	socket   *socket
+	frames   frameReader
+	owed     replyQueue
+	peer     peerWatch
+	idle     idleWatch
+
+	alive    context.Context // Ends when no more requests are to be read.
+	kill     context.CancelFunc
+	waits    context.Context // Ends with alive, or when the peer has gone.
+	endWaits context.CancelFunc
+	aborted  atomic.Bool
+
+	request Request
+	held    *wire.Buffer // Ready replies, kept back only while the next request can run without a wait.
+}
+
+func newProcessor(s *Server, listener string, conn net.Conn) *Processor {
+	p := &Processor{server: s, listener: listener}
+	p.alive, p.kill = context.WithCancel(s.running)
+	p.waits, p.endWaits = context.WithCancel(p.alive)
+	p.socket = &socket{conn: conn, server: s, alive: p.alive, claim: replyClaim{evict: p.abort}}
+	p.socket.touch()
+	p.frames = frameReader{
+		socket:     p.socket,
+		budget:     s.requests.budget,
+		claim:      requestClaim{evict: p.abort},
+		beforeWait: p.flush,
+		own:        make([]byte, ownBufferBytes),
+	}
+	p.owed = replyQueue{
+		server: s,
+		socket: p.socket,
+		abort:  p.abort,
+		wake:   make(chan struct{}, 1),
+		shrunk: make(chan struct{}, 1),
+	}
+	p.peer = peerWatch{frames: &p.frames, gone: p.endWaits}
+	p.idle = idleWatch{server: s, socket: p.socket, busy: p.peer.isWaiting, expire: func() { p.abort(nil) }}
+	return p
+}
+
+func (p *Processor) run() {
+	p.idle.start()
+	p.report(p.serve())
+	p.endRequest()
+	p.flush()
+	p.owed.close()
+	p.peer.stop()
+	p.idle.stop()
+	p.abort(nil)
+	p.report(p.closeSession())
+}
+
+// abort closes the connection at once, whatever it is owed. Any goroutine may call it.
+func (p *Processor) abort(reason error) {
+	if !p.aborted.Swap(true) {
+		p.report(reason)
+		p.kill()
+		p.socket.close()
+		p.owed.wakeUp()
+	}
+}
+
+func (p *Processor) report(reason error) {
+	if reason != nil && !errors.Is(reason, errEnded) && !errors.Is(reason, context.Canceled) {
+		p.server.log.closing(p.listener, p.socket.conn.RemoteAddr(), reason)
+	}
+}
+
+func (p *Processor) closeSession() (err error) {
+	defer catchPanic(&err)
+	if p.session != nil {
+		p.session.Close()
+	}
+	return nil
+}
+
+func (p *Processor) serve() (err error) {
+	defer catchPanic(&err)
+	conn := p.socket.conn
+	p.session = p.server.opts.Handler.Open(ConnInfo{p.listener, conn.LocalAddr(), conn.RemoteAddr()})
+	for p.alive.Err() == nil {
+		if err := p.beginRequest(); err != nil {
+			return err
+		}
+		if err := p.session.Handle(&p.request); err != nil {
+			return err
+		}
+		muteFor := p.request.muteFor
+		p.endRequest()
+		if muteFor > 0 {
+			p.flush()
+			sleep(p.alive, muteFor)
+		}
+	}
+	return nil
+}
+
+// beginRequest reads the next request, and waits until it may run.
+func (p *Processor) beginRequest() error {
+	next, err := p.frames.peek(p.server.opts.MaxRequestBytes)
+	if err != nil {
+		return err
+	}
+	class, err := p.session.Classify(next.key, next.version)
+	if err != nil {
+		return err
+	}
+	if class.MaxBytes > 0 && next.size > class.MaxBytes {
+		return fmt.Errorf("a request of %d bytes is over the limit of %d for API key %d; send smaller requests",
+			next.size, class.MaxBytes, next.key)
+	}
+	if err := p.awaitTurn(class); err != nil {
+		return err
+	}
+	frame, err := p.frames.take(p.alive, next.size, class.Bypass)
+	if err != nil {
+		return err
+	}
+	if !class.Bypass {
+		if err := p.acquireSlot(); err != nil {
+			return err
+		}
+	}
+	p.request = Request{Frame: frame, processor: p, hasSlot: !class.Bypass}
+	return nil
+}
+
+// awaitTurn waits for as many of the earlier replies as a request of this class must.
+func (p *Processor) awaitTurn(class Class) error {
+	if class.Pipelined {
+		if p.owed.full() {
+			p.flush()
+			p.owed.waitWhile((*replyQueue).full)
+		}
+		return p.alive.Err()
+	}
+	p.flush()
+	p.owed.waitWhile((*replyQueue).busy)
+	// A peer that has gone may have left writes that need no reply, but nothing else is worth serving.
+	if p.socket.broken.Load() {
+		return errEnded
+	}
+	return p.alive.Err()
+}
+
+func (p *Processor) acquireSlot() error {
+	if p.server.requests.handlers.tryAcquire() {
+		return nil
+	}
+	p.flush()
+	return p.server.requests.admit(p.alive)
+}
+
+func (p *Processor) releaseSlot() {
+	if p.request.hasSlot {
+		p.request.hasSlot = false
+		p.server.requests.handlers.release()
+	}
+}
+
+func (p *Processor) yield() {
+	p.releaseSlot()
+	p.frames.disown()
+	p.request.Frame = nil
+	if !p.request.replied { // Otherwise the handler has the buffer.
+		p.flush()
+	}
+	p.peer.begin()
+}
+
+// endRequest gives back all that the request holds, however far it got, and queues its deferred reply.
+func (p *Processor) endRequest() {
+	p.releaseSlot()
+	p.frames.release()
+	if p.request.yielded {
+		p.socket.touch()
+		p.peer.end()
+	}
+	reply := p.request.deferred
+	p.request = Request{}
+	if reply.deferred != nil {
+		p.owe(reply)
+	}
+}
+
+// owe queues a deferred reply, unless it is next in turn and ready already.
+func (p *Processor) owe(reply owedReply) {
+	next := !p.owed.busy()
+	if next && p.owed.ask(reply.deferred) {
+		p.owed.finish(reply.deferred, p.heldReplies())
+		return
+	}
+	p.flush()
+	p.owed.push(reply, next)
+}
+
+func (p *Processor) heldReplies() *wire.Buffer {
+	if p.held == nil {
+		p.held = getReplies()
+	}
+	return p.held
+}
+
+// flush sends the held replies, or queues them if earlier ones are still owed.
+func (p *Processor) flush() {
+	held := p.held
+	if held == nil {
+		return
+	}
+	p.held = nil
+	if p.owed.busy() {
+		p.owed.push(owedReply{deferred: readyReplies{held}, heldBytes: memoryOf(held)}, false)
+	} else if err := p.socket.send(held); err != nil {
+		p.abort(err)
+	}
+}

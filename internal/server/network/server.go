@@ -1,0 +1,158 @@
+// Package network carries frames between connections and a [Handler]. It knows no API.
+//
+// An [Acceptor] for each listener starts a [Processor] for each connection. The processor reads a frame,
+// has it admitted by the [RequestChannel], and runs the handler on its own goroutine while it holds a slot
+// of the [HandlerPool]. Invariants:
+//   - The requests of a connection run one at a time, and are answered in the order they were sent.
+//   - No slot is held while waiting for a peer, so a slow peer delays only itself.
+//   - A connection owns a few kilobytes. All memory beyond that is charged to one of two shared budgets,
+//     and a peer that stalls is disconnected when others need what it holds.
+//   - A small request costs no allocation, no timer and no change of deadline.
+package network
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+// stopGrace is how long a stopping server lets its connections finish the replies that they owe.
+const stopGrace = time.Second
+
+// Options configures a [Server]. A limit that is zero or negative takes its default.
+type Options struct {
+	Handler Handler
+	Logger  *slog.Logger
+
+	// HandlerSlots is how many requests may run at once (num.io.threads). The default is 8.
+	HandlerSlots int
+	// MaxQueuedRequests is how many may queue for a slot (queued.max.requests). The default is 500.
+	MaxQueuedRequests int
+	// MaxRequestBytes caps one frame (socket.request.max.bytes). The default is 100 MiB.
+	MaxRequestBytes int
+	// RequestBudgetBytes bounds the frames being read, queued or handled (queued.max.request.bytes).
+	// One frame at a time may exceed it. The default is 128 MiB.
+	RequestBudgetBytes int64
+	// ReplyBudgetBytes bounds the replies that peers have yet to take. The default is 256 MiB.
+	ReplyBudgetBytes int64
+	// IdleTimeout closes a connection on which no byte has moved, unless a request of its is being
+	// handled (connections.max.idle.ms). The default is never.
+	IdleTimeout time.Duration
+	// SendBufferBytes and ReceiveBufferBytes fix the sizes of a socket's buffers (socket.send.buffer.bytes,
+	// socket.receive.buffer.bytes). By default the system tunes them.
+	SendBufferBytes, ReceiveBufferBytes int
+}
+
+func (o *Options) setDefaults() {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.HandlerSlots = cmp.Or(max(o.HandlerSlots, 0), 8)
+	o.MaxQueuedRequests = cmp.Or(max(o.MaxQueuedRequests, 0), 500)
+	o.MaxRequestBytes = cmp.Or(max(o.MaxRequestBytes, 0), 100<<20)
+	o.RequestBudgetBytes = cmp.Or(max(o.RequestBudgetBytes, 0), 128<<20)
+	o.ReplyBudgetBytes = cmp.Or(max(o.ReplyBudgetBytes, 0), 256<<20)
+}
+
+// Server serves the connections of any number of listeners, within one set of bounds.
+type Server struct {
+	opts     Options
+	started  time.Time
+	requests *RequestChannel
+	replies  *replyBudget
+	log      *connLog
+
+	running    context.Context // Ends when Close begins.
+	stop       context.CancelFunc
+	acceptors  sync.WaitGroup
+	goroutines sync.WaitGroup // Those of the processors.
+
+	mu         sync.Mutex
+	processors map[*Processor]struct{}
+}
+
+// NewServer returns a server with no listeners.
+func NewServer(opts Options) *Server {
+	opts.setDefaults()
+	s := &Server{
+		opts:       opts,
+		started:    time.Now(),
+		requests:   newRequestChannel(&opts),
+		replies:    newReplyBudget(opts.ReplyBudgetBytes),
+		log:        newConnLog(opts.Logger),
+		processors: make(map[*Processor]struct{}),
+	}
+	s.running, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+// Serve starts to accept connections from l, and returns at once. The server closes l when it stops.
+// It must not be called during or after Close.
+func (s *Server) Serve(name string, l net.Listener) {
+	a := &Acceptor{server: s, name: name, listener: l}
+	s.acceptors.Go(a.run)
+}
+
+// Close stops accepting and reading, ends the context of each request, and gives the replies that are owed
+// a second to be written. It returns once every handler has returned and every session is closed.
+func (s *Server) Close() {
+	s.stop()
+	s.acceptors.Wait()
+	s.eachProcessor(func(p *Processor) { p.socket.interruptRead() })
+	overdue := time.AfterFunc(stopGrace, func() {
+		s.eachProcessor(func(p *Processor) { p.abort(nil) })
+	})
+	defer overdue.Stop()
+	s.goroutines.Wait()
+}
+
+// Stats is the load on a server at one moment.
+type Stats struct {
+	Connections    int
+	QueuedRequests int
+	BusyHandlers   int
+	RequestBytes   int64 // Charged to the request budget.
+	ReplyBytes     int64 // Charged to the reply budget.
+}
+
+// Stats returns the present load.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	connections := len(s.processors)
+	s.mu.Unlock()
+	return Stats{
+		Connections:    connections,
+		QueuedRequests: len(s.requests.queue),
+		BusyHandlers:   len(s.requests.handlers.slots),
+		RequestBytes:   s.requests.budget.usedBytes(),
+		ReplyBytes:     s.replies.usedBytes(),
+	}
+}
+
+// now reads a clock that is cheaper than time.Now, and whose values fit in an atomic.
+func (s *Server) now() time.Duration { return time.Since(s.started) }
+
+func (s *Server) startProcessor(listener string, conn net.Conn) {
+	p := newProcessor(s, listener, conn)
+	s.mu.Lock()
+	s.processors[p] = struct{}{}
+	s.mu.Unlock()
+	s.goroutines.Go(func() {
+		p.run()
+		s.mu.Lock()
+		delete(s.processors, p)
+		s.mu.Unlock()
+	})
+}
+
+func (s *Server) eachProcessor(f func(*Processor)) {
+	s.mu.Lock()
+	processors := slices.Collect(maps.Keys(s.processors))
+	s.mu.Unlock()
+	for _, p := range processors {
+		f(p)
+	}
+}
