@@ -22,14 +22,14 @@ func ValidateTopic(overrides map[string]string) error {
 			return err
 		}
 		if _, err := k.store(alias{}, overrides[name]); err != nil {
-			return invalidConfig(invalid(name, overrides[name], err))
+			return withCode(kerr.InvalidConfig, invalid(name, overrides[name], err))
 		}
 	}
-	return invalidConfig(t.check())
+	return withCode(kerr.InvalidConfig, t.check())
 }
 
 // ValidateBroker checks the settings made at run time for one node, or for the cluster.
-// Its error is an INVALID_CONFIG, or an INVALID_REQUEST for a key that needs a restart.
+// Its error is an INVALID_REQUEST, as in Kafka.
 func ValidateBroker(values map[string]string) error {
 	var t Topic
 	keys := t.keys()
@@ -39,17 +39,17 @@ func ValidateBroker(values map[string]string) error {
 			return err
 		}
 		if err := k.checkBroker(k.broker[0], values[name]); err != nil {
-			return invalidConfig(err)
+			return withCode(kerr.InvalidRequest, err)
 		}
 	}
-	return invalidConfig(t.check())
+	return withCode(kerr.InvalidRequest, t.check())
 }
 
-func invalidConfig(err error) error {
+func withCode(code *kerr.Error, err error) error {
 	if err == nil {
 		return nil
 	}
-	return wire.Errorf(kerr.InvalidConfig, "%v", err)
+	return wire.Errorf(code, "%v", err)
 }
 
 // checkBroker checks a value that is set at broker level.
@@ -93,10 +93,10 @@ func dynamicKey(keys []key, name string) (*key, error) {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; set it where the node starts, and restart", name)
 	}
 	if family := findIgnored(name); family != nil {
-		return nil, wire.Errorf(kerr.InvalidConfig, "%.200q would have no effect, because %s", name, family.because)
+		return nil, wire.Errorf(kerr.InvalidRequest, "%.200q would have no effect, because %s", name, family.because)
 	}
 	best, _ := nearestAtBroker(keys, name)
-	return nil, wire.Errorf(kerr.InvalidConfig, "unknown broker config %.200q; the nearest default for topics is %s", name, best)
+	return nil, wire.Errorf(kerr.InvalidRequest, "unknown broker config %.200q; the nearest default for topics is %s", name, best)
 }
 
 // A Change is one step of an IncrementalAlterConfigs request.

@@ -19,12 +19,6 @@ type draft struct {
 	voterID int32 // -1 if no voter is listed.
 }
 
-// A section is a part of the table, under its heading in the reference page.
-type section struct {
-	title string
-	keys  []key
-}
-
 // sections is the table of the keys that are read once, at the start, bound to the fields of d.
 func (d *draft) sections() []section {
 	sections := []section{
@@ -44,13 +38,7 @@ func (d *draft) sections() []section {
 	return sections
 }
 
-func (d *draft) keys() []key {
-	var keys []key
-	for _, s := range d.sections() {
-		keys = append(keys, s.keys...)
-	}
-	return keys
-}
+func (d *draft) keys() []key { return allKeys(d.sections()) }
 
 func (d *draft) nodeKeys() []key {
 	return []key{

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,6 +25,20 @@ type key struct {
 	// broker is the key's names at broker level, strongest first: for a topic key, those that set
 	// its default. Only the first of a topic key's can change at run time.
 	broker []alias
+}
+
+// A section is a part of the table, under its heading in the reference page.
+type section struct {
+	title string
+	keys  []key
+}
+
+func allKeys(sections []section) []key {
+	parts := make([][]key, len(sections))
+	for i, s := range sections {
+		parts[i] = s.keys
+	}
+	return slices.Concat(parts...)
 }
 
 // An alias is a name under which a key is set at broker level.

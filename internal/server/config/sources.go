@@ -59,7 +59,11 @@ func readFile(path string, into map[string]setting) error {
 	return nil
 }
 
-var keyForm = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+$|^(KAFKA|KLAMM)(_[A-Z0-9]+)+$`)
+var (
+	keyForm    = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+$|^(KAFKA|KLAMM)(_[A-Z0-9]+)+$`)
+	lineEnd    = regexp.MustCompile(`[ \t]*\r?\n`)
+	lineNumber = regexp.MustCompile(`Line [0-9]+`) // The rest of the parser's message may quote a secret.
+)
 
 func readProperties(r io.Reader, origin string, into map[string]setting) error {
 	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
@@ -73,12 +77,12 @@ func readProperties(r io.Reader, origin string, into map[string]setting) error {
 	if slices.Contains(data, 0) {
 		return errors.New("not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
 	}
-	// The parser does not continue a line that ends in a backslash and CRLF.
-	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	// The parser continues a line only if LF directly follows the backslash.
+	text := lineEnd.ReplaceAll(data, []byte("\n"))
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(text))
+	parsed, err := loader.LoadBytes(text)
 	if err != nil {
-		return errors.New(`not a properties file; each line must be KEY=VALUE, with / or \\ for \`)
+		return fmt.Errorf(`%s must be KEY=VALUE, with / or \\ for \`, lineNumber.FindString(err.Error()))
 	}
 	for name, text := range parsed.Map() {
 		name = strings.TrimSpace(name)

@@ -10,10 +10,17 @@ import (
 
 const unlimited = "9223372036854775807"
 
-// keys is the table of topic keys, bound to the fields of t.
-func (t *Topic) keys() []key {
-	return slices.Concat(t.retentionKeys(), t.appendKeys(), t.segmentKeys(), idleTopicKeys())
+// sections is the table of topic keys, bound to the fields of t.
+func (t *Topic) sections() []section {
+	return []section{
+		{"Retention and compaction", t.retentionKeys()},
+		{"Writing", t.appendKeys()},
+		{"Segments", t.segmentKeys()},
+		{"Stored and described, with no effect", idleTopicKeys()},
+	}
 }
+
+func (t *Topic) keys() []key { return allKeys(t.sections()) }
 
 func (t *Topic) retentionKeys() []key {
 	return []key{
