@@ -210,7 +210,8 @@ func (c *Controller) propose(p *proposal) error {
 	default:
 	}
 	entry := metadata.Encode(p.decide(c.quorum.head)...)
-	if len(entry) > maxEntryBytes {
+	// The registration is exempt: it grows with the cluster, and no caller could split it.
+	if len(entry) > maxEntryBytes && c.published {
 		p.done <- errTooLarge
 		return nil
 	}

@@ -112,11 +112,12 @@ func (c *creation) create(request NewTopic) (metadata.Topic, error) {
 	if err := c.checkName(request.Name); err != nil {
 		return metadata.Topic{}, err
 	}
-	defaults := defaultsFor(request.Name, c.config)
+	defaults := defaultsFor(request.Name, c.config, len(c.placer.brokers))
 	topic := metadata.Topic{Name: request.Name, Configs: defaults.overlay(request.Configs)}
 	if err := cmp.Or(config.ValidateTopic(topic.Configs), checkInternalConfigs(topic.Name, topic.Configs)); err != nil {
 		return metadata.Topic{}, err
 	}
+	c.placer.internal = topic.Internal()
 	var err error
 	if len(request.Assignment) > 0 {
 		topic.Partitions, err = c.assign(request)

@@ -31,12 +31,17 @@ type topicDefaults struct {
 	configs           map[string]string
 }
 
-func defaultsFor(name string, cfg *config.Config) topicDefaults {
+func defaultsFor(name string, cfg *config.Config, brokers int) topicDefaults {
 	if name != metadata.OffsetsTopic {
 		return topicDefaults{partitions: int(cfg.NumPartitions), replicationFactor: int(cfg.DefaultReplicationFactor)}
 	}
+	replicationFactor := int(cfg.OffsetsTopicReplicationFactor)
+	if replicationFactor > brokers {
+		replicationFactor = 0 // Groups must work on a cluster that is smaller than its settings expect.
+	}
 	return topicDefaults{
-		partitions: int(cfg.OffsetsTopicPartitions),
+		partitions:        int(cfg.OffsetsTopicPartitions),
+		replicationFactor: replicationFactor,
 		configs: map[string]string{
 			"cleanup.policy":   "compact",
 			"compression.type": "producer",

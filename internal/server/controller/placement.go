@@ -23,6 +23,8 @@ type placer struct {
 	brokers  []int32
 	existing int // Partitions in the cluster before the request.
 	added    int
+	// internal says that the next partitions are a coordinator's, for which even a full cluster has room.
+	internal bool
 }
 
 func newPlacer(image *metadata.Image) *placer {
@@ -101,7 +103,7 @@ func (p *placer) reserve(count int) error {
 		return wire.Errorf(kerr.PolicyViolation,
 			"one request may add at most %d partitions; add the rest in further requests", maxPartitionsPerRequest)
 	}
-	if total := p.existing + p.added; total+count > maxPartitions {
+	if total := p.existing + p.added; total+count > maxPartitions && !p.internal {
 		return wire.Errorf(kerr.PolicyViolation,
 			"the cluster has %d partitions and may have at most %d; delete topics to make room for %d more",
 			total, maxPartitions, count)

@@ -31,7 +31,10 @@ func (l *stagedLog) stage(hardState *raftpb.HardState, entries []*raftpb.Entry) 
 
 // flush writes and syncs all that is staged, at once.
 func (l *stagedLog) flush() error {
-	if err := l.Save(l.hardState, l.entries, false); err != nil {
+	if l.hardState == nil && len(l.entries) == 0 {
+		return nil
+	}
+	if err := l.Save(l.hardState, l.entries, true); err != nil {
 		return err
 	}
 	l.discard()

@@ -1,0 +1,260 @@
+package controller
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
+
+// cluster runs decisions with no Raft and no disk.
+type cluster struct {
+	t      *testing.T
+	image  *metadata.Image
+	config *config.Config
+}
+
+func newCluster(t *testing.T, brokers int32, topics ...NewTopic) *cluster {
+	c := &cluster{t, metadata.Empty(), config.Default()}
+	for id := range brokers {
+		c.apply(register(c.image, metadata.Broker{ID: id + 1}))
+	}
+	if err := errors.Join(c.create(topics...)...); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func (c *cluster) apply(records []metadata.Record) {
+	var err error
+	if c.image, _, err = c.image.Apply(c.image.Index+1, records...); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c *cluster) create(topics ...NewTopic) (errs []error) {
+	outcomes, records := createTopics(c.image, c.config, topics, randomTopicID)
+	c.apply(records)
+	for _, outcome := range outcomes {
+		errs = append(errs, outcome.Err)
+	}
+	return errs
+}
+
+func (c *cluster) grow(topics ...NewPartitions) []error {
+	errs, records := createPartitions(c.image, topics)
+	c.apply(records)
+	return errs
+}
+
+func (c *cluster) alter(changes ...ConfigChange) []error {
+	errs, records := alterConfigs(c.image, c.config, changes)
+	c.apply(records)
+	return errs
+}
+
+func (c *cluster) replicas(topic string) (replicas [][]int32) {
+	for _, partition := range c.image.Topic(topic).Partitions {
+		replicas = append(replicas, partition.Replicas)
+	}
+	return replicas
+}
+
+func wantErrors(t *testing.T, got []error, want ...error) {
+	t.Helper()
+	if !slices.EqualFunc(got, want, errors.Is) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func assigned(name string, assignment ...[]int32) NewTopic {
+	return NewTopic{Name: name, Partitions: Default, ReplicationFactor: Default, Assignment: assignment}
+}
+
+func configured(name, key, value string) NewTopic {
+	topic := plain(name, Default)
+	topic.Configs = map[string]string{key: value}
+	return topic
+}
+
+func TestBadTopicsAreRefused(t *testing.T) {
+	for want, topics := range map[*kerr.Error][]NewTopic{
+		kerr.TopicAlreadyExists: {plain("a.b", 1)},
+		kerr.InvalidTopicException: {
+			plain("..", 1), plain("", 1), plain("a_b", 1),
+			plain("__consumer.offsets", 1), plain("__transaction_state", 1), plain("__cluster_metadata", 1),
+		},
+		kerr.InvalidPartitions: {plain("t", 0), plain("t", -2)},
+		kerr.PolicyViolation:   {plain("t", maxPartitionsPerRequest+1), plain("t", math.MaxInt32)},
+		kerr.InvalidReplicationFactor: {
+			{Name: "t", Partitions: 1}, {Name: "t", Partitions: 1, ReplicationFactor: -2},
+			{Name: "t", Partitions: 1, ReplicationFactor: 3},
+		},
+		kerr.InvalidRequest: {
+			{Name: "t", Partitions: 1, ReplicationFactor: Default, Assignment: [][]int32{{1}}},
+			{Name: "t", Partitions: Default, ReplicationFactor: 1, Assignment: [][]int32{{1}}},
+		},
+		kerr.InvalidReplicaAssignment: {
+			assigned("t", []int32{}), assigned("t", []int32{3}), assigned("t", []int32{1, 1}),
+			assigned("t", []int32{1}, []int32{1, 2}),
+		},
+		kerr.InvalidConfig: {
+			configured("t", "no.such.key", "1"), configured("t", "retention.ms", "soon"),
+			configured(metadata.OffsetsTopic, "cleanup.policy", "delete"),
+		},
+	} {
+		for _, topic := range topics {
+			c := newCluster(t, 2, plain("a.b", 1))
+			if err := c.create(topic)[0]; !errors.Is(err, want) || c.image.TopicCount() != 1 {
+				t.Errorf("%+v: got %v and %d topics, want %s", topic, err, c.image.TopicCount(), want.Message)
+			}
+		}
+	}
+}
+
+func TestTopicsOfOneRequestAreCheckedAgainstEachOther(t *testing.T) {
+	got := newCluster(t, 1).create(plain("twice", 1), plain("a.b", 1), plain("a_b", 1), plain("twice", 1),
+		plain("large", maxPartitionsPerRequest), plain("fits", maxPartitionsPerRequest-1))
+	wantErrors(t, got, kerr.InvalidRequest, nil, kerr.InvalidTopicException, kerr.InvalidRequest, kerr.PolicyViolation, nil)
+}
+
+func TestPartitionsOfTheWholeClusterAreLimited(t *testing.T) {
+	c := newCluster(t, 1)
+	for i := range maxPartitions / maxPartitionsPerRequest {
+		wantErrors(t, c.create(plain(fmt.Sprint("t", i), maxPartitionsPerRequest)), nil)
+	}
+	wantErrors(t, c.create(plain("more", 1)), kerr.PolicyViolation)
+	wantErrors(t, c.grow(NewPartitions{Topic: "t0", Count: maxPartitionsPerRequest + 1}), kerr.PolicyViolation)
+	wantErrors(t, c.create(plain(metadata.OffsetsTopic, Default)), nil)
+}
+
+func TestDefaultReplicationFollowsTheClusterUpToThree(t *testing.T) {
+	for brokers, want := range map[int32]int{1: 1, 2: 2, 5: 3} {
+		c := newCluster(t, brokers, plain("default", 1), NewTopic{Name: "chosen", Partitions: 1, ReplicationFactor: 1})
+		c.config.DefaultReplicationFactor = 1
+		c.create(plain("configured", 1))
+		if got := len(c.replicas("default")[0]); got != want || len(c.replicas("configured")[0]) != 1 {
+			t.Errorf("%d brokers give %d replicas, want %d; configured: %v", brokers, got, want, c.replicas("configured"))
+		}
+		for topic := range c.image.Topics() {
+			if topic.DefaultReplication != (topic.Name == "default") {
+				t.Errorf("%s has DefaultReplication %v", topic.Name, topic.DefaultReplication)
+			}
+		}
+	}
+}
+
+func TestLeadersGoRoundTheBrokers(t *testing.T) {
+	c := newCluster(t, 3, plain("a", 1), plain("b", 1))
+	wantErrors(t, c.grow(NewPartitions{Topic: "a", Count: 3}), nil)
+	wantErrors(t, c.grow(NewPartitions{Topic: "b", Count: 2, Assignment: [][]int32{{3, 2, 1}}}), nil)
+	want := [][]int32{{1, 2, 3}, {3, 1, 2}, {1, 2, 3}, {2, 3, 1}, {3, 2, 1}}
+	if diff := cmp.Diff(want, slices.Concat(c.replicas("a"), c.replicas("b"))); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestRegistrationRenewsOnlyTheBrokersOwnLeaderEpochs(t *testing.T) {
+	c := newCluster(t, 2, assigned("a", []int32{1, 2}, []int32{2, 1}))
+	c.apply(register(c.image, metadata.Broker{ID: 2}))
+	want := []metadata.Partition{
+		{Leader: 1, Replicas: []int32{1, 2}, ISR: []int32{1, 2}},
+		{Leader: 2, LeaderEpoch: 1, PartitionEpoch: 1, Replicas: []int32{2, 1}, ISR: []int32{2, 1}},
+	}
+	if diff := cmp.Diff(want, c.image.Topic("a").Partitions); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestBadGrowthIsRefused(t *testing.T) {
+	c := newCluster(t, 1, plain("a", 2))
+	for want, requests := range map[*kerr.Error][]NewPartitions{
+		kerr.UnknownTopicOrPartition: {{Topic: "b", Count: 3}},
+		kerr.InvalidPartitions:       {{Topic: "a", Count: 2}, {Topic: "a", Count: 1}, {Topic: "a", Count: math.MinInt32}},
+		kerr.InvalidReplicaAssignment: {
+			{Topic: "a", Count: 4, Assignment: [][]int32{{1}}}, {Topic: "a", Count: 3, Assignment: [][]int32{{1, 2}}},
+		},
+	} {
+		for _, request := range requests {
+			wantErrors(t, c.grow(request), want)
+		}
+	}
+	wantErrors(t, c.grow(NewPartitions{Topic: "a", Count: 3}, NewPartitions{Topic: "a", Count: 4}), ErrNamedTwice, ErrNamedTwice)
+	if got := c.image.PartitionCount(); got != 2 {
+		t.Errorf("%d partitions", got)
+	}
+}
+
+func TestDeletionByNameAndByID(t *testing.T) {
+	c := newCluster(t, 1, plain("a", 1), plain("b", 1), plain("c", 1), plain(metadata.OffsetsTopic, 1))
+	ref := func(name string) TopicRef { return TopicRef{name, c.image.Topic(name).ID} }
+	outcomes, records := deleteTopics(c.image, []TopicRef{
+		{Name: "a"}, {ID: ref("b").ID}, {Name: "c"}, {ID: ref("c").ID}, {Name: "d"}, {ID: [16]byte{1}},
+		{Name: metadata.OffsetsTopic},
+	})
+	var errs []error
+	for _, outcome := range outcomes {
+		errs = append(errs, outcome.Err)
+	}
+	wantErrors(t, errs, nil, nil, ErrNamedTwice, ErrNamedTwice, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID,
+		kerr.InvalidTopicException)
+	if outcomes[0].TopicRef != ref("a") || outcomes[1].TopicRef != ref("b") {
+		t.Errorf("deleted %v", outcomes[:2])
+	}
+	if c.apply(records); c.image.TopicCount() != 2 || c.image.Topic("c") == nil {
+		t.Errorf("left: %v", metadata.Whole(c.image).Changed)
+	}
+}
+
+func TestOffsetsTopicIsCompactedAndKeepsItsShape(t *testing.T) {
+	const name = metadata.OffsetsTopic
+	c := newCluster(t, 1)
+	c.config.OffsetsTopicReplicationFactor = 3
+	wantErrors(t, c.create(plain(name, Default)), nil)
+	wantErrors(t, c.grow(NewPartitions{Topic: name, Count: 99}), kerr.InvalidTopicException)
+	for _, change := range []ConfigChange{
+		{Topic: name, Replace: true},
+		{Topic: name, Changes: set("cleanup.policy", "compact,delete")},
+		{Topic: name, Changes: []config.Change{{Name: "cleanup.policy", Op: kmsg.IncrementalAlterConfigOpDelete}}},
+	} {
+		wantErrors(t, c.alter(change), kerr.InvalidConfig)
+	}
+	wantErrors(t, c.alter(ConfigChange{Topic: name, Changes: set("segment.ms", "1000")}), nil)
+	topic := c.image.Topic(name)
+	want := map[string]string{
+		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600", "segment.ms": "1000",
+	}
+	if len(topic.Partitions) != int(c.config.OffsetsTopicPartitions) || !topic.DefaultReplication || !maps.Equal(topic.Configs, want) {
+		t.Errorf("%d partitions, DefaultReplication %v, %v", len(topic.Partitions), topic.DefaultReplication, topic.Configs)
+	}
+}
+
+func TestConfigChangesAddToOrReplaceWhatIsThere(t *testing.T) {
+	c := newCluster(t, 1, configured("added", "flush.ms", "1"), configured("replaced", "flush.ms", "1"), plain("twice", 1))
+	wantErrors(t, c.alter(
+		ConfigChange{Topic: "added", Changes: set("segment.ms", "2")},
+		ConfigChange{Topic: "replaced", Replace: true, Changes: set("segment.ms", "2")},
+		ConfigChange{IsBroker: true, Broker: 1, Changes: set("log.retention.ms", "3")},
+		ConfigChange{IsBroker: true, Broker: metadata.AllBrokers, Changes: set("log.retention.ms", "4")},
+		ConfigChange{IsBroker: true, Broker: 2},
+		ConfigChange{Topic: "missing"},
+		ConfigChange{Topic: "twice"}, ConfigChange{Topic: "twice"},
+	), nil, nil, nil, nil, kerr.InvalidRequest, kerr.UnknownTopicOrPartition, ErrNamedTwice, ErrNamedTwice)
+	want := []map[string]string{
+		{"flush.ms": "1", "segment.ms": "2"}, {"segment.ms": "2"}, {"log.retention.ms": "3"}, {"log.retention.ms": "4"},
+	}
+	dynamic := c.image.DynamicConfig(1)
+	got := []map[string]string{c.image.Topic("added").Configs, c.image.Topic("replaced").Configs, dynamic.Broker, dynamic.Cluster}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
