@@ -1,0 +1,148 @@
+package api
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/network"
+	"github.com/klamm-io/klamm/internal/server/quota"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Call is a request being handled, and the connection that it came on. It is valid until its handler returns.
+type Call struct {
+	Principal auth.Principal
+	ClientID  string
+	Listener  config.Listener
+	// LocalAddr is the address that the client reached.
+	LocalAddr net.Addr
+
+	// These last as long as the connection.
+	server       *Server
+	listenerKind listenerKind
+	remote       netip.Addr
+	refused      refusedBatches
+
+	// These describe the present request.
+	api          *api
+	header       wire.RequestHeader
+	request      *network.Request
+	requestBytes int
+	deferred     bool
+}
+
+// Context ends when the node stops or the client has gone.
+func (c *Call) Context() context.Context { return c.request.Context() }
+
+// Yield gives back the call's handler slot. A handler calls it before it waits for anything.
+func (c *Call) Yield() { c.request.Yield() }
+
+// ClientHost returns the client's address as Kafka prints it.
+func (c *Call) ClientHost() string { return "/" + c.remote.String() }
+
+// Authorize returns nil if the client may do an operation on a resource, and otherwise what to tell it.
+func (c *Call) Authorize(operation kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) error {
+	action := auth.Action{Principal: c.Principal, Host: c.remote, Operation: operation, Resource: resource, Name: name}
+	if c.server.authorizer(action) {
+		return nil
+	}
+	switch resource {
+	case kmsg.ACLResourceTypeTopic:
+		return kerr.TopicAuthorizationFailed
+	case kmsg.ACLResourceTypeGroup:
+		return kerr.GroupAuthorizationFailed
+	}
+	return kerr.ClusterAuthorizationFailed
+}
+
+// permit authorizes the right that the table gives for the call's API.
+func (c *Call) permit(name string) error {
+	return c.Authorize(c.api.needs.operation, c.api.needs.resource, name)
+}
+
+// operationsOn lists the operations that mean something for each type of resource.
+var operationsOn = map[kmsg.ACLResourceType][]kmsg.ACLOperation{
+	kmsg.ACLResourceTypeTopic: {
+		kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
+		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
+	},
+	kmsg.ACLResourceTypeGroup: {
+		kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe,
+		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
+	},
+	kmsg.ACLResourceTypeCluster: {
+		kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
+		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite,
+	},
+}
+
+// AuthorizedOperations returns a bit for each operation that the client may do on a resource (KIP-430).
+func (c *Call) AuthorizedOperations(resource kmsg.ACLResourceType, name string) (bits int32) {
+	for _, operation := range operationsOn[resource] {
+		if c.Authorize(operation, resource, name) == nil {
+			bits |= 1 << operation
+		}
+	}
+	return bits
+}
+
+// throttle charges the call to the client's quota, mutes the connection if that is used up, and returns
+// the throttle time for the reply.
+func (c *Call) throttle(recordBytes int) (millis int32) {
+	usage := quota.Usage{Principal: c.Principal, ClientID: c.ClientID, API: c.api.key, RecordBytes: recordBytes}
+	pause := c.server.throttler(usage)
+	c.request.Mute(pause)
+	return int32(pause.Milliseconds())
+}
+
+// Defer lets the handler return nil now and answer later. Any goroutine may call finish, which never blocks.
+// It must be called once, whatever happens, because no later reply on the connection can go before this one.
+func (c *Call) Defer() (finish func(kmsg.Response)) {
+	const never = 100 * 365 * 24 * time.Hour
+	reply := &deferredReply{header: c.header, throttleMillis: c.throttle(0)}
+	c.deferred = true
+	c.request.Defer(reply, never, c.requestBytes)
+	return reply.set
+}
+
+// deferredReply is a network.Deferred whose content comes from another goroutine.
+type deferredReply struct {
+	header         wire.RequestHeader
+	throttleMillis int32
+
+	mu   sync.Mutex
+	resp kmsg.Response
+	wake chan<- struct{}
+}
+
+func (d *deferredReply) set(resp kmsg.Response) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.resp = resp
+	signal(d.wake)
+}
+
+func (d *deferredReply) Ready(wake chan<- struct{}) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.resp == nil {
+		d.wake = wake
+	}
+	return d.resp != nil
+}
+
+func (d *deferredReply) Finish(out *wire.Buffer) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.resp != nil { // Otherwise the connection has failed.
+		appendReply(out, d.header, d.resp, d.throttleMillis)
+	}
+}

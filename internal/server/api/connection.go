@@ -1,0 +1,103 @@
+package api
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/network"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// handler serves a request, given its body. An error closes the connection.
+type handler func(s *Server, c *Call, body []byte) error
+
+// connection is the network.Session of one client. It reuses its Call for every request.
+type connection struct{ call Call }
+
+// Open begins the session of a new connection.
+func (s *Server) Open(info network.ConnInfo) network.Session {
+	listener := slices.IndexFunc(s.config.Listeners, func(l config.Listener) bool { return l.Name == info.Listener })
+	remote, _ := netip.ParseAddrPort(info.Remote.String()) // The zero address stands for one that is not IP.
+	return &connection{Call{
+		Principal:    auth.Anonymous,
+		Listener:     s.config.Listeners[listener],
+		LocalAddr:    info.Local,
+		server:       s,
+		listenerKind: clientListener,
+		remote:       remote.Addr().Unmap(),
+	}}
+}
+
+// Classify finds the request's row in the table.
+func (conn *connection) Classify(key, version int16) (network.Class, error) {
+	c := &conn.call
+	c.api = nil
+	if key >= 0 && int(key) < len(c.server.apis) {
+		c.api = c.server.apis[key]
+	}
+	a := c.api
+	switch {
+	case a == nil || a.listener != c.listenerKind:
+		return network.Class{}, fmt.Errorf("API key %d (%s) is not served", key, kmsg.NameForKey(key))
+	case !a.serves(version) && a.key != kmsg.ApiVersions:
+		return network.Class{}, fmt.Errorf("%s v%d is not served, only v%d to v%d; let the client negotiate its versions",
+			a.key.Name(), version, a.minVersion, a.maxVersion)
+	}
+	return network.Class{MaxBytes: a.maxBytes, Pipelined: a.pipelined}, nil
+}
+
+func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
+
+// Handle serves the request that was last classified.
+func (conn *connection) Handle(r *network.Request) error {
+	header, clientID, body, err := wire.ParseRequest(r.Frame)
+	c := &conn.call
+	c.request, c.header, c.deferred = r, header, false
+	if !c.api.serves(header.Version) {
+		c.refuseAPIVersions() // Even if the header, which may be of a later kind, made no sense.
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if c.ClientID != string(clientID) {
+		c.ClientID = string(clientID)
+	}
+	return c.api.serve(c.server, c, body)
+}
+
+// Close has nothing to release.
+func (conn *connection) Close() {}
+
+// decoded makes a handler of a method that works on kmsg's types. The method returns nil if it has deferred
+// its reply, or to close the connection.
+func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handler {
+	return func(s *Server, c *Call, body []byte) error {
+		req, err := wire.DecodeRequest(c.header, body)
+		if err != nil {
+			return err
+		}
+		c.requestBytes = len(body)
+		switch resp := method(s, c, req.(R)); {
+		case c.deferred:
+		case resp == nil:
+			return fmt.Errorf("%s v%d cannot be answered", c.api.key.Name(), c.header.Version)
+		default:
+			appendReply(c.request.Reply(), c.header, resp, c.throttle(0))
+		}
+		return nil
+	}
+}
+
+func appendReply(out *wire.Buffer, header wire.RequestHeader, resp kmsg.Response, throttleMillis int32) {
+	resp.SetVersion(header.Version)
+	if throttled, ok := resp.(kmsg.SetThrottleResponse); ok {
+		throttled.SetThrottle(throttleMillis)
+	}
+	out.AppendReply(header, resp)
+}

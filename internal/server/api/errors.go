@@ -1,0 +1,77 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/storage"
+)
+
+// kinds says what a client is told for each error of the packages that know no protocol. The first match counts.
+var kinds = []struct {
+	cause error
+	kind  *kerr.Error
+}{
+	{storage.ErrDamaged, kerr.KafkaStorageError},
+	{storage.ErrDiskFull, kerr.KafkaStorageError},
+	{storage.ErrClosed, kerr.KafkaStorageError},
+	{storage.ErrDeleted, kerr.UnknownTopicOrPartition},
+	{storage.ErrOutOfRange, kerr.OffsetOutOfRange},
+	{storage.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
+	{storage.ErrProducerFenced, kerr.InvalidProducerEpoch},
+	{storage.ErrLargerThanSegment, kerr.RecordListTooLarge},
+	{record.ErrTooLarge, kerr.MessageTooLarge},
+	{record.ErrTimestamp, kerr.InvalidTimestamp},
+	{record.ErrUnsupportedCodec, kerr.UnsupportedCompressionType},
+	{record.ErrInvalid, kerr.InvalidRecord},
+	{record.ErrCorrupt, kerr.CorruptMessage},
+	{record.ErrShort, kerr.CorruptMessage},
+	{context.Canceled, kerr.RequestTimedOut},
+	{context.DeadlineExceeded, kerr.RequestTimedOut},
+}
+
+// codeFor returns the protocol's code for an error.
+func codeFor(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if kind, ok := errors.AsType[*kerr.Error](err); ok {
+		return kind.Code
+	}
+	for _, k := range kinds {
+		if errors.Is(err, k.cause) {
+			return k.kind.Code
+		}
+	}
+	if _, ok := errors.AsType[*fs.PathError](err); ok { // Such as too many open files, which passes.
+		return kerr.KafkaStorageError.Code
+	}
+	return kerr.UnknownServerError.Code
+}
+
+// messageFor returns the text that goes with an error's code, or nil if the code says it all.
+func messageFor(err error) *string {
+	if _, bare := err.(*kerr.Error); bare || err == nil { //nolint:errorlint // A wrapped one has more to say.
+		return nil
+	}
+	return new(err.Error())
+}
+
+// code is codeFor, for a client that may be too old to know the code. It logs what the client cannot act on.
+func (c *Call) code(err error) int16 {
+	code := codeFor(err)
+	switch key, version := c.api.key, c.header.Version; code {
+	case kerr.UnknownServerError.Code:
+		c.server.logger.Error("request failed", "api", key.Name(), "client", c.remote, "error", err)
+	case kerr.KafkaStorageError.Code:
+		if key == kmsg.Produce && version < 4 || key == kmsg.Fetch && version < 6 {
+			return kerr.NotLeaderForPartition.Code // KIP-112.
+		}
+	}
+	return code
+}

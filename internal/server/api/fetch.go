@@ -1,0 +1,167 @@
+package api
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// firstZstdFetchVersion is the first whose clients can read zstd (KIP-110).
+const firstZstdFetchVersion = 10
+
+// fetch is a Fetch request being served.
+type fetch struct {
+	call    *Call
+	session *fetchSession
+	// full says that the reply has every partition, and not just those with news.
+	full               bool
+	isolation          replica.Isolation
+	minBytes, maxBytes int
+
+	// These describe the last reading of the partitions.
+	bytes  int
+	urgent bool // Waiting would gain nothing: there is an error to tell, or more than one reply can carry.
+}
+
+// fetch serves every client as a consumer, whatever replica id it gives, so none reads past the high watermark.
+func (s *Server) fetch(c *Call, body []byte) error {
+	decoded, err := wire.DecodeRequest(c.header, body)
+	if err != nil {
+		return err
+	}
+	req := decoded.(*kmsg.FetchRequest)
+	session, full, err := s.fetchSessions.checkOut(req)
+	if err != nil {
+		reply := wire.FetchReply{ErrorCode: c.code(err), ThrottleMillis: c.throttle(0)}
+		return c.request.Reply().AppendFetch(c.header, &reply)
+	}
+	defer s.fetchSessions.checkIn(session)
+
+	f := fetch{call: c, session: session, full: full, isolation: replica.Isolation(req.IsolationLevel)}
+	f.maxBytes = min(int(req.MaxBytes), s.config.FetchMaxBytes)
+	f.minBytes = min(int(req.MinBytes), f.maxBytes)
+	maxWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
+	f.read()
+	if maxWait > 0 && !f.satisfied() {
+		f.wait(maxWait)
+	}
+	reply := f.reply()
+	reply.ThrottleMillis = c.throttle(f.bytes)
+	return c.request.Reply().AppendFetch(c.header, reply)
+}
+
+func (f *fetch) satisfied() bool {
+	return f.urgent || f.bytes >= f.minBytes || len(f.session.partitions) == 0
+}
+
+// wait reads again after each change to a partition, until there is enough to send or the time is up.
+func (f *fetch) wait(maxWait time.Duration) {
+	f.call.Yield()
+	s := f.session
+	s.timer.Reset(maxWait)
+	defer s.timer.Stop()
+	for expired := false; !expired && !f.satisfied(); f.read() {
+		s.releaseRecords() // They would keep files open.
+		s.watchPending()
+		select {
+		case <-s.wake:
+		case <-s.timer.C:
+			expired = true
+		case <-f.call.Context().Done():
+			expired = true
+		}
+	}
+}
+
+// read finds what there is to send of each partition that may have news.
+func (f *fetch) read() {
+	f.bytes, f.urgent = 0, false
+	var lookup topicLookup
+	pending := f.session.collectPending()
+	for i, p := range pending {
+		if i == 0 || p.topicRef != pending[i-1].topicRef {
+			lookup = f.call.topic(p.topicRef)
+		}
+		if err := f.readPartition(p, lookup); err != nil {
+			p.found = wire.FetchReplyPartition{
+				ErrorCode: f.call.code(err), HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1,
+			}
+			f.urgent = true
+		}
+		p.found.Partition = p.partition
+	}
+}
+
+func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) (err error) {
+	if p.leader, err = lookup.leader(p.partition, p.leaderEpoch); err != nil {
+		return err
+	}
+	if f.call.header.Version < firstZstdFetchVersion && lookup.topic.Rules.Compression.Codec == record.Zstd {
+		return kerr.UnsupportedCompressionType
+	}
+	p.seen = p.leader.Version()
+	diverging, err := p.divergence()
+	if err != nil {
+		return err
+	}
+	var fetched replica.Fetched
+	if diverging != nil {
+		fetched.Offsets = p.leader.Offsets()
+	} else {
+		// The first batch of a reply goes whatever its size, or it would block its consumer for ever (KIP-74).
+		fetched, err = p.leader.Fetch(p.offset, f.isolation, max(0, min(p.maxBytes, f.maxBytes-f.bytes)), f.bytes == 0)
+		if err != nil {
+			return err
+		}
+	}
+	p.found = wire.FetchReplyPartition{
+		HighWatermark: fetched.HighWatermark, LastStableOffset: fetched.LastStable, LogStartOffset: fetched.Start,
+		Records: fetched.Records, DivergingEpoch: diverging,
+	}
+	if f.isolation == replica.ReadCommitted {
+		p.found.AbortedTransactions = []wire.AbortedTransaction{}
+	}
+	p.caughtUp = fetched.Records == nil && !fetched.More && diverging == nil
+	if fetched.Records != nil {
+		f.bytes += fetched.Records.Len()
+	}
+	f.urgent = f.urgent || fetched.More || diverging != nil
+	return nil
+}
+
+// divergence returns where the client's last epoch ends, if the client has records beyond that (KIP-595).
+func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
+	if p.lastFetchedEpoch < 0 {
+		return nil, nil
+	}
+	end, err := p.leader.EndOfEpoch(p.lastFetchedEpoch)
+	switch {
+	case err != nil:
+		return nil, err
+	case end.Epoch < 0 || p.offset < p.leader.Offsets().Start:
+		return nil, kerr.OffsetOutOfRange
+	case end.Epoch < p.lastFetchedEpoch || end.EndOffset < p.offset:
+		return new(end), nil
+	}
+	return nil, nil
+}
+
+// reply hands what was read over to a reply, which is valid until the session is checked in.
+func (f *fetch) reply() *wire.FetchReply {
+	s := f.session
+	s.beginReply()
+	for _, p := range s.pending {
+		if f.full || p.hasNews() {
+			s.addToReply(p)
+		}
+	}
+	if s.id != 0 {
+		s.rotate()
+	}
+	return &s.reply
+}

@@ -1,0 +1,161 @@
+package api
+
+import (
+	"container/list"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// A request with one of these session epochs is a full Fetch, and closes the session that it names.
+	openSessionEpoch = 0
+	noSessionEpoch   = -1
+
+	// maxFetchSessionBytes bounds all cached sessions together.
+	maxFetchSessionBytes = 128 << 20
+	// minFetchSessionIdle is how long a session must go unused before a new one may take its place.
+	// A consumer that gets no session works on with full fetches.
+	minFetchSessionIdle = 2 * time.Minute
+)
+
+// fetchSessionCache keeps sessions between their requests, within a number of slots and of bytes.
+type fetchSessionCache struct {
+	slots int
+	spare pool[fetchSession]
+
+	mu        sync.Mutex
+	byID      map[int32]*fetchSession
+	byUse     list.List // Of *fetchSession, the least recently used first.
+	sizeBytes int
+}
+
+// cached is a session's place in the cache. The cache's mu guards it, but id does not change while
+// the session is checked out.
+type cached struct {
+	id, nextEpoch int32 // The id is 0 for a session that lasts one request.
+	topicIDs      bool
+	element       *list.Element // Nil once the session has left the cache.
+	checkedOut    bool
+	lastUsed      time.Time
+	chargedBytes  int
+}
+
+func newFetchSessionCache(slots int) *fetchSessionCache {
+	return &fetchSessionCache{slots: slots, byID: map[int32]*fetchSession{}}
+}
+
+// checkOut returns the session of a request, updated by it, and whether the request is a full Fetch.
+// The caller has the session to itself until it calls checkIn.
+func (c *fetchSessionCache) checkOut(req *kmsg.FetchRequest) (s *fetchSession, full bool, err error) {
+	if req.SessionEpoch != openSessionEpoch && req.SessionEpoch != noSessionEpoch {
+		if s, err = c.resume(req); err == nil {
+			s.update(req)
+		}
+		return s, false, err
+	}
+	if req.SessionID != 0 {
+		c.close(req.SessionID)
+	}
+	s = c.spare.get()
+	s.init()
+	req.ForgottenTopics = nil
+	s.update(req)
+	if req.SessionEpoch == openSessionEpoch && len(s.partitions) > 0 {
+		c.admit(s, req.Version >= firstTopicIDVersion)
+	}
+	return s, true, nil
+}
+
+func (c *fetchSessionCache) resume(req *kmsg.FetchRequest) (*fetchSession, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.byID[req.SessionID]
+	switch {
+	case s == nil:
+		return nil, kerr.FetchSessionIDNotFound
+	case s.nextEpoch != req.SessionEpoch || s.checkedOut:
+		return nil, kerr.InvalidFetchSessionEpoch
+	case s.topicIDs != (req.Version >= firstTopicIDVersion):
+		return nil, kerr.FetchSessionTopicIDError
+	}
+	s.checkedOut, s.nextEpoch = true, s.nextEpoch%math.MaxInt32+1
+	c.touch(s)
+	return s, nil
+}
+
+// admit gives a session an id and a place, if there is room or idle sessions can make some.
+func (c *fetchSessionCache) admit(s *fetchSession, topicIDs bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.byID) >= c.slots || c.sizeBytes+s.sizeBytes > maxFetchSessionBytes {
+		oldest := c.byUse.Front()
+		if oldest == nil || time.Since(oldest.Value.(*fetchSession).lastUsed) < minFetchSessionIdle {
+			return
+		}
+		c.remove(oldest.Value.(*fetchSession))
+	}
+	for s.id == 0 || c.byID[s.id] != nil {
+		s.id = rand.Int32() // So that an id from before a restart does not name another consumer's session.
+	}
+	s.nextEpoch, s.topicIDs, s.checkedOut = 1, topicIDs, true
+	c.byID[s.id], s.element = s, c.byUse.PushBack(s)
+	c.touch(s)
+	c.charge(s, s.sizeBytes)
+}
+
+// checkIn ends a request's use of its session. A session that has outgrown the cache is dropped.
+func (c *fetchSessionCache) checkIn(s *fetchSession) {
+	if s.id == 0 {
+		c.recycle(s)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.checkedOut = false
+	if s.element == nil {
+		c.recycle(s)
+		return
+	}
+	if c.charge(s, s.sizeBytes); c.sizeBytes > maxFetchSessionBytes {
+		c.remove(s)
+	}
+}
+
+func (c *fetchSessionCache) close(id int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.byID[id]; s != nil {
+		c.remove(s)
+	}
+}
+
+// remove takes a session out of the cache. If a request still has it, checkIn finishes the job.
+func (c *fetchSessionCache) remove(s *fetchSession) {
+	delete(c.byID, s.id)
+	c.byUse.Remove(s.element)
+	c.charge(s, 0)
+	s.element = nil
+	if !s.checkedOut {
+		c.recycle(s)
+	}
+}
+
+func (c *fetchSessionCache) touch(s *fetchSession) {
+	s.lastUsed = time.Now()
+	c.byUse.MoveToBack(s.element)
+}
+
+func (c *fetchSessionCache) charge(s *fetchSession, bytes int) {
+	c.sizeBytes += bytes - s.chargedBytes
+	s.chargedBytes = bytes
+}
+
+func (c *fetchSessionCache) recycle(s *fetchSession) {
+	s.reset()
+	c.spare.put(s)
+}

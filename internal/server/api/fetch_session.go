@@ -1,0 +1,225 @@
+package api
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// fetchPartitionBytes is roughly what a session keeps for each partition, beside its topic's name.
+const fetchPartitionBytes = 400
+
+// fetchSession is the partitions that a consumer follows (KIP-227). A Fetch with no session has one for
+// its duration. One request at a time uses it.
+//
+// Each partition is either pending, and read by the next request, or watched. So a request costs in proportion
+// to the partitions that have news, however many are idle.
+type fetchSession struct {
+	partitions map[partitionRef]*fetchPartition
+	pending    []*fetchPartition // In the order in which they get their share of a reply.
+	sizeBytes  int
+	timer      *time.Timer
+
+	reply    wire.FetchReply
+	outcomes []wire.FetchReplyPartition // The reply's topics point into it.
+	served   []*fetchPartition          // Scratch space for rotate.
+
+	wake    chan struct{} // Gets a send when changed grows.
+	mu      sync.Mutex
+	changed []*fetchPartition // Those whose watches have fired.
+
+	cached
+}
+
+// fetchPartition is one partition of a session.
+type fetchPartition struct {
+	session *fetchSession
+	partitionRef
+	watch              replica.Watch
+	pending, forgotten bool
+
+	// What the consumer asks for.
+	offset                        int64
+	maxBytes                      int
+	leaderEpoch, lastFetchedEpoch int32
+
+	// What the last reading found.
+	leader   *replica.Partition
+	seen     replica.Version
+	found    wire.FetchReplyPartition
+	caughtUp bool // There was nothing to send.
+	served   bool // The reply has records of it.
+
+	// What the consumer was last told.
+	told partitionBounds
+}
+
+type partitionBounds struct{ highWatermark, lastStable, start int64 }
+
+func (s *fetchSession) init() {
+	if s.partitions == nil {
+		s.partitions = map[partitionRef]*fetchPartition{}
+	}
+	if s.wake == nil {
+		s.wake = make(chan struct{}, 1)
+		s.timer = time.NewTimer(time.Hour)
+		s.timer.Stop()
+	}
+}
+
+// update takes in the partitions that a request adds, changes and drops. Of two mentions, the later counts.
+func (s *fetchSession) update(req *kmsg.FetchRequest) {
+	for _, topic := range req.Topics {
+		for i := range topic.Partitions {
+			asked := &topic.Partitions[i]
+			p := s.partition(partitionRef{topicRef{topic.Topic, topic.TopicID}, asked.Partition})
+			p.offset, p.maxBytes = asked.FetchOffset, int(asked.PartitionMaxBytes)
+			p.leaderEpoch, p.lastFetchedEpoch = asked.CurrentLeaderEpoch, asked.LastFetchedEpoch
+			s.makePending(p)
+		}
+	}
+	if len(req.ForgottenTopics) == 0 {
+		return
+	}
+	for _, topic := range req.ForgottenTopics {
+		for _, n := range topic.Partitions {
+			s.forget(partitionRef{topicRef{topic.Topic, topic.TopicID}, n})
+		}
+	}
+	s.pending = slices.DeleteFunc(s.pending, func(p *fetchPartition) bool { return p.forgotten })
+}
+
+func (s *fetchSession) partition(ref partitionRef) *fetchPartition {
+	p := s.partitions[ref]
+	if p == nil {
+		p = &fetchPartition{session: s, partitionRef: ref, told: partitionBounds{-1, -1, -1}}
+		p.watch.Watcher = p
+		s.partitions[ref] = p
+		s.sizeBytes += fetchPartitionBytes + len(ref.name)
+	}
+	return p
+}
+
+func (s *fetchSession) forget(ref partitionRef) {
+	if p := s.partitions[ref]; p != nil {
+		p.watch.Disarm()
+		p.forgotten = true
+		delete(s.partitions, ref)
+		s.sizeBytes -= fetchPartitionBytes + len(ref.name)
+	}
+}
+
+func (s *fetchSession) makePending(p *fetchPartition) {
+	if !p.pending && !p.forgotten {
+		p.pending = true
+		s.pending = append(s.pending, p)
+	}
+}
+
+// Changed is called by the partition, on any goroutine.
+func (p *fetchPartition) Changed() {
+	s := p.session
+	s.mu.Lock()
+	s.changed = append(s.changed, p)
+	s.mu.Unlock()
+	signal(s.wake)
+}
+
+// collectPending makes the partitions that have changed pending, and returns all that are.
+func (s *fetchSession) collectPending() []*fetchPartition {
+	select {
+	case <-s.wake: // It is for changes that are about to be collected.
+	default:
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.changed {
+		s.makePending(p)
+	}
+	s.changed = emptied(s.changed)
+	return s.pending
+}
+
+// watchPending sees to it that wake gets a send once a pending partition differs from its last reading.
+// None of those readings may have failed.
+func (s *fetchSession) watchPending() {
+	for _, p := range s.pending {
+		if !p.watch.Arm(p.leader, p.seen) {
+			signal(s.wake)
+			return
+		}
+	}
+}
+
+func (s *fetchSession) releaseRecords() {
+	for _, p := range s.pending {
+		if p.found.Records != nil {
+			p.found.Records.Release()
+			p.found.Records = nil
+		}
+	}
+}
+
+func (p *fetchPartition) bounds() partitionBounds {
+	return partitionBounds{p.found.HighWatermark, p.found.LastStableOffset, p.found.LogStartOffset}
+}
+
+// hasNews reports whether an incremental reply must have the partition.
+func (p *fetchPartition) hasNews() bool {
+	return p.found.Records != nil || p.found.ErrorCode != 0 || p.found.DivergingEpoch != nil || p.bounds() != p.told
+}
+
+func (s *fetchSession) beginReply() {
+	s.outcomes = slices.Grow(emptied(s.outcomes), len(s.pending))
+	s.reply = wire.FetchReply{SessionID: s.id, Topics: emptied(s.reply.Topics)}
+}
+
+// addToReply moves what was found of a partition to the reply.
+func (s *fetchSession) addToReply(p *fetchPartition) {
+	topics := s.reply.Topics
+	if n := len(topics); n == 0 || p.topicRef != (topicRef{topics[n-1].Name, topics[n-1].ID}) {
+		topics = append(topics, wire.FetchReplyTopic{Name: p.name, ID: p.id})
+	}
+	last := &topics[len(topics)-1]
+	s.outcomes = append(s.outcomes, p.found)
+	last.Partitions = s.outcomes[len(s.outcomes)-1-len(last.Partitions):]
+	s.reply.Topics = topics
+	p.told, p.served, p.found.Records = p.bounds(), p.found.Records != nil, nil
+}
+
+// rotate readies the session for its next request. Partitions that are caught up are watched instead of read.
+// Those that were sent records go to the back, so that a busy partition cannot starve the others.
+func (s *fetchSession) rotate() {
+	s.pending = slices.DeleteFunc(s.pending, func(p *fetchPartition) bool {
+		if p.served {
+			p.served = false
+			s.served = append(s.served, p)
+			return true
+		}
+		idle := p.caughtUp && p.found.ErrorCode == 0 && p.watch.Arm(p.leader, p.seen)
+		p.pending = !idle
+		return idle
+	})
+	s.pending = append(s.pending, s.served...)
+	s.served = emptied(s.served)
+}
+
+// reset drops every partition, so that the session can be used for another consumer.
+func (s *fetchSession) reset() {
+	s.releaseRecords()
+	for _, p := range s.partitions {
+		p.watch.Disarm()
+	}
+	// Clearing a map costs as much as its largest size ever, which a later, small Fetch should not pay.
+	if clear(s.partitions); s.sizeBytes > 16*fetchPartitionBytes {
+		s.partitions = nil
+	}
+	s.pending, s.changed = emptied(s.pending), emptied(s.changed)
+	s.outcomes, s.reply.Topics = emptied(s.outcomes), emptied(s.reply.Topics)
+	s.sizeBytes, s.cached = 0, cached{}
+}

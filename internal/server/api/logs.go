@@ -1,0 +1,140 @@
+package api
+
+import (
+	"path/filepath"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/replica"
+)
+
+func (s *Server) deleteRecords(c *Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	c.Yield()
+	resp := kmsg.NewPtrDeleteRecordsResponse()
+	for _, topic := range req.Topics {
+		lookup := c.topicNamed(topic.Topic)
+		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		for i, asked := range topic.Partitions {
+			start, err := c.deleteBefore(lookup, asked.Partition, asked.Offset)
+			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{
+				Partition: asked.Partition, LowWatermark: start, ErrorCode: c.code(err),
+			}
+		}
+		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers})
+	}
+	return resp
+}
+
+func (c *Call) deleteBefore(lookup topicLookup, n int32, offset int64) (start int64, err error) {
+	partition, err := lookup.leader(n, anyEpoch)
+	switch {
+	case err != nil:
+		return -1, err
+	case lookup.topic.Internal:
+		return -1, kerr.InvalidTopicException
+	case lookup.topic.Config.Compact && !lookup.topic.Config.Delete:
+		return -1, kerr.PolicyViolation
+	case c.Context().Err() != nil: // Each partition costs syncs, and a stopping node cannot wait for thousands.
+		return -1, kerr.RequestTimedOut
+	}
+	return partition.DeleteBefore(offset)
+}
+
+func (s *Server) describeLogDirs(c *Call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeLogDirsResponse()
+	if err := c.permit(auth.Cluster); err != nil {
+		resp.ErrorCode = c.code(err)
+		return resp
+	}
+	dir := kmsg.NewDescribeLogDirsResponseDir()
+	dir.Dir = s.config.LogDir
+	if path, err := filepath.Abs(dir.Dir); err == nil {
+		dir.Dir = path
+	}
+	if space, err := s.store.Space(); err == nil {
+		dir.TotalBytes, dir.UsableBytes = space.TotalBytes, space.FreeBytes
+	}
+	if req.Topics == nil {
+		req.Topics = s.everyPartition()
+	}
+	named := mentions{}
+	for _, asked := range req.Topics {
+		if sizes := partitionSizes(s.replicas.Topic(asked.Topic), asked.Partitions, named); len(sizes) > 0 {
+			dir.Topics = append(dir.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: asked.Topic, Partitions: sizes})
+		}
+	}
+	resp.Dirs = append(resp.Dirs, dir)
+	return resp
+}
+
+func (s *Server) everyPartition() (all []kmsg.DescribeLogDirsRequestTopic) {
+	for topic := range s.image().Topics() {
+		numbers := make([]int32, len(topic.Partitions))
+		for n := range numbers {
+			numbers[n] = int32(n)
+		}
+		all = append(all, kmsg.DescribeLogDirsRequestTopic{Topic: topic.Name, Partitions: numbers})
+	}
+	return all
+}
+
+// partitionSizes leaves out the partitions that are not on this node, or were named before.
+func partitionSizes(
+	topic *replica.Topic, numbers []int32, named mentions,
+) (sizes []kmsg.DescribeLogDirsResponseDirTopicPartition) {
+	if topic == nil {
+		return nil
+	}
+	for _, n := range numbers {
+		if size, kept := topic.SizeBytes(n); kept && named.first(topic.Name, n) {
+			sizes = append(sizes, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: n, Size: size})
+		}
+	}
+	return sizes
+}
+
+// describeProducers answers once for a partition that is named twice, because one answer can be large.
+func (s *Server) describeProducers(c *Call, req *kmsg.DescribeProducersRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeProducersResponse()
+	named := mentions{}
+	for _, topic := range req.Topics {
+		lookup := c.topicNamed(topic.Topic)
+		if metadata.CheckTopicName(topic.Topic) != nil {
+			lookup.err = kerr.InvalidTopicException
+		}
+		answer := kmsg.DescribeProducersResponseTopic{Topic: topic.Topic}
+		for _, n := range topic.Partitions {
+			if named.first(topic.Topic, n) {
+				producers, err := activeProducers(lookup, n)
+				answer.Partitions = append(answer.Partitions, kmsg.DescribeProducersResponseTopicPartition{
+					Partition: n, ErrorCode: c.code(err), ErrorMessage: messageFor(err), ActiveProducers: producers,
+				})
+			}
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}
+
+func activeProducers(
+	lookup topicLookup, n int32,
+) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer, err error) {
+	partition, err := lookup.leader(n, anyEpoch)
+	if err != nil {
+		return nil, err
+	}
+	producers, err := partition.Producers()
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range producers {
+		active = append(active, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+			ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.LastTimestamp,
+			CoordinatorEpoch: -1, CurrentTxnStartOffset: -1,
+		})
+	}
+	return active, nil
+}

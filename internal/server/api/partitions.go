@@ -1,0 +1,86 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/server/replica"
+)
+
+// firstTopicIDVersion is where Produce and Fetch begin to name topics by id (KIP-516).
+const firstTopicIDVersion = 13
+
+// topicRef is a topic as a request names it: by name or by id, with the other left zero.
+type topicRef struct {
+	name string
+	id   [16]byte
+}
+
+// partitionRef is a partition as a request names it.
+type partitionRef struct {
+	topicRef
+	partition int32
+}
+
+// topicLookup is the outcome of looking for a topic, which all its partitions in a request share.
+type topicLookup struct {
+	topic *replica.Topic
+	err   error
+}
+
+// topicNamed finds a topic for a client that has the right that the call's API needs. The right is checked first,
+// so that a client without it cannot tell whether the topic exists.
+func (c *Call) topicNamed(name string) topicLookup {
+	if err := c.permit(name); err != nil {
+		return topicLookup{err: err}
+	}
+	if topic := c.server.replicas.Topic(name); topic != nil {
+		return topicLookup{topic: topic}
+	}
+	return topicLookup{err: kerr.UnknownTopicOrPartition}
+}
+
+// topic is topicNamed for Produce and Fetch.
+func (c *Call) topic(ref topicRef) topicLookup {
+	if c.header.Version < firstTopicIDVersion {
+		return c.topicNamed(ref.name)
+	}
+	topic := c.server.replicas.TopicByID(ref.id)
+	if topic == nil {
+		return topicLookup{err: kerr.UnknownTopicID}
+	}
+	return topicLookup{topic, c.permit(topic.Name)}
+}
+
+// anyEpoch is the leader epoch of a client that does not know it.
+const anyEpoch = -1
+
+// leader returns a partition that this node leads, in the epoch that the client believes current.
+func (l topicLookup) leader(n, leaderEpoch int32) (*replica.Partition, error) {
+	if l.err != nil {
+		return nil, l.err
+	}
+	p, err := l.topic.Partition(n)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.CheckEpoch(leaderEpoch)
+}
+
+// mentions counts how often a request names each partition.
+type mentions map[mention]int
+
+type mention struct {
+	topic     string
+	partition int32
+}
+
+// first counts a mention, and reports whether there was none before.
+func (m mentions) first(topic string, partition int32) bool {
+	key := mention{topic, partition}
+	m[key]++
+	return m[key] == 1
+}
+
+func (m mentions) repeated(topic string, partition int32) bool {
+	return m[mention{topic, partition}] > 1
+}

@@ -1,0 +1,186 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+const (
+	// minProduceTimeout protects clients that send a tiny timeout. In Kafka it bounds only the wait for followers,
+	// so they do not expect it to run out while the leader syncs.
+	minProduceTimeout = time.Second
+	// firstZstdProduceVersion is the first whose clients may send zstd (KIP-110).
+	firstZstdProduceVersion = 7
+	// maxRecordErrors bounds the records that one reply names as faulty.
+	maxRecordErrors = 1000
+	// producePartitionBytes is roughly what a waiting Produce holds for each partition.
+	producePartitionBytes = 128
+)
+
+var (
+	errInvalidAcks   = wire.Errorf(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1 (all)")
+	errInternalTopic = wire.Errorf(kerr.InvalidTopicException, "only the broker may write to an internal topic")
+	errTransactional = wire.Errorf(kerr.InvalidRecord, "this broker has no transactions; unset transactional.id")
+)
+
+// produce is a Produce request from its appends to its reply, for which it is the network.Deferred.
+type produce struct {
+	server  *Server
+	header  wire.RequestHeader
+	request wire.ProduceRequest
+	reply   wire.ProduceReply
+
+	// outcomes and acks have an element for each partition of each topic. The reply's topics point into outcomes.
+	outcomes []wire.ProduceReplyPartition
+	acks     []replica.Ack
+	// unready counts the acks, from the first, that are not known to be ready.
+	unready int
+
+	nowMillis    int64
+	recordErrors int
+	firstRefusal error
+}
+
+// produce appends the request's batches in order and leaves the wait for them to the connection, which
+// meanwhile goes on to the next Produce.
+func (s *Server) produce(c *Call, body []byte) error {
+	p := s.produces.get()
+	p.server, p.header = s, c.header
+	if err := p.request.Decode(c.header, body); err != nil {
+		return err
+	}
+	p.appendAll(c)
+	p.request.Reset()
+	p.reply.ThrottleMillis = c.throttle(len(body))
+	if c.refused.overflowed() {
+		return errTooManyRefusals
+	}
+	if replica.Acks(p.request.Acks) == replica.AcksNone {
+		defer p.release()
+		if p.firstRefusal != nil { // Closing is the only way to make such a client refresh its metadata.
+			return fmt.Errorf("a Produce with acks=0 failed: %w", p.firstRefusal)
+		}
+		return nil
+	}
+	timeout := max(time.Duration(p.request.TimeoutMillis)*time.Millisecond, minProduceTimeout)
+	c.request.Defer(p, timeout, len(p.acks)*producePartitionBytes)
+	return nil
+}
+
+func (p *produce) appendAll(c *Call) {
+	count := 0
+	for i := range p.request.Topics {
+		count += len(p.request.Topics[i].Partitions)
+	}
+	p.outcomes, p.acks = slices.Grow(p.outcomes, count), slices.Grow(p.acks, count)
+	p.unready, p.nowMillis = count, time.Now().UnixMilli()
+	for i := range p.request.Topics {
+		topic := &p.request.Topics[i]
+		first := len(p.outcomes)
+		p.appendTopic(c, topic)
+		p.reply.Topics = append(p.reply.Topics,
+			wire.ProduceReplyTopic{Name: topic.Name, ID: topic.ID, Partitions: p.outcomes[first:]})
+	}
+}
+
+func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
+	ref := topicRef{data.Name, data.ID}
+	lookup := c.topic(ref)
+	var rules record.Rules
+	switch acks := replica.Acks(p.request.Acks); {
+	case acks < replica.AcksAll || acks > replica.AcksLeader:
+		lookup.err = errInvalidAcks
+	case lookup.err != nil:
+	case lookup.topic.Internal:
+		lookup.err = errInternalTopic
+	default:
+		rules = lookup.topic.Rules
+		rules.RefuseZstd = p.header.Version < firstZstdProduceVersion
+	}
+	for _, sent := range data.Partitions {
+		at := partitionRef{ref, sent.Partition}
+		p.outcomes = append(p.outcomes, wire.ProduceReplyPartition{Partition: sent.Partition, LogAppendTime: -1})
+		outcome := &p.outcomes[len(p.outcomes)-1]
+		var ack replica.Ack
+		partition, err := lookup.leader(sent.Partition, anyEpoch)
+		if err == nil {
+			err = c.refused.check(at, sent.Records, partition)
+		}
+		if err == nil {
+			ack, err = p.appendBatch(partition, sent.Records, &rules, outcome)
+		}
+		if err != nil {
+			p.refuse(outcome, c.code(err), err)
+			c.refused.note(at, sent.Records, outcome.ErrorCode)
+		}
+		p.acks = append(p.acks, ack)
+	}
+}
+
+func (p *produce) appendBatch(
+	partition *replica.Partition, sent []byte, rules *record.Rules, outcome *wire.ProduceReplyPartition,
+) (replica.Ack, error) {
+	batch, err := p.server.coder.Validate(sent, rules, p.nowMillis)
+	if err != nil {
+		return replica.Ack{}, err
+	}
+	if batch.IsTransactional() {
+		return replica.Ack{}, errTransactional
+	}
+	result, ack, err := partition.Produce(batch, replica.Acks(p.request.Acks))
+	outcome.BaseOffset, outcome.LogStartOffset = result.BaseOffset, result.StartOffset
+	if rules.LogAppendTime {
+		outcome.LogAppendTime = result.MaxTimestamp
+	}
+	return ack, err
+}
+
+func (p *produce) refuse(outcome *wire.ProduceReplyPartition, code int16, err error) {
+	p.firstRefusal = cmp.Or(p.firstRefusal, err)
+	*outcome = wire.ProduceReplyPartition{
+		Partition: outcome.Partition, ErrorCode: code, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
+	}
+	if message := messageFor(err); message != nil {
+		outcome.ErrorMessage = *message
+	}
+	if faulty, ok := errors.AsType[*record.FaultsError](err); ok {
+		for _, fault := range faulty.Faults[:min(len(faulty.Faults), maxRecordErrors-p.recordErrors)] {
+			outcome.RecordErrors = append(outcome.RecordErrors, wire.RecordError(fault))
+		}
+		p.recordErrors += len(outcome.RecordErrors)
+	}
+}
+
+// Ready waits for one partition at a time, from the last to the first. Logs are synced in about the order of their
+// appends, so a request to many partitions mostly leaves one waiter and is woken once.
+func (p *produce) Ready(wake chan<- struct{}) bool {
+	for p.unready > 0 && p.acks[p.unready-1].Ready(wake) {
+		p.unready--
+	}
+	return p.unready == 0
+}
+
+func (p *produce) Finish(out *wire.Buffer) {
+	for i := range p.acks {
+		if err := p.acks[i].Finish(); err != nil {
+			p.refuse(&p.outcomes[i], codeFor(err), err)
+		}
+	}
+	out.AppendProduce(p.header, &p.reply)
+	p.release()
+}
+
+func (p *produce) release() {
+	p.reply.Topics, p.outcomes, p.acks = emptied(p.reply.Topics), emptied(p.outcomes), emptied(p.acks)
+	p.recordErrors, p.firstRefusal = 0, nil
+	p.server.produces.put(p)
+}

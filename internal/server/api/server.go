@@ -1,0 +1,76 @@
+// Package api answers the requests of the Kafka protocol. One table says which APIs there are, and each family
+// of requests has a file. Invariants:
+//   - ApiVersions lists exactly the rows of the table, so it lists only what works.
+//   - A request that is unknown, too large or malformed closes its own connection and no other.
+//   - Every request has a principal, is authorized through [Call.Authorize] and is throttled through one function.
+//   - Inner packages return errors, and only codeFor turns them into codes.
+//   - A handler calls [Call.Yield] before it waits.
+package api
+
+import (
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/peer"
+	"github.com/klamm-io/klamm/internal/server/quota"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
+)
+
+// Options are the parts of a node that requests reach. All are required.
+type Options struct {
+	Config     *config.Config
+	ClusterID  string
+	Image      *atomic.Pointer[metadata.Image] // The latest.
+	Controller *peer.Controller
+	Replicas   *replica.Manager
+	Store      *storage.Store
+	Coder      *record.Coder
+	Authorizer auth.Authorizer
+	Throttler  quota.Throttler
+	Logger     *slog.Logger
+}
+
+// Server is the network.Handler of a node.
+type Server struct {
+	config     *config.Config
+	clusterID  string
+	latest     *atomic.Pointer[metadata.Image]
+	controller *peer.Controller
+	replicas   *replica.Manager
+	store      *storage.Store
+	coder      *record.Coder
+	authorizer auth.Authorizer
+	throttler  quota.Throttler
+	logger     *slog.Logger
+
+	apis          []*api // By key; nil where there is none.
+	produces      pool[produce]
+	fetchSessions *fetchSessionCache
+	producerIDs   producerIDs
+}
+
+// NewServer returns a server. It starts no goroutine, and has nothing to close.
+func NewServer(opts Options) *Server {
+	return &Server{
+		config:        opts.Config,
+		clusterID:     opts.ClusterID,
+		latest:        opts.Image,
+		controller:    opts.Controller,
+		replicas:      opts.Replicas,
+		store:         opts.Store,
+		coder:         opts.Coder,
+		authorizer:    opts.Authorizer,
+		throttler:     opts.Throttler,
+		logger:        opts.Logger,
+		apis:          indexByKey(table()),
+		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
+		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},
+	}
+}
+
+func (s *Server) image() *metadata.Image { return s.latest.Load() }

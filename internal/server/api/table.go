@@ -1,0 +1,86 @@
+package api
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// Caps on a request's frame. A frame can decode into some tens of times its size.
+const (
+	smallFrame = 64 << 10
+	listFrame  = 1 << 20 // Tens of thousands of partitions.
+	largeFrame = 8 << 20 // Holds the subscriptions or assignments of a whole group.
+	anyFrame   = 0       // Only socket.request.max.bytes.
+)
+
+// api is a row of the table.
+type api struct {
+	key                    kmsg.Key
+	minVersion, maxVersion int16
+	maxBytes               int
+	// needs is the right that the API is about. Its handler may ask for others too.
+	needs right
+	serve handler
+
+	// advertisedFromZero claims versions below minVersion. librdkafka compresses only if Produce v0 is listed.
+	advertisedFromZero bool
+	// pipelined lets a request run while the replies to those before it are still owed.
+	pipelined bool
+	// listener is the kind of listener that serves the API.
+	listener listenerKind
+}
+
+// right is an operation on a type of resource. The zero value needs no permission.
+type right struct {
+	operation kmsg.ACLOperation
+	resource  kmsg.ACLResourceType
+}
+
+// listenerKind says whom a listener is for.
+type listenerKind int8
+
+const clientListener listenerKind = 0
+
+func onTopic(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeTopic} }
+func onCluster(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeCluster} }
+
+func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
+	return &api{key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: serve}
+}
+
+func (a *api) pipeline() *api {
+	a.pipelined = true
+	return a
+}
+
+func (a *api) advertiseFromZero() *api {
+	a.advertisedFromZero = true
+	return a
+}
+
+// table lists every API that the node serves.
+func table() []*api {
+	const (
+		read     = kmsg.ACLOperationRead
+		write    = kmsg.ACLOperationWrite
+		remove   = kmsg.ACLOperationDelete
+		describe = kmsg.ACLOperationDescribe
+	)
+	return []*api{
+		row(kmsg.ApiVersions, 0, 5, smallFrame, right{}, decoded((*Server).apiVersions)),
+
+		row(kmsg.Produce, 3, 13, anyFrame, onTopic(write), (*Server).produce).pipeline().advertiseFromZero(),
+		row(kmsg.Fetch, 4, 18, listFrame, onTopic(read), (*Server).fetch),
+		row(kmsg.ListOffsets, 0, 11, listFrame, onTopic(describe), decoded((*Server).listOffsets)),
+		row(kmsg.OffsetForLeaderEpoch, 0, 4, listFrame, onTopic(describe), decoded((*Server).offsetForLeaderEpoch)),
+		row(kmsg.InitProducerID, 0, 5, smallFrame, onCluster(kmsg.ACLOperationIdempotentWrite), decoded((*Server).initProducerID)),
+		row(kmsg.DeleteRecords, 0, 2, listFrame, onTopic(remove), decoded((*Server).deleteRecords)),
+		row(kmsg.DescribeLogDirs, 0, 5, listFrame, onCluster(describe), decoded((*Server).describeLogDirs)),
+		row(kmsg.DescribeProducers, 0, 0, listFrame, onTopic(read), decoded((*Server).describeProducers)),
+	}
+}
+
+func indexByKey(rows []*api) []*api {
+	byKey := make([]*api, kmsg.MaxKey+1)
+	for _, a := range rows {
+		byKey[a.key] = a
+	}
+	return byKey
+}

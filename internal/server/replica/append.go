@@ -1,0 +1,167 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/storage"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Acks says which replicas must have synced a batch before it is acknowledged. The values are the protocol's.
+type Acks int16
+
+// The values of a producer's acks setting.
+const (
+	AcksAll    Acks = -1
+	AcksNone   Acks = 0
+	AcksLeader Acks = 1
+)
+
+var (
+	errNotEnoughReplicas = wire.Errorf(kerr.NotEnoughReplicas,
+		"fewer replicas are in sync than min.insync.replicas; the batch was not stored")
+	errNotEnoughReplicasAfterAppend = wire.Errorf(kerr.NotEnoughReplicasAfterAppend,
+		"fewer replicas are in sync than min.insync.replicas; the batch may or may not be kept")
+	errAckTimedOut = wire.Errorf(kerr.RequestTimedOut, "the batch was not synced in time; it may or may not be kept")
+)
+
+// Append adds a coordinator's batch, if leaderEpoch is still the partition's. It does not wait:
+// the batch is committed once the high watermark has reached its EndOffset.
+func (p *Partition) Append(b record.Batch, leaderEpoch int32) (storage.AppendResult, error) {
+	if leaderEpoch != p.epoch {
+		return storage.AppendResult{}, kerr.NotLeaderForPartition
+	}
+	result, _, err := p.Produce(b, AcksAll)
+	return result, err
+}
+
+// Produce adds a validated batch, and returns at once with the acknowledgement to wait for.
+// A batch that is already there has the acknowledgement of its original.
+func (p *Partition) Produce(b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {
+	result, err := p.appendInEpoch(b, acks)
+	if err != nil {
+		return result, Ack{}, err
+	}
+	p.advance(result.Synced) // With write.caching, no sync will.
+	return result, Ack{partition: p, offset: result.EndOffset, acks: acks}, nil
+}
+
+func (p *Partition) appendInEpoch(b record.Batch, acks Acks) (storage.AppendResult, error) {
+	p.appending.RLock()
+	defer p.appending.RUnlock()
+	if err := p.Err(); err != nil {
+		return storage.AppendResult{}, err
+	}
+	if acks == AcksAll && p.belowMinISR.Load() {
+		return storage.AppendResult{}, errNotEnoughReplicas
+	}
+	return p.log.Append(b, p.epoch)
+}
+
+// Ack is the wait for one batch to become safe. It is for one goroutine at a time.
+// The zero value is a wait that has succeeded.
+type Ack struct {
+	partition *Partition
+	offset    int64
+	acks      Acks
+	wake      chan<- struct{} // Set once the partition has been given a waiter.
+}
+
+// waiter asks for a send on wake when a batch that ends at offset is safe.
+type waiter struct {
+	offset int64
+	acks   Acks
+	wake   chan<- struct{}
+}
+
+// Ready reports whether the wait is over, for better or worse. If it is not, wake gets a non-blocking send
+// when it may be. Every call must pass the same channel.
+func (a *Ack) Ready(wake chan<- struct{}) bool {
+	if done, _ := a.outcome(); done || a.wake != nil {
+		return done
+	}
+	p := a.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if done, _ := a.outcome(); done {
+		return true
+	}
+	a.wake = wake
+	p.waiters = append(p.waiters, waiter{a.offset, a.acks, wake})
+	return false
+}
+
+// Finish ends the wait, and returns nil only if the batch is safe. A wait that was not over has timed out.
+func (a *Ack) Finish() error {
+	done, err := a.outcome()
+	if done && err == nil {
+		return nil
+	}
+	if a.wake != nil {
+		a.partition.removeWaiter(waiter{a.offset, a.acks, a.wake})
+	}
+	if !done {
+		return errAckTimedOut
+	}
+	return err
+}
+
+func (a *Ack) outcome() (done bool, err error) {
+	p := a.partition
+	if p == nil {
+		return true, nil
+	}
+	ended := p.Err() // First, so that a batch that became safe just before the end counts as safe.
+	switch {
+	case p.reached(a.offset, a.acks):
+		return true, nil
+	case ended != nil:
+		return true, ended
+	case a.acks == AcksAll && p.belowMinISR.Load():
+		return true, errNotEnoughReplicasAfterAppend
+	}
+	return false, nil
+}
+
+func (p *Partition) reached(offset int64, acks Acks) bool {
+	if acks == AcksAll {
+		return p.highWatermark.Load() >= offset
+	}
+	return p.synced.Load() >= offset
+}
+
+func (p *Partition) removeWaiter(w waiter) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.waiters, w); i >= 0 {
+		p.waiters = slices.Delete(p.waiters, i, i+1)
+	}
+}
+
+// wakeServedWaiters wakes and forgets the waiters whose batches are safe. The caller holds mu.
+func (p *Partition) wakeServedWaiters() {
+	p.waiters = slices.DeleteFunc(p.waiters, func(w waiter) bool {
+		served := p.reached(w.offset, w.acks)
+		if served {
+			signal(w.wake)
+		}
+		return served
+	})
+}
+
+// wakeAllWaiters has every waiter look again. The caller holds mu.
+func (p *Partition) wakeAllWaiters() {
+	for _, w := range p.waiters {
+		signal(w.wake)
+	}
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

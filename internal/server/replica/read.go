@@ -1,0 +1,121 @@
+package replica
+
+import (
+	"iter"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/storage"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Isolation says how far a consumer may read. The values are the protocol's.
+type Isolation int8
+
+// The values of a consumer's isolation.level setting.
+const (
+	ReadUncommitted Isolation = 0
+	ReadCommitted   Isolation = 1
+)
+
+// Limit returns the offset below which a consumer may read.
+func (o Offsets) Limit(isolation Isolation) int64 {
+	if isolation == ReadCommitted {
+		return o.LastStable
+	}
+	return o.HighWatermark
+}
+
+// Fetched is what a consumer gets from a partition.
+type Fetched struct {
+	Offsets
+	// Records is nil if there are none. Otherwise the caller must release it.
+	Records wire.Records
+	// More says that records after these could be fetched right now.
+	More bool
+}
+
+// Fetch returns whole batches, from the one that holds offset, up to maxBytes.
+// With atLeastOne it returns the first batch whatever its size.
+func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLeastOne bool) (Fetched, error) {
+	f := Fetched{Offsets: p.Offsets()}
+	limit := f.Limit(isolation)
+	var err error
+	if f.Start <= offset && offset < limit {
+		f.Records, f.More, err = p.log.Read(offset, limit, maxBytes, atLeastOne)
+	} else if err = p.log.Err(); err == nil && (offset < f.Start || offset > f.End) {
+		err = kerr.OffsetOutOfRange
+	}
+	return f, err
+}
+
+// Batches yields the batches from an offset to the end of the log, committed or not.
+func (p *Partition) Batches(from int64) iter.Seq2[record.Batch, error] {
+	return p.log.Batches(from, p.log.Offsets().End)
+}
+
+// NoOffset is the answer to a lookup that finds no record.
+var NoOffset = storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
+
+// Earliest returns the first offset that a consumer can read.
+func (p *Partition) Earliest() (storage.TimeOffset, error) {
+	start := p.log.Offsets().Start
+	return storage.TimeOffset{Offset: start, Timestamp: -1, LeaderEpoch: p.log.EpochAt(start)}, p.log.Err()
+}
+
+// Latest returns the offset after the last that a consumer can read.
+func (p *Partition) Latest(isolation Isolation) (storage.TimeOffset, error) {
+	return storage.TimeOffset{Offset: p.Offsets().Limit(isolation), Timestamp: -1, LeaderEpoch: p.epoch}, p.log.Err()
+}
+
+// OffsetForTime returns the first record that a consumer can read whose time is not before timestamp.
+func (p *Partition) OffsetForTime(timestamp int64, isolation Isolation) (storage.TimeOffset, error) {
+	return orNoOffset(p.log.OffsetForTime(timestamp, p.Offsets().Limit(isolation)))
+}
+
+// MaxTimestamp returns the record with the latest time among those that a consumer can read.
+func (p *Partition) MaxTimestamp(isolation Isolation) (storage.TimeOffset, error) {
+	return orNoOffset(p.log.MaxTimestamp(p.Offsets().Limit(isolation)))
+}
+
+func orNoOffset(at storage.TimeOffset, found bool, err error) (storage.TimeOffset, error) {
+	if !found {
+		return NoOffset, err
+	}
+	return at, err
+}
+
+// EndOfEpoch returns the latest leader epoch that is not after the one asked for, and where it ends (KIP-279).
+func (p *Partition) EndOfEpoch(asked int32) (wire.EpochEnd, error) {
+	epoch, end := p.log.EndOfEpoch(asked)
+	return wire.EpochEnd{Epoch: epoch, EndOffset: end}, p.log.Err()
+}
+
+// Producers lists the idempotent producers that the partition remembers.
+func (p *Partition) Producers() ([]storage.Producer, error) { return p.log.Producers(), p.log.Err() }
+
+// HasProducer reports whether the partition remembers a producer, and so can check its sequences.
+func (p *Partition) HasProducer(id int64) bool { return p.log.HasProducer(id) }
+
+// DeleteBefore durably moves the start of the partition up to offset, or to the high watermark if that is -1,
+// and returns the new start. It waits for the disk.
+func (p *Partition) DeleteBefore(offset int64) (start int64, err error) {
+	if err := p.log.Err(); err != nil {
+		return -1, err
+	}
+	highWatermark := p.Offsets().HighWatermark
+	if offset == -1 {
+		offset = highWatermark
+	}
+	if offset < 0 || offset > highWatermark {
+		return -1, kerr.OffsetOutOfRange
+	}
+	if err := p.log.DeleteBefore(offset); err != nil {
+		return -1, err
+	}
+	p.mu.Lock()
+	p.announce()
+	p.mu.Unlock()
+	return p.log.Offsets().Start, nil
+}

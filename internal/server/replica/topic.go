@@ -1,0 +1,112 @@
+package replica
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/storage"
+)
+
+// Topic is this node's part in a topic at one moment. It never changes; [Manager.Apply] replaces it.
+type Topic struct {
+	Name     string
+	ID       [16]byte
+	Internal bool
+	Config   config.Topic
+	// Rules is what Config asks of a produced batch.
+	Rules record.Rules
+
+	replicas []replica // By partition number.
+}
+
+// replica is this node's part in one partition.
+type replica struct {
+	log    *storage.Log // Nil unless the node keeps a copy.
+	leader *Partition   // Nil unless the node leads.
+}
+
+func newTopic(meta *metadata.Topic, cfg config.Topic) *Topic {
+	return &Topic{
+		Name: meta.Name, ID: meta.ID, Internal: meta.Internal(), Config: cfg, Rules: rulesOf(&cfg),
+		replicas: make([]replica, len(meta.Partitions)),
+	}
+}
+
+func rulesOf(cfg *config.Topic) record.Rules {
+	rules := record.Rules{
+		MaxBytes:             max(int(cfg.MaxMessageBytes), 1), // To the rules, 0 is no bound.
+		RequireKeys:          cfg.Compact,
+		LogAppendTime:        cfg.LogAppendTime,
+		BoundTimestamps:      true,
+		TimestampBeforeMaxMs: cfg.TimestampBeforeMaxMs,
+		TimestampAfterMaxMs:  cfg.TimestampAfterMaxMs,
+	}
+	rules.Compression, rules.Recompress = compressionOf(cfg)
+	return rules
+}
+
+// compressionOf returns the codec in which a topic stores every batch, unless it leaves that to the producer.
+func compressionOf(cfg *config.Topic) (_ record.Compression, fixed bool) {
+	switch cfg.CompressionType {
+	case "uncompressed":
+		return record.Compression{Codec: record.None}, true
+	case "gzip":
+		return record.Compression{Codec: record.Gzip, Level: cfg.GzipLevel}, true
+	case "snappy":
+		return record.Compression{Codec: record.Snappy}, true
+	case "lz4":
+		return record.Compression{Codec: record.LZ4, Level: cfg.LZ4Level}, true
+	case "zstd":
+		return record.Compression{Codec: record.Zstd, Level: cfg.ZstdLevel}, true
+	}
+	return record.Compression{}, false
+}
+
+// PartitionCount returns the number of the topic's partitions, on whichever nodes they are.
+func (t *Topic) PartitionCount() int32 { return int32(len(t.replicas)) }
+
+// Partition returns a partition that this node leads.
+func (t *Topic) Partition(n int32) (*Partition, error) {
+	switch {
+	case n < 0 || n >= t.PartitionCount():
+		return nil, kerr.UnknownTopicOrPartition
+	case t.replicas[n].leader == nil:
+		return nil, kerr.NotLeaderForPartition
+	}
+	return t.replicas[n].leader, nil
+}
+
+// SizeBytes returns the size of this node's copy of a partition, if it keeps one.
+func (t *Topic) SizeBytes(n int32) (size int64, kept bool) {
+	if n < 0 || n >= t.PartitionCount() || t.replicas[n].log == nil {
+		return 0, false
+	}
+	return t.replicas[n].log.SizeBytes(), true
+}
+
+func (t *Topic) resign(reason error) {
+	for _, r := range t.replicas {
+		if r.leader != nil {
+			r.leader.resign(reason)
+		}
+	}
+}
+
+// takeRole makes the node lead the partition, or not, as state says.
+func (r *replica) takeRole(nodeID int32, state metadata.Partition, cfg *config.Topic) {
+	leads := state.Leader == nodeID && r.log != nil
+	var highWatermark int64
+	if r.leader != nil && (!leads || r.leader.epoch != state.LeaderEpoch) {
+		r.leader.resign(kerr.NotLeaderForPartition)
+		highWatermark, r.leader = r.leader.highWatermark.Load(), nil
+	}
+	if !leads {
+		return
+	}
+	if r.leader == nil {
+		r.leader = lead(r.log, state.LeaderEpoch, highWatermark)
+	}
+	r.leader.configure(state, cfg)
+}
