@@ -1,0 +1,242 @@
+package storage
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// checkpoints decides when the next checkpoint is due.
+type checkpoints struct {
+	checkpointWanted chan struct{}
+	checkpointTurn   chan struct{}
+	changed          atomic.Bool  // Some log differs from the last checkpoint.
+	allowance        atomic.Int64 // Bytes that may still be written before the next.
+}
+
+func (c *checkpoints) requestCheckpoint() { signal(c.checkpointWanted) }
+
+// spend counts bytes that a restart would have to read.
+func (c *checkpoints) spend(bytes int64) {
+	if left := c.allowance.Add(-bytes); left < 0 && left+bytes >= 0 {
+		c.requestCheckpoint()
+	}
+}
+
+func (s *Store) runCheckpointer() {
+	due := time.NewTimer(checkpointInterval)
+	defer due.Stop()
+	for failing := false; s.await(s.checkpointWanted, due.C); {
+		var err error
+		if s.changed.Load() || s.allowance.Load() < 0 || s.journal.hasSurplus() {
+			err = s.checkpoint(false)
+		}
+		if !failing {
+			s.warn("cannot take a checkpoint, and will keep trying", err)
+		}
+		if failing = err != nil; failing {
+			due.Reset(retryDelay)
+		} else {
+			due.Reset(checkpointInterval)
+		}
+	}
+}
+
+// checkpoint syncs the logs that have changed, lists them all in the checkpoint file, and then frees the journal and
+// the files that are no longer part of any log. Appends go on meanwhile.
+func (s *Store) checkpoint(closing bool) error {
+	s.checkpointTurn <- struct{}{}
+	defer func() { <-s.checkpointTurn }()
+	return s.checkpointInTurn(closing)
+}
+
+func (s *Store) checkpointInTurn(closing bool) (err error) {
+	s.changed.Store(false)
+	defer func() {
+		if err != nil {
+			s.changed.Store(true)
+		}
+	}()
+	// In this order: a log that is doomed before the cut has no entry after it, and one with an entry before the
+	// cut is among the logs.
+	s.mu.Lock()
+	doomed := s.doomed
+	s.mu.Unlock()
+	cut := s.journal.cut()
+	logs := s.Logs()
+
+	spares := s.renewAllowance(logs)
+	captures, err := s.captureAll(logs)
+	if err != nil {
+		return err
+	}
+	m := manifest{salt: s.journal.salt, firstRound: cut.round, closed: closing}
+	for _, c := range captures {
+		m.logs = append(m.logs, c.saved)
+	}
+	if err := s.replaceFile(filepath.Join(s.dir, checkpointName), m.encode()); err != nil {
+		return err
+	}
+	if closing {
+		spares = idleSpares
+	}
+	err = errors.Join(s.journal.free(cut, spares), s.vacate(doomed))
+	for _, c := range captures {
+		err = errors.Join(err, c.commit())
+	}
+	return err
+}
+
+// renewAllowance sets how much may be written before the next checkpoint: the more there is to sync and to list, the
+// more. It returns how many journal files are worth keeping.
+func (s *Store) renewAllowance(logs []*Log) (spares int) {
+	var cost int64
+	for _, l := range logs {
+		l.mu.Lock()
+		if cost += 16 * int64(len(l.saved)); l.changed() {
+			cost += s.limits.checkpointBytesPerLog
+		}
+		l.mu.Unlock()
+	}
+	if s.allowance.Swap(min(max(cost, s.limits.checkpointBytes), s.limits.maxCheckpointBytes)) < 0 && !s.full.Load() {
+		return s.limits.journalFiles
+	}
+	return idleSpares
+}
+
+// capture is one log's part in a checkpoint.
+type capture struct {
+	log     *Log
+	saved   []byte
+	changes uint64
+	plan    *syncPlan // Nil if the log has not changed.
+	garbage int       // How many of the log's garbage segments the checkpoint does without.
+	cleaned []*segment
+}
+
+func (s *Store) captureAll(logs []*Log) ([]capture, error) {
+	captures := make([]capture, len(logs))
+	var group errgroup.Group
+	group.SetLimit(parallelSyncs)
+	for i, l := range logs {
+		l.mu.Lock()
+		changed, saved := l.changed(), l.saved
+		if !changed && len(l.tail) == 0 {
+			l.resizeTail(0) // Idle since the last checkpoint.
+		}
+		l.mu.Unlock()
+		if captures[i] = (capture{log: l, saved: saved}); changed {
+			group.Go(captures[i].take)
+		}
+	}
+	err := group.Wait()
+	captures = slices.DeleteFunc(captures, func(c capture) bool { return c.saved == nil })
+	newFolder := func(c capture) bool { return c.plan != nil && c.plan.folder != folderDurable }
+	if err == nil && slices.ContainsFunc(captures, newFolder) {
+		err = s.syncDir(s.dir)
+	}
+	for _, c := range captures {
+		if err == nil && newFolder(c) {
+			c.plan.finish()
+		}
+	}
+	return captures, err
+}
+
+// take saves the log's state and makes its files durable up to that state.
+func (c *capture) take() error {
+	l := c.log
+	l.takeTurn()
+	defer l.endTurn()
+	indexes, err := c.snapshot()
+	if err == nil {
+		err = c.plan.run()
+	}
+	for seg, index := range indexes {
+		if err == nil {
+			err = l.storeIndex(seg, index)
+		}
+	}
+	if err == nil && c.plan.folder == folderDurable {
+		c.plan.finish()
+	}
+	if errors.Is(err, ErrDeleted) {
+		c.saved = nil
+		return nil
+	}
+	return err
+}
+
+// snapshot fills in the capture, and returns the indexes that have entries to store.
+func (c *capture) snapshot() (map[*segment]index, error) {
+	l := c.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	plan, err := l.planSync()
+	if err != nil {
+		return nil, err
+	}
+	c.plan, c.saved, c.changes, c.garbage = &plan, l.save(), l.changes, len(l.garbage)
+	indexes := map[*segment]index{}
+	for _, seg := range l.segments {
+		if seg.index.count > seg.index.stored && l.err == nil {
+			indexes[seg] = seg.index
+		}
+		if seg.staged {
+			c.cleaned = append(c.cleaned, seg)
+		}
+	}
+	return indexes, nil
+}
+
+func (l *Log) storeIndex(seg *segment, snapshot index) error {
+	if err := snapshot.store(); err != nil {
+		return l.store.writeFailed(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	keep := 0
+	if len(l.segments) > 0 && seg == l.active() {
+		keep = indexKept
+	}
+	seg.index.markStored(snapshot.count, keep)
+	return nil
+}
+
+// commit follows the checkpoint file: it removes the garbage, and gives compacted segments their proper names.
+func (c *capture) commit() error {
+	if c.plan == nil {
+		return nil
+	}
+	l := c.log
+	l.mu.Lock()
+	garbage := l.garbage[:c.garbage]
+	l.saved, l.declared, l.recorded = c.saved, true, max(l.recorded, c.plan.end)
+	l.mu.Unlock()
+	for _, seg := range garbage {
+		if err := l.store.discard(seg); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	l.garbage = slices.Clone(l.garbage[c.garbage:])
+	l.mu.Unlock()
+	for _, seg := range c.cleaned {
+		if err := seg.file.rename(l.segmentPath(seg.base)); err != nil && !errors.Is(err, errRetired) {
+			return l.store.writeFailed(err)
+		}
+		l.mu.Lock()
+		seg.staged = false
+		l.mu.Unlock()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.savedChanges = c.changes; l.changed() {
+		l.store.changed.Store(true)
+	}
+	return nil
+}

@@ -1,0 +1,220 @@
+package storage
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
+
+// keyMapEntryBytes is about what one key costs in a compaction's map, spare slots included.
+const keyMapEntryBytes = 48
+
+func (s *Store) runCompaction() {
+	due := time.NewTicker(s.config.CleanerBackoff)
+	defer due.Stop()
+	for s.await(nil, due.C) {
+		s.compact()
+	}
+}
+
+// compact compacts each log that is due. The old files go at a checkpoint.
+func (s *Store) compact() {
+	for _, l := range s.Logs() {
+		for again := true; again && !s.stopping(); {
+			c := l.planCompaction(time.Now().UnixMilli())
+			if c == nil {
+				break
+			}
+			planned := c.end
+			err := c.run()
+			s.warn("cannot compact", err, "topic", l.id.Topic, "partition", l.id.Partition)
+			s.requestCheckpoint()
+			again = err == nil && c.end < planned // The keys did not all fit.
+		}
+	}
+}
+
+// compaction is one pass over a log. It reads the keys of the dirty part, from dirty up to end, and then rewrites
+// the segments up to end without the records that those keys supersede.
+type compaction struct {
+	log               *Log
+	nowMs             int64
+	start, dirty, end int64
+	segments          []*segment
+	segmentBytes      int64
+	indexInterval     int64
+	// lastBatches is where each known producer's last batch ends. Such a batch stays, even if only as a header.
+	lastBatches map[int64]int64
+
+	// latest is the last offset of each key, by a keyed 128-bit hash that a producer cannot aim a collision at.
+	latest map[[2]uint64]int64
+	seeds  [2]maphash.Seed
+
+	// A tombstone that is first met in this pass may go at newHorizonMs. Of all that stay, the first may go at nextHorizonMs.
+	newHorizonMs, nextHorizonMs int64
+}
+
+// planCompaction returns nil unless the log is due: dirty enough, dirty for too long, or with tombstones that may go.
+func (l *Log) planCompaction(nowMs int64) *compaction {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	cfg := &l.config
+	if !cfg.Compact || len(l.segments) == 0 || l.usable() != nil {
+		return nil
+	}
+	if seg := l.active(); seg.size > 0 && nowMs-seg.firstMs > cfg.MaxCompactionLagMs && l.roll() != nil {
+		return nil
+	}
+	dirty, committed := max(l.cleanedBelow, l.start), min(l.committed.Load(), l.synced)
+	var count int
+	var cleanBytes, dirtyBytes int64
+	overdue := l.deleteHorizonMs != 0 && nowMs >= l.deleteHorizonMs
+	for i, seg := range l.segments[:len(l.segments)-1] {
+		if end := l.endOf(i); end <= dirty {
+			cleanBytes += seg.size
+		} else if end <= committed && (cfg.MinCompactionLagMs == 0 || nowMs-seg.newestMs >= cfg.MinCompactionLagMs) {
+			dirtyBytes += seg.size
+			overdue = overdue || nowMs-seg.firstMs > cfg.MaxCompactionLagMs
+		} else {
+			break
+		}
+		count++
+	}
+	dirtyEnough := dirtyBytes > 0 && float64(dirtyBytes) >= cfg.MinCleanableDirtyRatio*float64(cleanBytes+dirtyBytes)
+	if count == 0 || !overdue && !dirtyEnough {
+		return nil
+	}
+	c := &compaction{
+		log: l, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
+		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, lastBatches: map[int64]int64{},
+		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
+	}
+	for id, p := range l.producers {
+		c.lastBatches[id] = p.last().endOffset
+	}
+	return c
+}
+
+func (c *compaction) run() error {
+	l := c.log
+	// A record may go only when the one that supersedes it is durable, which with write.caching it need not be.
+	l.takeTurn()
+	err := l.syncFiles()
+	l.endTurn()
+	if err != nil {
+		return err
+	}
+	if err := c.mapKeys(); err != nil {
+		return err
+	}
+	// In order, so that a tombstone never goes before the values that it deletes.
+	for rest := c.segments; len(rest) > 0 && rest[0].base < c.end; {
+		group := c.nextGroup(rest)
+		if err := c.rewrite(group); err != nil {
+			return err
+		}
+		rest = rest[len(group):]
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cleanedBelow, l.deleteHorizonMs = min(max(l.cleanedBelow, c.end), l.end), c.nextHorizonMs
+	l.touch()
+	return nil
+}
+
+func (c *compaction) hash(key []byte) [2]uint64 {
+	return [2]uint64{maphash.Bytes(c.seeds[0], key), maphash.Bytes(c.seeds[1], key)}
+}
+
+// mapKeys fills the map from the dirty part. If that does not fit, it brings the end of the pass forward.
+func (c *compaction) mapKeys() error {
+	s := c.log.store
+	for b, err := range c.log.Batches(c.dirty, c.end) {
+		if err != nil {
+			return err
+		}
+		if s.stopping() {
+			return ErrClosed
+		}
+		for r, err := range s.coder.Records(b) {
+			if err != nil {
+				return err
+			}
+			if r.Key == nil || r.Offset < c.dirty {
+				continue
+			}
+			if len(c.latest) > 0 && int64(len(c.latest)) >= s.config.CleanerBufferBytes/keyMapEntryBytes {
+				c.end = r.Offset
+				return nil
+			}
+			c.latest[c.hash(r.Key)] = r.Offset
+		}
+	}
+	return nil
+}
+
+// nextGroup returns the first segments that together still fit in one.
+func (c *compaction) nextGroup(segments []*segment) []*segment {
+	const maxOffsetSpan = 1<<31 - 1 // Kafka's tools cannot read past that.
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	count, size := 1, segments[0].size
+	for ; count < len(segments) && segments[count].base < c.end; count++ {
+		if size += segments[count].size; size > c.segmentBytes || c.end-segments[0].base > maxOffsetSpan {
+			break
+		}
+	}
+	return segments[:count]
+}
+
+// filter returns what stays of a batch, in scratch or as it is, or nil if nothing does.
+func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, error) {
+	if b.BaseOffset() >= c.end {
+		return b, nil
+	}
+	horizonMs, stamped := b.DeleteHorizon()
+	keep := func(r record.Record) bool {
+		switch {
+		case r.Offset >= c.end:
+			return true
+		case r.Key == nil || r.Offset < c.start: // A record with no key is from before the topic was compacted.
+			return false
+		case r.Value == nil && stamped && c.nowMs >= horizonMs:
+			return false
+		}
+		return c.latest[c.hash(r.Key)] <= r.Offset
+	}
+	var kept int32
+	tombstones := false
+	for r, err := range c.log.store.coder.Records(b) {
+		if err != nil {
+			return nil, err
+		}
+		if keep(r) {
+			kept++
+			tombstones = tombstones || r.Value == nil
+		}
+	}
+	// The last batch stays too, so that a consumer can always read up to the next segment.
+	end := b.LastOffset() + 1
+	if kept == 0 && end < c.end && c.lastBatches[b.ProducerID()] != end {
+		return nil, nil
+	}
+	// A tombstone's time starts once all that it deletes is gone (KIP-534), so only if its whole batch was mapped.
+	newHorizonMs := int64(-1)
+	if tombstones && !stamped && end <= c.end {
+		horizonMs, newHorizonMs, stamped = c.newHorizonMs, c.newHorizonMs, true
+	}
+	if tombstones && stamped && (c.nextHorizonMs == 0 || horizonMs < c.nextHorizonMs) {
+		c.nextHorizonMs = horizonMs
+	}
+	if kept == b.Count() && newHorizonMs < 0 {
+		return b, nil
+	}
+	filtered, err := c.log.store.coder.Filter(*scratch, b, keep, newHorizonMs)
+	*scratch = filtered
+	return filtered, err
+}

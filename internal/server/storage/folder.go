@@ -1,0 +1,134 @@
+package storage
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+const (
+	metaName      = "partition.meta"
+	metaMagic     = "klamm-partition1"
+	deletedSuffix = ".deleted"
+)
+
+type folderState int8
+
+const (
+	folderAbsent folderState = iota
+	folderMade               // With its meta file, but a crash may undo both.
+	folderDurable
+)
+
+// meta is the file that says whose a folder is, and from which offset on its records count.
+type meta struct {
+	id    ID
+	start int64
+}
+
+func (m meta) encode() []byte {
+	return seal(kbin.AppendInt64(appendID([]byte(metaMagic), m.id), m.start))
+}
+
+func decodeMeta(data []byte) (m meta, err error) {
+	err = unseal(data, metaMagic, func(r *kbin.Reader) { m = meta{id: readID(r), start: r.Int64()} })
+	return m, err
+}
+
+// makeFolder makes the log's folder if it has none, and leaves the syncs for later.
+func (l *Log) makeFolder() error {
+	if l.folderState != folderAbsent {
+		return nil
+	}
+	s := l.store
+	if err := s.fs.Mkdir(l.path("")); err != nil && !errors.Is(err, fs.ErrExist) {
+		return s.writeFailed(err)
+	}
+	// Recovery comes here too, to write the same bytes again, so the file is not emptied first.
+	err := s.withFile(l.path(metaName), os.O_CREATE, func(file vfs.File) error {
+		_, err := file.WriteAt(meta{l.id, l.start}.encode(), 0)
+		return err
+	})
+	if err == nil {
+		l.folderState = folderMade
+	}
+	return s.writeFailed(err)
+}
+
+// withFile opens a file that is not worth caching.
+func (s *Store) withFile(path string, flag int, do func(vfs.File) error) error {
+	file, err := s.fs.OpenFile(path, os.O_RDWR|flag)
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // A sync, not the close, says whether a write has lasted.
+	return do(file)
+}
+
+// replaceFile swaps in new contents, durably and all at once.
+func (s *Store) replaceFile(path string, data []byte) error {
+	err := s.withFile(path+".tmp", os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
+		if _, err := file.WriteAt(data, 0); err != nil {
+			return err
+		}
+		return s.syncFile(file)
+	})
+	if err == nil {
+		err = s.fs.Rename(path+".tmp", path)
+	}
+	if err != nil {
+		return s.writeFailed(err)
+	}
+	return s.syncDir(filepath.Dir(path))
+}
+
+func (s *Store) remove(path string) error {
+	if err := s.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return s.writeFailed(err)
+	}
+	return nil
+}
+
+// claim is a hold on a folder's name.
+type claim struct {
+	// vacated is set once the holder is deleted, and closed when its folder has moved away.
+	vacated chan struct{}
+	until   time.Time
+}
+
+// folderKey ignores case, as the file systems of macOS and Windows do.
+func folderKey(name string) string { return strings.ToLower(name) }
+
+func usualFolder(id ID) string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
+
+// uniqueFolder is the name for a log whose usual one is taken or too long.
+func uniqueFolder(id ID) string {
+	return fmt.Sprintf("%s-%d", hex.EncodeToString(id.TopicID[:]), id.Partition)
+}
+
+// chooseFolder names a new log's folder. It is called with s.mu held, and may give that up for a while.
+func (s *Store) chooseFolder(id ID) string {
+	const maxNameBytes = 255
+	name := usualFolder(id)
+	if holder := s.folders[folderKey(name)]; holder.vacated != nil {
+		s.mu.Unlock()
+		select {
+		case <-holder.vacated:
+		case <-time.After(time.Until(holder.until)):
+		}
+		s.mu.Lock()
+	}
+	if _, taken := s.folders[folderKey(name)]; taken || len(name) > maxNameBytes {
+		return uniqueFolder(id)
+	}
+	return name
+}

@@ -1,0 +1,196 @@
+package storage
+
+import (
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+)
+
+// ID names a log.
+type ID struct {
+	Topic     string
+	TopicID   [16]byte
+	Partition int32
+	// CreatedAt is the metadata index that created the topic. Metadata that ends before it is not this log's.
+	CreatedAt uint64
+}
+
+// key is the part of an ID that is unique.
+type key struct {
+	topicID   [16]byte
+	partition int32
+}
+
+func (id ID) key() key { return key{id.TopicID, id.Partition} }
+
+// Log is one partition's record batches. It is safe for concurrent use.
+type Log struct {
+	store     *Store
+	id        ID
+	folder    string
+	committed atomic.Int64
+	// turn is held while the log's files are synced, cut or moved. Of two syncs at once, only one would hear of a failure.
+	turn chan struct{}
+
+	mu       sync.Mutex
+	config   config.Topic
+	internal bool
+	onSynced func(int64)
+	err      error // Why the log is offline.
+
+	logState
+	segments []*segment // The last is active. There are none until the first append.
+	tail     []byte     // The last bytes of the active segment, among them all that its file lacks.
+	hints    hints
+	progress
+
+	folderState folderState
+	// saved is this log's part of the last checkpoint. It is out of date unless the two counts are equal.
+	saved                 []byte
+	changes, savedChanges uint64
+	// garbage has left the log, and can leave the disk once a checkpoint says so.
+	garbage []*segment
+}
+
+// logState is what a checkpoint keeps of a log, beside its segments.
+type logState struct {
+	start, end int64
+	epochs     epochs
+	producers  producers
+	// cleanedBelow is where the part that compaction has not seen begins.
+	cleanedBelow int64
+	// deleteHorizonMs is when the first tombstone below cleanedBelow may go, or 0.
+	deleteHorizonMs int64
+}
+
+// progress is how far a log's appends have come on their way to the disk.
+type progress struct {
+	// appended counts the bytes taken since the start. Of those, covered are synced or handed to the journal.
+	appended, covered int64
+	// durable is the offset below which a power cut loses nothing. The synced offset is what callers may count on:
+	// the same, or ahead of it with write.caching.
+	durable, synced int64
+	// recorded is the offset up to which the journal or a checkpoint says that the log is durable.
+	recorded int64
+	// flushThrough is the offset that flush.messages wants durable before anything more is acknowledged.
+	flushThrough int64
+	flushTimer   *time.Timer
+	queued       bool // For the next round.
+	selfSyncing  bool
+	mustSelfSync bool
+	declared     bool // The journal or a checkpoint knows the log's ID.
+}
+
+// Offsets are the bounds of a log. Start <= Synced <= End.
+type Offsets struct {
+	Start, End, Synced int64
+}
+
+// ID returns the log's name.
+func (l *Log) ID() ID { return l.id }
+
+// Configure sets the topic's settings. An internal log never caches writes, and may use the disk's reserve.
+func (l *Log) Configure(cfg config.Topic, internal bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.config, l.internal = cfg, internal
+	if l.appended > l.covered {
+		l.requestSelfSync() // What waits under the old settings must not be forgotten under the new.
+	}
+}
+
+// OnSynced sets what is called, with no lock held, when a sync moves the synced offset. It must not block.
+// Calls can overtake each other. An append that needs no sync says so in its result instead.
+func (l *Log) OnSynced(notify func(synced int64)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onSynced = notify
+}
+
+// SetCommitted tells the log its last stable offset. Retention and compaction stay below it.
+func (l *Log) SetCommitted(offset int64) { l.committed.Store(offset) }
+
+// Offsets returns the log's bounds.
+func (l *Log) Offsets() Offsets {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Offsets{Start: l.start, End: l.end, Synced: l.synced}
+}
+
+// SizeBytes returns the size of the log's segments.
+func (l *Log) SizeBytes() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return sizeOf(l.segments)
+}
+
+// Err returns why the log is offline, or nil.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.usable()
+}
+
+func (l *Log) usable() error {
+	if l.err != nil {
+		return l.err
+	}
+	return l.store.err()
+}
+
+// takeOffline records damage, so that the log stays offline until it is repaired, and returns why it is offline.
+func (l *Log) takeOffline(damage *DamageError) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.usable() == nil {
+		l.err = damage
+		l.touch()
+		l.store.requestCheckpoint()
+		l.logOffline()
+	}
+	return l.usable()
+}
+
+func (l *Log) logOffline() {
+	l.store.logger.Error("partition is offline", "topic", l.id.Topic, "partition", l.id.Partition, "error", l.err)
+}
+
+// touch notes that the next checkpoint has to save the log.
+func (l *Log) touch() {
+	if !l.changed() {
+		l.store.changed.Store(true)
+	}
+	l.changes++
+}
+
+func (l *Log) changed() bool { return l.changes != l.savedChanges }
+
+func (l *Log) caching() bool { return l.config.WriteCaching && !l.internal }
+
+func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
+
+// segmentFor returns the index of the segment that covers offset, which must not be below the first.
+func (l *Log) segmentFor(offset int64) int {
+	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].base > offset }) - 1
+}
+
+// endOf returns the offset at which the segment with index i ends.
+func (l *Log) endOf(i int) int64 {
+	if i+1 < len(l.segments) {
+		return l.segments[i+1].base
+	}
+	return l.end
+}
+
+func sizeOf(segments []*segment) (bytes int64) {
+	for _, seg := range segments {
+		bytes += seg.size
+	}
+	return bytes
+}
+
+func (l *Log) takeTurn() { l.turn <- struct{}{} }
+func (l *Log) endTurn()  { <-l.turn }

@@ -1,0 +1,142 @@
+package storage
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+)
+
+const (
+	checkpointName  = "checkpoint"
+	checkpointMagic = "klamm-checkpoint1"
+)
+
+// manifest is the contents of the checkpoint file.
+type manifest struct {
+	// salt and firstRound say which of the journal's rounds came after the checkpoint.
+	salt, firstRound uint64
+	// closed says that no round did.
+	closed bool
+	logs   [][]byte // Each is a savedLog.
+}
+
+func (m *manifest) encode() []byte {
+	size := 64
+	for _, saved := range m.logs {
+		size += 4 + len(saved)
+	}
+	b := append(make([]byte, 0, size), checkpointMagic...)
+	b = kbin.AppendInt64(b, int64(m.salt))
+	b = kbin.AppendInt64(b, int64(m.firstRound))
+	b = kbin.AppendBool(b, m.closed)
+	b = kbin.AppendArrayLen(b, len(m.logs))
+	for _, saved := range m.logs {
+		b = kbin.AppendBytes(b, saved)
+	}
+	return seal(b)
+}
+
+func decodeManifest(data []byte) (m manifest, err error) {
+	err = unseal(data, checkpointMagic, func(r *kbin.Reader) {
+		m.salt, m.firstRound, m.closed = uint64(r.Int64()), uint64(r.Int64()), r.Bool()
+		for range r.ArrayLen() {
+			m.logs = append(m.logs, r.Bytes())
+		}
+	})
+	return m, err
+}
+
+// savedLog is a log as a checkpoint lists it. Its files are durable up to the end of its last segment.
+type savedLog struct {
+	id     ID
+	folder string
+	logState
+	segments []savedSegment
+	// damage is set if the log is offline, with a path within its folder. Then offsets below durable, which may lie
+	// past the end, have been acknowledged.
+	damage  *DamageError
+	durable int64
+}
+
+type savedSegment struct {
+	summary
+	indexEntries int
+	lastIndexPos int64
+}
+
+// save encodes the log as it is. It is called with the mutex held.
+func (l *Log) save() []byte {
+	b := kbin.AppendString(appendID(make([]byte, 0, len(l.saved)+64), l.id), l.folder)
+	b = appendInt64s(b, l.start, l.end, l.cleanedBelow, l.deleteHorizonMs)
+
+	b = kbin.AppendArrayLen(b, len(l.segments))
+	for _, seg := range l.segments {
+		b = kbin.AppendUint32(b, seg.salt)
+		b = appendInt64s(b, seg.base, seg.size, seg.maxTimestamp, seg.firstMs, seg.newestMs, int64(seg.index.count), seg.index.lastPos)
+	}
+	b = kbin.AppendArrayLen(b, len(l.epochs))
+	for _, e := range l.epochs {
+		b = kbin.AppendInt64(kbin.AppendInt32(b, e.epoch), e.offset)
+	}
+	b = kbin.AppendArrayLen(b, len(l.producers))
+	nowMs := time.Now().UnixMilli()
+	for id, p := range l.producers {
+		if p.idleSinceMs == 0 {
+			p.idleSinceMs = nowMs
+		}
+		b = kbin.AppendInt8(kbin.AppendInt16(appendInt64s(b, id, p.idleSinceMs), p.epoch), int8(p.count))
+		for _, known := range p.batches[:p.count] {
+			b = kbin.AppendInt32(kbin.AppendInt32(b, known.baseSequence), known.lastSequence)
+			b = appendInt64s(b, known.baseOffset, known.endOffset, known.maxTimestamp)
+		}
+	}
+	damage, damaged := errors.AsType[*DamageError](l.err)
+	if b = kbin.AppendBool(b, damaged); damaged {
+		b = kbin.AppendString(kbin.AppendString(b, filepath.Base(damage.Path)), damage.Cause)
+		b = appendInt64s(b, damage.Position, l.durable)
+	}
+	return b
+}
+
+func appendInt64s(b []byte, values ...int64) []byte {
+	for _, v := range values {
+		b = kbin.AppendInt64(b, v)
+	}
+	return b
+}
+
+func decodeSavedLog(data []byte) (s savedLog, err error) {
+	r := &kbin.Reader{Src: data}
+	s.id, s.folder = readID(r), readFolder(r)
+	s.start, s.end, s.cleanedBelow, s.deleteHorizonMs = r.Int64(), r.Int64(), r.Int64(), r.Int64()
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		sum := summary{salt: r.Uint32(), base: r.Int64(), size: r.Int64(), maxTimestamp: r.Int64(), firstMs: r.Int64(), newestMs: r.Int64()}
+		s.segments = append(s.segments, savedSegment{sum, int(r.Int64()), r.Int64()})
+	}
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		s.epochs = append(s.epochs, epochStart{r.Int32(), r.Int64()})
+	}
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		id, p := r.Int64(), &producer{idleSinceMs: r.Int64(), epoch: r.Int16(), count: int(r.Int8())}
+		if p.count < 1 || p.count > rememberedBatches {
+			return s, errMalformed
+		}
+		for i := range p.count {
+			p.batches[i] = producerBatch{r.Int32(), r.Int32(), r.Int64(), r.Int64(), r.Int64()}
+		}
+		if s.producers == nil {
+			s.producers = producers{}
+		}
+		s.producers[id] = p
+	}
+	if s.durable = s.end; r.Bool() {
+		s.damage = &DamageError{Path: r.String(), Cause: r.String(), Position: r.Int64()}
+		s.durable = r.Int64()
+	}
+	if !r.Ok() || len(r.Src) > 0 {
+		return s, errMalformed
+	}
+	return s, nil
+}

@@ -1,0 +1,185 @@
+package storage
+
+import (
+	"io"
+	"iter"
+	"slices"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// hints remembers where the last few reads and rounds ended, because that is where the next reads start and stop.
+type hints struct {
+	places [8]hint
+	next   uint8
+}
+
+// hint is the position of the first batch in a segment that reaches an offset.
+type hint struct {
+	segment     *segment
+	offset, pos int64
+}
+
+func (h *hints) add(seg *segment, offset, pos int64) {
+	h.places[h.next%uint8(len(h.places))] = hint{seg, offset, pos}
+	h.next++
+}
+
+// position returns where offset is in the view, or -1 if that takes a search. It is called with the mutex held.
+func (h *hints) position(v *view, offset int64) int64 {
+	switch {
+	case offset <= v.base:
+		return 0
+	case offset >= v.end:
+		return v.size
+	}
+	for i := range h.places {
+		if place := &h.places[i]; place.offset == offset && place.segment == v.segment {
+			return place.pos
+		}
+	}
+	return -1
+}
+
+// span is a run of whole batches in one segment.
+type span struct {
+	view
+	from, to int64
+	next     int64 // The offset at which a read that follows this one starts.
+}
+
+// Read locates whole batches, from the one that holds offset up to the offset limit, in at most maxBytes.
+// With atLeastOne, the first batch counts even if it is larger. The records are nil if there are none, and more
+// says that maxBytes or the end of a segment, and not the limit, ended them.
+func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (records wire.Records, more bool, err error) {
+	for {
+		s, err := l.locate(offset, limit)
+		if s == nil {
+			return nil, false, err
+		}
+		if s.from == s.size { // Compaction has emptied the rest of this segment.
+			s.Release()
+			offset = s.end
+			continue
+		}
+		if s.to-s.from > int64(maxBytes) {
+			err = s.shorten(int64(maxBytes), atLeastOne)
+		}
+		if err != nil || s.from >= s.to {
+			s.Release()
+			return nil, err == nil && s.next < limit, err
+		}
+		return s, s.next < limit, nil
+	}
+}
+
+// locate returns the span from offset to limit, or to the end of offset's segment. It is nil if that is empty.
+func (l *Log) locate(offset, limit int64) (*span, error) {
+	l.mu.Lock()
+	err := l.usable()
+	if err == nil && (offset < l.start || offset > l.end) {
+		err = outOfRange(offset, l.start, l.end)
+	}
+	if err != nil || offset >= min(limit, l.end) {
+		l.mu.Unlock()
+		return nil, err
+	}
+	s := &span{view: l.view(l.segmentFor(offset))}
+	s.from, s.to, s.next = l.hints.position(&s.view, offset), l.hints.position(&s.view, limit), min(limit, s.end)
+	if s.from < s.written {
+		err = s.pin()
+	}
+	l.mu.Unlock()
+
+	if err != nil {
+		return nil, s.failed(0, err)
+	}
+	if s.from < 0 {
+		s.from, err = s.seek(offset)
+	}
+	if s.to < 0 && err == nil {
+		s.to, err = s.seek(limit)
+	}
+	if err != nil {
+		s.Release()
+		return nil, err
+	}
+	return s, nil
+}
+
+// shorten ends the span at the last batch that fits.
+func (s *span) shorten(maxBytes int64, atLeastOne bool) (err error) {
+	bound, start := s.from+maxBytes, s.from
+	if maxBytes > seekWindow {
+		start = max(start, s.floor(func(e indexEntry) bool { return e.pos <= bound }).pos)
+	}
+	last := s.to
+	s.to, err = s.walk(start, func(b record.Batch, pos int64) bool {
+		full := pos < last && pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne)
+		if full {
+			s.next = b.BaseOffset()
+		}
+		return full || pos >= last
+	})
+	if err == nil && s.to > s.from {
+		s.log.mu.Lock()
+		defer s.log.mu.Unlock()
+		s.log.hints.add(s.segment, s.next, s.to)
+	}
+	return err
+}
+
+// Len implements [wire.Records].
+func (s *span) Len() int { return int(s.to - s.from) }
+
+// File implements [wire.Records].
+func (s *span) File() (io.ReaderAt, int64) {
+	if s.handle == nil || s.to > s.written {
+		return nil, 0
+	}
+	return s.handle, s.from
+}
+
+// AppendTo implements [wire.Records]. What passes through memory from the disk is checked on the way.
+func (s *span) AppendTo(dst []byte) ([]byte, error) {
+	dst = slices.Grow(dst, s.Len())
+	data := dst[len(dst):][:s.Len()]
+	if _, err := s.ReadAt(data, s.from); err != nil {
+		return dst, s.failed(s.from, err)
+	}
+	for rest := data; len(rest) > 0 && s.handle != nil; {
+		b, after, err := record.Split(rest)
+		if err == nil {
+			err = b.CheckCRC()
+		}
+		if err != nil {
+			return dst, s.failed(s.to-int64(len(rest)), err)
+		}
+		rest = after
+	}
+	return dst[:len(dst)+len(data)], nil
+}
+
+// Batches yields the batches that hold the offsets from up to limit, with their CRCs checked.
+// Each is valid until the next step. An error is the last thing yielded.
+func (l *Log) Batches(from, limit int64) iter.Seq2[record.Batch, error] {
+	return func(yield func(record.Batch, error) bool) {
+		next := max(from, l.Offsets().Start)
+		for v, err := range l.views(from, limit) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for b, err := range v.batches(v.floorOffset(next).pos, readWindow) {
+				if err == nil && b.LastOffset() < next {
+					continue
+				}
+				if err == nil && b.LastOffset() >= limit || !yield(b, err) || err != nil {
+					return
+				}
+				next = b.LastOffset() + 1
+			}
+		}
+	}
+}

@@ -1,0 +1,226 @@
+package storage
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+// recovery brings a store from what is on its disk to a new checkpoint:
+//
+//  1. It restores the logs that the last checkpoint lists, and finds the folders that are newer.
+//  2. It writes the journal's entries into the segment files.
+//  3. It reads each log on from the checkpoint, and cuts a torn tail.
+//
+// Every step can be done again, so a crash during recovery loses nothing.
+type recovery struct {
+	store *Store
+	logs  map[key]*recoveringLog
+	// rebuilding says that the checkpoint is lost, so every log is read whole and no damage counts as a torn tail.
+	rebuilding bool
+	strays     []string // Folders that are named like a partition's, and do not say whose they are.
+}
+
+func (s *Store) recover() error {
+	r := &recovery{store: s, logs: map[key]*recoveringLog{}}
+	last, err := r.restore()
+	if err != nil {
+		return err
+	}
+	if err := r.replay(last); err != nil {
+		return err
+	}
+	if err := r.claimStrays(); err != nil {
+		return err
+	}
+	if err := r.each((*recoveringLog).catchUp); err != nil {
+		return err
+	}
+	// This also gives the journal its new salt.
+	return s.checkpoint(false)
+}
+
+func (r *recovery) each(do func(*recoveringLog) error) error {
+	var group errgroup.Group
+	group.SetLimit(parallelSyncs)
+	for _, l := range r.logs {
+		group.Go(func() error { return l.unlessDamaged(do) })
+	}
+	return group.Wait()
+}
+
+// restore is the first step. It returns the last checkpoint, or nil if there is none.
+func (r *recovery) restore() (*manifest, error) {
+	s := r.store
+	names, err := s.fs.List(s.dir)
+	if err != nil {
+		return nil, err
+	}
+	last, saved, lost := s.readCheckpoint()
+	if lost != nil && !errors.Is(lost, fs.ErrNotExist) && !errors.Is(lost, ErrDamaged) {
+		return nil, lost
+	}
+	r.rebuilding = lost != nil
+	if last != nil {
+		// The last run may have died with the checkpoint's name only in the page cache.
+		if err := s.syncDir(s.dir); err != nil {
+			return nil, err
+		}
+	}
+	for i := range saved {
+		r.add(saved[i].id, saved[i].folder).restore(&saved[i], last.logs[i])
+	}
+	if err := r.each((*recoveringLog).checkFiles); err != nil {
+		return nil, err
+	}
+	if err := r.findFolders(names); err != nil {
+		return nil, err
+	}
+	if r.rebuilding && len(r.logs) > 0 {
+		s.logger.Warn("the checkpoint file is missing or damaged, so every log is read in full to rebuild it", "dir", s.dir)
+	}
+	return last, nil
+}
+
+func (s *Store) readCheckpoint() (*manifest, []savedLog, error) {
+	path := filepath.Join(s.dir, checkpointName)
+	data, err := vfs.ReadFile(s.fs, path)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := decodeManifest(data)
+	saved := make([]savedLog, len(m.logs))
+	for i := 0; i < len(saved) && err == nil; i++ {
+		saved[i], err = decodeSavedLog(m.logs[i])
+	}
+	if err != nil {
+		return nil, nil, s.damage(path, 0, err)
+	}
+	return &m, saved, nil
+}
+
+func (r *recovery) add(id ID, folder string) *recoveringLog {
+	l := &recoveringLog{Log: r.store.addLog(id, folder), rebuilding: r.rebuilding}
+	r.logs[id.key()] = l
+	return l
+}
+
+var partitionFolder = regexp.MustCompile(`^[a-zA-Z0-9._-]+-[0-9]+$`)
+
+// findFolders adds the logs that have a folder and are not in the checkpoint.
+func (r *recovery) findFolders(names []string) error {
+	s := r.store
+	for _, name := range names {
+		if strings.HasSuffix(name, deletedSuffix) {
+			signal(s.sweepWanted)
+		}
+		if _, known := s.folders[folderKey(name)]; known || !partitionFolder.MatchString(name) {
+			continue
+		}
+		m, err := s.readMeta(name)
+		switch {
+		case err != nil && !errors.Is(err, ErrDamaged):
+			return err
+		case err != nil:
+			r.strays = append(r.strays, name)
+		case r.logs[m.id.key()] != nil || name != usualFolder(m.id) && name != uniqueFolder(m.id):
+			s.logger.Warn("ignoring a copy of a partition's folder", "folder", name)
+			s.folders[folderKey(name)] = claim{}
+		default:
+			if err := r.add(m.id, name).found(m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// readMeta reports a meta file that is absent or wrong as damage.
+func (s *Store) readMeta(folder string) (m meta, err error) {
+	path := filepath.Join(s.dir, folder, metaName)
+	data, err := vfs.ReadFile(s.fs, path)
+	if errors.Is(err, os.ErrPermission) || lacksDescriptors(err) {
+		return m, err
+	}
+	if err == nil {
+		m, err = decodeMeta(data)
+	}
+	if err != nil {
+		return m, s.damage(path, 0, err)
+	}
+	return m, nil
+}
+
+// claimStrays keeps new logs out of the folders that neither the checkpoint nor the journal accounts for.
+// A crash leaves such a folder when it had nothing durable in it.
+func (r *recovery) claimStrays() error {
+	s := r.store
+	for _, name := range r.strays {
+		if _, declared := s.folders[folderKey(name)]; declared {
+			continue
+		}
+		if names, _ := s.fs.List(filepath.Join(s.dir, name)); r.rebuilding && len(segmentBases(names)) > 0 {
+			return s.damage(filepath.Join(s.dir, name, metaName), 0, "without it and the checkpoint, the folder's topic is unknown")
+		}
+		s.logger.Warn("ignoring a folder that belongs to no partition", "folder", name)
+		s.folders[folderKey(name)] = claim{}
+	}
+	return nil
+}
+
+// replay is the second step.
+func (r *recovery) replay(last *manifest) error {
+	j := r.store.journal
+	if err := j.adopt(); err != nil {
+		return err
+	}
+	reader := journalReader{store: r.store, files: j.used}
+	if last != nil {
+		reader.salt, reader.next = last.salt, last.firstRound
+	} else if err := reader.withoutCheckpoint(); err != nil {
+		return err
+	}
+	if last == nil || !last.closed {
+		for round, err := range reader.rounds() {
+			// Without a checkpoint, rounds that are missing cannot be told from rounds that were freed.
+			if err == nil || r.rebuilding && errors.Is(err, ErrDamaged) {
+				err = r.apply(round)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	j.next = reader.next + 1 // Past a torn round too.
+	if len(j.used) > 0 {
+		return r.store.syncDir(j.dir) // A file that is reused must have a durable name.
+	}
+	return nil
+}
+
+func (r *recovery) apply(round journalRound) error {
+	if round.lastOfFile {
+		return r.each((*recoveringLog).flush)
+	}
+	for _, e := range round.entries {
+		l := r.logs[e.id.key()]
+		_, taken := r.store.folders[folderKey(e.folder)]
+		switch {
+		case l == nil && e.kind == entryDeclare && !taken:
+			r.add(e.id, e.folder).touch()
+		case l != nil && e.kind == entryDurable:
+			if err := l.unlessDamaged(func(l *recoveringLog) error { return l.replay(e) }); err != nil {
+				return err
+			}
+			l.durable = max(l.durable, e.end)
+		} // Any other entry is for a log that was deleted while the checkpoint was being taken.
+	}
+	return nil
+}

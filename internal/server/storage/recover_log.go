@@ -1,0 +1,310 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+// recoveringLog is a log that nothing else uses yet. Its durable offset is how far it must turn out to reach.
+type recoveringLog struct {
+	*Log
+	rebuilding bool
+	// The journal's entries count from this segment and position on. Those before it are void.
+	fromSegment, fromPos int64
+	// pending gathers adjoining entries into one write.
+	pending                    []byte
+	pendingSegment, pendingPos int64
+}
+
+// unlessDamaged runs one step of recovery. Damage takes the log offline, and is no reason to fail the others.
+func (l *recoveringLog) unlessDamaged(step func(*recoveringLog) error) error {
+	err := step(l)
+	damage, damaged := errors.AsType[*DamageError](err)
+	if !damaged {
+		return err
+	}
+	if l.err == nil {
+		l.err = damage
+		l.touch()
+	}
+	return nil
+}
+
+// restore sets the log to what the checkpoint says.
+func (l *recoveringLog) restore(saved *savedLog, encoded []byte) {
+	l.logState, l.saved, l.folderState = saved.logState, encoded, folderDurable
+	l.durable, l.recorded, l.declared = saved.durable, saved.end, true
+	l.fromSegment = saved.end
+	for _, s := range saved.segments {
+		seg := l.newSegment(s.summary)
+		seg.written, seg.synced, seg.named = s.size, s.size, true
+		seg.index.count, seg.index.stored, seg.index.lastPos = s.indexEntries, s.indexEntries, s.lastIndexPos
+		l.segments = append(l.segments, seg)
+		l.fromSegment, l.fromPos = s.base, s.size
+	}
+	if d := saved.damage; d != nil {
+		l.err = l.store.damage(l.path(filepath.Base(d.Path)), d.Position, d.Cause)
+	}
+}
+
+// found sets up a log that has a folder and is not in the checkpoint.
+func (l *recoveringLog) found(m meta) error {
+	l.start = m.start
+	l.touch()
+	bases, err := l.segmentFiles()
+	if l.rebuilding && len(bases) > 0 {
+		// Retention may have removed the first segments, and compaction may have rewritten any but the last.
+		l.end, l.fromSegment = bases[0], bases[len(bases)-1]
+		l.start = max(l.start, l.end)
+	}
+	return err
+}
+
+// checkFiles checks the folder against the checkpoint, and finishes the renames that follow a compaction.
+func (l *recoveringLog) checkFiles() error {
+	s := l.store
+	for _, seg := range l.segments {
+		path := l.segmentPath(seg.base)
+		if err := s.fs.Rename(l.cleanedPath(seg.summary), path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		info, err := s.fs.Stat(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return s.damage(path, 0, "the file is missing")
+		case err != nil:
+			return err
+		case info.Size < seg.size:
+			return s.damage(path, info.Size, fmt.Sprintf("the file ends there, and had %d bytes", seg.size))
+		}
+	}
+	m, err := s.readMeta(l.folder)
+	switch {
+	case errors.Is(err, ErrDamaged) && l.err == nil:
+		s.logger.Warn("rebuilding a partition's meta file from the checkpoint", "file", l.path(metaName))
+		return s.replaceFile(l.path(metaName), meta{l.id, l.start}.encode())
+	case err == nil && m.id != l.id:
+		return s.damage(l.path(metaName), 0, "the folder belongs to another partition")
+	case err == nil:
+		l.moveStart(m.start)
+	}
+	return err
+}
+
+// replay puts the bytes of a journal entry where they belong. A log that is offline gets them too, for its repair.
+func (l *recoveringLog) replay(e entry) error {
+	if len(e.data) == 0 || e.segment < l.fromSegment || e.segment == l.fromSegment && e.pos+int64(len(e.data)) <= l.fromPos {
+		return nil
+	}
+	if e.segment != l.pendingSegment || e.pos != l.pendingPos+int64(len(l.pending)) {
+		if err := l.flush(); err != nil {
+			return err
+		}
+		l.pendingSegment, l.pendingPos = e.segment, e.pos
+	}
+	l.pending = append(l.pending, e.data...)
+	return nil
+}
+
+func (l *recoveringLog) flush() error {
+	data := l.pending
+	if l.pending = nil; len(data) == 0 {
+		return nil
+	}
+	if l.err != nil {
+		l.folderState = folderAbsent // The folder itself may be what is missing.
+	}
+	if err := l.makeFolder(); err != nil {
+		return err
+	}
+	return l.store.withFile(l.segmentPath(l.pendingSegment), os.O_CREATE, func(file vfs.File) error {
+		_, err := file.WriteAt(data, l.pendingPos)
+		return err
+	})
+}
+
+func (l *Log) list() ([]string, error) {
+	names, err := l.store.fs.List(l.path(""))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return names, err
+}
+
+func (l *Log) segmentFiles() ([]int64, error) {
+	names, err := l.list()
+	return segmentBases(names), err
+}
+
+func segmentBases(sortedNames []string) (bases []int64) {
+	for _, name := range sortedNames {
+		if base, ok := segmentBase(name); ok {
+			bases = append(bases, base)
+		}
+	}
+	return bases
+}
+
+// catchUp is the last step for a log.
+func (l *recoveringLog) catchUp() error {
+	names, err := l.list()
+	if err == nil && l.err == nil {
+		err = l.unlessDamaged(func(l *recoveringLog) error { return l.readOn(names) })
+	}
+	if err != nil {
+		return err
+	}
+	l.synced = l.end // The checkpoint that ends recovery makes it so.
+	if l.err == nil {
+		return l.removeLeftovers(names)
+	}
+	l.start = min(l.start, l.end)
+	l.logOffline()
+	// The journal is about to be freed, and a repair will want what it has put into these files.
+	for _, base := range segmentBases(names) {
+		if base >= l.fromSegment {
+			if err := l.store.withFile(l.segmentPath(base), 0, l.store.syncFile); err != nil {
+				return err
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return l.store.syncDir(l.path(""))
+}
+
+// readOn takes in the batches that follow the checkpoint, for as long as each continues the one before.
+func (l *recoveringLog) readOn(names []string) error {
+	later := slices.DeleteFunc(segmentBases(names), func(base int64) bool {
+		return len(l.segments) > 0 && base <= l.active().base || base < l.end
+	})
+	for {
+		var stop *DamageError
+		if len(l.segments) > 0 {
+			var err error
+			if stop, err = l.readSegment(); err != nil {
+				return err
+			}
+		}
+		// Bytes after a segment's last batch do not matter if the next segment goes on from that batch.
+		continues := len(later) > 0 && (later[0] == l.end || l.rebuilding && stop == nil && later[0] > l.end)
+		if !continues && (l.end < max(l.durable, l.start) || l.rebuilding && (stop != nil || len(later) > 0)) {
+			if stop == nil {
+				stop = l.endsEarly()
+			}
+			return stop
+		}
+		if stop != nil {
+			if err := l.cutTail(stop); err != nil {
+				return err
+			}
+		}
+		if !continues {
+			return nil
+		}
+		l.end = later[0]
+		l.segments, later = append(l.segments, l.newSegment(newSummary(l.end))), later[1:]
+		l.touch()
+	}
+}
+
+func (l *recoveringLog) endsEarly() *DamageError {
+	cause := fmt.Sprintf("the records from offset %d on are missing", l.end)
+	if len(l.segments) == 0 {
+		return l.store.damage(l.segmentPath(l.end), 0, cause)
+	}
+	return l.store.damage(l.segmentPath(l.active().base), l.active().size, cause)
+}
+
+// readSegment takes in the rest of the active segment's file. If it stops short of the end, it says why.
+func (l *recoveringLog) readSegment() (stop *DamageError, err error) {
+	s, seg := l.store, l.active()
+	path := l.segmentPath(seg.base)
+	info, err := s.fs.Stat(path)
+	if err != nil || info.Size == seg.size {
+		return nil, err
+	}
+	err = seg.file.use(0, func(file vfs.File) error {
+		scan := newScanner(file, seg.size, info.Size, readWindow)
+		defer scan.close()
+		unsure := seg.size
+		for ; scan.more() && stop == nil; seg.written = seg.size {
+			b, err := scan.batch()
+			switch {
+			case err != nil && !malformed(err):
+				return s.damage(path, scan.pos, err)
+			case err != nil:
+				stop = s.damage(path, scan.pos, err)
+			case b.BaseOffset() < l.end || b.BaseOffset() > l.end && !l.rebuilding:
+				stop = s.damage(path, scan.pos, errMisplaced)
+			default:
+				l.account(b)
+				if scan.skip(b); l.end <= l.durable || l.rebuilding {
+					unsure = scan.pos
+				}
+			}
+		}
+		return rewrite(file, unsure, seg.size, scan.pooled[:])
+	})
+	if err == nil && l.rebuilding { // The indexes of a whole log would not fit in memory.
+		err = l.storeIndex(seg, seg.index)
+	}
+	return stop, err
+}
+
+// rewrite dirties a range again. If the last run died of a failed sync, the page cache shows those bytes as clean
+// although the disk does not have them, and a sync alone would skip them.
+func rewrite(file vfs.File, pos, end int64, buffer []byte) error {
+	for ; pos < end; pos += int64(len(buffer)) {
+		buffer = buffer[:min(int64(len(buffer)), end-pos)]
+		if _, err := file.ReadAt(buffer, pos); err != nil {
+			return err
+		}
+		if _, err := file.WriteAt(buffer, pos); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *recoveringLog) cutTail(at *DamageError) error {
+	l.store.logger.Info("cutting off a write that a crash left unfinished", "file", at.Path, "position", at.Position)
+	return l.active().file.use(0, func(file vfs.File) error {
+		if err := file.Truncate(at.Position); err != nil {
+			return err
+		}
+		return l.store.syncFile(file)
+	})
+}
+
+// removeLeftovers removes the files of ours that are no part of the log: what follows a torn tail, what retention
+// and compaction had yet to remove, and what they had yet to finish.
+func (l *recoveringLog) removeLeftovers(names []string) error {
+	live := map[string]bool{}
+	for _, seg := range l.segments {
+		live[seg.file.name()], live[seg.index.file.name()] = true, true
+	}
+	removed := false
+	for _, name := range names {
+		_, ours := segmentBase(name)
+		ours = ours || strings.HasSuffix(name, indexSuffix) || strings.HasSuffix(name, cleanedSuffix) && !l.rebuilding
+		if ours && !live[l.path(name)] {
+			if err := l.store.remove(l.path(name)); err != nil {
+				return err
+			}
+			removed = true
+		}
+	}
+	if removed {
+		return l.store.syncDir(l.path("")) // A new segment may take one of those names.
+	}
+	return nil
+}

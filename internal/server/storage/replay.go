@@ -1,0 +1,197 @@
+package storage
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+// adopt takes the journal's files from an earlier run as used, so that the next checkpoint frees them.
+func (j *journal) adopt() error {
+	names, err := j.store.fs.List(j.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, name := range names {
+		digits, ok := strings.CutSuffix(name, journalSuffix)
+		number, notNumber := strconv.Atoi(digits)
+		if !ok || notNumber != nil {
+			continue
+		}
+		path := filepath.Join(j.dir, name)
+		info, err := j.store.fs.Stat(path)
+		if err != nil {
+			return err
+		}
+		j.used, j.made = append(j.used, journalFile{path, info.Size}), max(j.made, number)
+	}
+	return err
+}
+
+// journalReader reads the rounds that came after a checkpoint. It changes nothing.
+type journalReader struct {
+	store *Store
+	files []journalFile
+	salt  uint64
+	next  uint64 // The round that is expected next.
+	data  []byte
+}
+
+// journalRound is the entries of one round, valid until the reader moves to the next file.
+type journalRound struct {
+	entries    []entry
+	lastOfFile bool
+}
+
+// withoutCheckpoint makes the reader take every round that the latest run has left, from the first that is still there.
+func (r *journalReader) withoutCheckpoint() error {
+	var firsts []roundHeader
+	for _, file := range r.files {
+		header, ok, err := r.firstHeader(file, func(roundHeader) bool { return true })
+		if err != nil {
+			return err
+		}
+		if ok {
+			firsts = append(firsts, header)
+		}
+	}
+	if len(firsts) > 0 {
+		r.salt = slices.MaxFunc(firsts, func(a, b roundHeader) int { return cmp.Compare(a.number, b.number) }).salt
+	}
+	return nil
+}
+
+// rounds yields the rounds in order. Rounds are written one after another, so one that is missing or broken is a torn
+// write only if none follows it. Otherwise rounds yields a [*DamageError], after which the caller may go on.
+func (r *journalReader) rounds() iter.Seq2[journalRound, error] {
+	return func(yield func(journalRound, error) bool) {
+		files, err := r.currentFiles()
+		if err != nil {
+			yield(journalRound{}, err)
+			return
+		}
+		var entries []entry
+		lastPath, lastEnd := "", 0
+		for _, file := range files {
+			if err := r.load(file, file.size); err != nil {
+				yield(journalRound{}, err)
+				return
+			}
+			if lastPath == "" {
+				lastPath = file.path
+			}
+			for pos, header := range r.headers(r.current) {
+				if header.number > r.next {
+					cause := fmt.Sprintf("round %d cannot be read, and round %d follows it", r.next, header.number)
+					if !yield(journalRound{}, r.store.damage(lastPath, int64(lastEnd), cause)) {
+						return
+					}
+					r.next = header.number
+				}
+				var whole bool
+				if entries, whole = parseRound(entries[:0], header, r.data[pos:]); !whole {
+					lastPath, lastEnd = file.path, pos
+					continue
+				}
+				r.next++
+				lastPath, lastEnd = file.path, pos+wholeBlocks(roundHeaderSize+int(header.size))
+				if !yield(journalRound{entries: entries}, nil) {
+					return
+				}
+			}
+			if !yield(journalRound{lastOfFile: true}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (r *journalReader) current(h roundHeader) bool { return h.salt == r.salt && h.number >= r.next }
+
+// currentFiles returns the files that hold rounds from after the checkpoint, in the order of their use.
+func (r *journalReader) currentFiles() ([]journalFile, error) {
+	first := map[journalFile]uint64{}
+	var files []journalFile
+	for _, file := range r.files {
+		header, ok, err := r.firstHeader(file, r.current)
+		if err != nil {
+			return nil, err
+		}
+		if ok {
+			files, first[file] = append(files, file), header.number
+		}
+	}
+	slices.SortFunc(files, func(a, b journalFile) int { return cmp.Compare(first[a], first[b]) })
+	return files, nil
+}
+
+// firstHeader finds a file's first wanted round. Each use of a file starts at its beginning, so a sound header
+// there decides. Without one, the whole file is searched.
+func (r *journalReader) firstHeader(file journalFile, wanted func(roundHeader) bool) (roundHeader, bool, error) {
+	if err := r.load(file, roundHeaderSize); err != nil {
+		return roundHeader{}, false, err
+	}
+	if header, ok := parseRoundHeader(r.data); ok {
+		return header, wanted(header), nil
+	}
+	if err := r.load(file, file.size); err != nil {
+		return roundHeader{}, false, err
+	}
+	for _, header := range r.headers(wanted) {
+		return header, true, nil
+	}
+	return roundHeader{}, false, nil
+}
+
+func (r *journalReader) load(file journalFile, size int64) error {
+	handle, err := r.store.fs.OpenFile(file.path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	r.data = slices.Grow(r.data[:0], int(size))
+	n, err := handle.ReadAt(r.data[:size], 0)
+	if r.data = r.data[:n]; errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return errors.Join(err, handle.Close())
+}
+
+// headers yields the wanted round headers in the loaded file, by position.
+func (r *journalReader) headers(wanted func(roundHeader) bool) iter.Seq2[int, roundHeader] {
+	return func(yield func(int, roundHeader) bool) {
+		for pos := 0; pos < len(r.data); pos += vfs.BlockSize {
+			if header, ok := parseRoundHeader(r.data[pos:]); ok && wanted(header) && !yield(pos, header) {
+				return
+			}
+		}
+	}
+}
+
+// parseRound appends the entries of the round that data starts with, and reports whether it is whole.
+func parseRound(entries []entry, header roundHeader, data []byte) ([]entry, bool) {
+	data = data[roundHeaderSize:]
+	if uint64(header.size) > uint64(len(data)) || crc32.Checksum(data[:header.size], castagnoli) != header.checksum {
+		return entries, false
+	}
+	for r := (&kbin.Reader{Src: data[:header.size]}); len(r.Src) > 0; {
+		e, ok := readEntry(r)
+		if !ok {
+			return entries, false
+		}
+		entries = append(entries, e)
+	}
+	return entries, true
+}

@@ -1,0 +1,108 @@
+package storage
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+// rewrite replaces adjoining segments with one that holds what stays of their batches.
+func (c *compaction) rewrite(group []*segment) error {
+	l, s := c.log, c.log.store
+	l.mu.Lock()
+	first := slices.Index(l.segments, group[0])
+	if first < 0 || first+len(group) >= len(l.segments) {
+		l.mu.Unlock()
+		return errRetired
+	}
+	end, size := l.endOf(first+len(group)-1), sizeOf(group)
+	l.mu.Unlock()
+
+	cleaned := l.newSegment(newSummary(group[0].base))
+	cleaned.file, cleaned.staged = s.files.file(l.cleanedPath(cleaned.summary)), true
+	err := l.whileWritable(func() error { return cleaned.file.use(os.O_CREATE, func(vfs.File) error { return nil }) })
+	if err == nil {
+		err = cleaned.file.use(0, func(file vfs.File) error { return c.copy(file, cleaned, end) })
+	}
+	if err == nil {
+		err = l.whileWritable(func() error {
+			if err := cleaned.index.store(); err != nil {
+				return err
+			}
+			return s.syncDir(l.path(""))
+		})
+	}
+	if err == nil {
+		err = l.replace(group, size, cleaned)
+	}
+	if err != nil {
+		return errors.Join(err, s.discard(cleaned))
+	}
+	return nil
+}
+
+// whileWritable runs a change to the log's folder, unless the log is offline or deleted, and keeps the folder in place.
+func (l *Log) whileWritable(change func() error) error {
+	l.takeTurn()
+	defer l.endTurn()
+	if err := l.Err(); err != nil {
+		return err
+	}
+	return l.store.writeFailed(change())
+}
+
+// copy writes what stays of the batches from the cleaned segment's base up to end, and syncs it.
+func (c *compaction) copy(file vfs.File, cleaned *segment, end int64) error {
+	s := c.log.store
+	out := bufio.NewWriterSize(io.NewOffsetWriter(file, 0), readWindow)
+	var scratch []byte
+	for b, err := range c.log.Batches(cleaned.base, end) {
+		if err == nil {
+			b, err = c.filter(&scratch, b)
+		}
+		if err != nil {
+			return err
+		}
+		if s.stopping() {
+			return ErrClosed
+		}
+		if b != nil {
+			cleaned.add(b, c.indexInterval)
+			if _, err := out.Write(b); err != nil {
+				return s.writeFailed(err)
+			}
+		}
+	}
+	if err := out.Flush(); err != nil {
+		return s.writeFailed(err)
+	}
+	return s.syncFile(file)
+}
+
+// replace swaps the cleaned segment in for the group, unless retention or truncation has changed that meanwhile.
+func (l *Log) replace(group []*segment, groupBytes int64, cleaned *segment) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.usable(); err != nil {
+		return err
+	}
+	first := slices.Index(l.segments, group[0])
+	after := first + len(group)
+	if first < 0 || after >= len(l.segments) || !slices.Equal(l.segments[first:after], group) || sizeOf(group) != groupBytes {
+		return errRetired
+	}
+	cleaned.written, cleaned.synced, cleaned.named = cleaned.size, cleaned.size, true
+	cleaned.index.markStored(cleaned.index.count, 0)
+	cleaned.newestMs = -1
+	for _, seg := range group {
+		cleaned.newestMs = max(cleaned.newestMs, seg.newestMs)
+	}
+	l.garbage = append(l.garbage, group...)
+	l.segments = slices.Replace(l.segments, first, after, cleaned)
+	l.touch()
+	return nil
+}

@@ -1,0 +1,106 @@
+package storage
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
+
+const (
+	logSuffix     = ".log"
+	indexSuffix   = ".idx"
+	cleanedSuffix = ".cleaned"
+)
+
+// segment is one file of a log. Its log's mutex guards it.
+type segment struct {
+	summary
+	file  *file
+	index index
+	// Of the size, written bytes are in the file, and synced bytes are durable there.
+	written, synced int64
+	// named says that the file exists, and that a crash cannot undo its name.
+	named bool
+	// staged says that the file still has the name under which compaction built it.
+	staged bool
+}
+
+// summary is what a checkpoint keeps of a segment, so that a restart need not read it.
+type summary struct {
+	base int64
+	// salt tells this file from others that had or will have its name.
+	salt         uint32
+	size         int64
+	maxTimestamp int64
+	// firstMs and newestMs age the segment: by its timestamps, or by the clock for batches that have none.
+	firstMs, newestMs int64
+}
+
+func newSummary(base int64) summary {
+	return summary{base: base, salt: rand.Uint32(), maxTimestamp: -1, newestMs: -1} //nolint:gosec // No secret.
+}
+
+func (l *Log) newSegment(sum summary) *segment {
+	files := &l.store.files
+	return &segment{
+		summary: sum,
+		file:    files.file(l.segmentPath(sum.base)),
+		index:   index{file: files.file(l.path(fmt.Sprintf("%020d.%08x%s", sum.base, sum.salt, indexSuffix))), salt: sum.salt},
+	}
+}
+
+func (l *Log) path(name string) string { return filepath.Join(l.store.dir, l.folder, name) }
+
+func (l *Log) segmentPath(base int64) string { return l.path(fmt.Sprintf("%020d%s", base, logSuffix)) }
+
+// cleanedPath is where compaction builds the segment, until a checkpoint has made it part of the log.
+func (l *Log) cleanedPath(sum summary) string {
+	return l.path(fmt.Sprintf("%020d.%08x%s", sum.base, sum.salt, cleanedSuffix))
+}
+
+// segmentBase reads the base offset from the name of a segment file.
+func segmentBase(name string) (base int64, ok bool) {
+	digits, ok := strings.CutSuffix(name, logSuffix)
+	n, err := strconv.ParseUint(digits, 10, 63)
+	return int64(n), ok && len(digits) == 20 && err == nil
+}
+
+// add accounts for a batch placed at the end of the segment.
+func (s *segment) add(b record.Batch, indexIntervalBytes int64) {
+	if s.size > 0 && s.size-s.index.lastPos >= indexIntervalBytes {
+		s.index.add(indexEntry{offset: b.BaseOffset(), pos: s.size, maxTimestampBefore: s.maxTimestamp})
+	}
+	ms := batchMs(b)
+	if s.size == 0 {
+		s.firstMs = ms
+	}
+	s.newestMs = max(s.newestMs, ms)
+	s.maxTimestamp = max(s.maxTimestamp, b.MaxTimestamp())
+	s.size += int64(b.Size())
+}
+
+func batchMs(b record.Batch) int64 {
+	if ms := b.MaxTimestamp(); ms >= 0 {
+		return ms
+	}
+	return time.Now().UnixMilli()
+}
+
+func (s *segment) retire() {
+	s.file.retire()
+	s.index.file.retire()
+}
+
+// discard removes the files of a segment that has left its log.
+func (s *Store) discard(seg *segment) error {
+	seg.retire()
+	if err := s.remove(seg.index.file.name()); err != nil {
+		return err
+	}
+	return s.remove(seg.file.name())
+}
