@@ -74,6 +74,13 @@ func table() []*api {
 		row(kmsg.DeleteRecords, 0, 2, listFrame, onTopic(remove), decoded((*Server).deleteRecords)),
 		row(kmsg.DescribeLogDirs, 0, 5, listFrame, onCluster(describe), decoded((*Server).describeLogDirs)),
 		row(kmsg.DescribeProducers, 0, 0, listFrame, onTopic(read), decoded((*Server).describeProducers)),
+
+		row(kmsg.Metadata, 0, 13, listFrame, onTopic(describe), decoded((*Server).metadata)),
+		row(kmsg.DescribeCluster, 0, 2, smallFrame, right{}, decoded((*Server).describeCluster)),
+		row(kmsg.DescribeTopicPartitions, 0, 0, listFrame, onTopic(describe), decoded((*Server).describeTopicPartitions)),
+		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)),
+		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)),
+		row(kmsg.CreatePartitions, 0, 3, listFrame, onTopic(kmsg.ACLOperationAlter), decoded((*Server).createPartitions)),
 	}
 }
 

@@ -1,0 +1,61 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/controller"
+)
+
+// defaultAdminTimeout is the wait for the controller of a request that sets none.
+const defaultAdminTimeout = 30 * time.Second
+
+// askController passes on each of requests that has no error in errs, and waits. It returns an outcome for every
+// request, which is zero for those with an error. If the whole call fails, they all get that error.
+//
+// With no timeout, Kafka starts a change and reports at once that it timed out. Waiting tells the caller more.
+func askController[Request, Outcome any](
+	c *Call, timeoutMillis int32, requests []Request, errs []error,
+	ask func(context.Context, []Request) ([]Outcome, error),
+) []Outcome {
+	outcomes := make([]Outcome, len(requests))
+	var passed []Request
+	var places []int
+	for i, request := range requests {
+		if errs[i] == nil {
+			passed, places = append(passed, request), append(places, i)
+		}
+	}
+	if len(passed) == 0 {
+		return outcomes
+	}
+	timeout := defaultAdminTimeout
+	if timeoutMillis > 0 {
+		timeout = time.Duration(timeoutMillis) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), timeout)
+	defer cancel()
+	c.Yield()
+	answers, err := ask(ctx, passed)
+	for i, place := range places {
+		if errs[place] = err; err == nil {
+			outcomes[place] = answers[i]
+		}
+	}
+	return outcomes
+}
+
+// distinct returns the first item with each key, because a reply has one entry for each, and beside it
+// an error if the key comes again.
+func distinct[Item any, Key comparable](items []Item, key func(Item) Key) (firsts []Item, errs []error) {
+	places := make(map[Key]int, len(items))
+	for _, item := range items {
+		if place, seen := places[key(item)]; seen {
+			errs[place] = controller.ErrNamedTwice
+			continue
+		}
+		places[key(item)] = len(firsts)
+		firsts, errs = append(firsts, item), append(errs, nil)
+	}
+	return firsts, errs
+}

@@ -1,0 +1,177 @@
+package api
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
+
+func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
+	resp := kmsg.NewPtrMetadataResponse()
+	image := s.image()
+	// Version 0 has no null list, so there the empty one means every topic.
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+		resp.Topics = allTopicsMetadata(c, image)
+	} else {
+		var refusals map[string]error
+		if s.config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
+			refusals = s.autoCreate(c, image, req.Topics)
+			image = s.image()
+		}
+		resp.Topics = namedTopicsMetadata(c, image, req, refusals)
+	}
+	resp.ClusterID, resp.ControllerID = &s.clusterID, s.adminBroker()
+	resp.Brokers = s.reachableBrokers(c, image)
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = clusterOperations(c)
+	}
+	if req.IncludeTopicAuthorizedOperations {
+		for i := range resp.Topics {
+			if topic := &resp.Topics[i]; topic.Topic != nil && c.permit(*topic.Topic) == nil {
+				topic.AuthorizedOperations = c.AuthorizedOperations(kmsg.ACLResourceTypeTopic, *topic.Topic)
+			}
+		}
+	}
+	return resp
+}
+
+// describableTopic returns the named topic, or the reason that the caller cannot see it.
+// The right comes first, so that a caller without it cannot learn whether the topic exists.
+func describableTopic(c *Call, image *metadata.Image, name string) (*metadata.Topic, error) {
+	if err := c.permit(name); err != nil {
+		return nil, err
+	}
+	if topic := image.Topic(name); topic != nil {
+		return topic, nil
+	}
+	if err := metadata.CheckTopicName(name); err != nil {
+		return nil, err
+	}
+	return nil, kerr.UnknownTopicOrPartition
+}
+
+func allTopicsMetadata(c *Call, image *metadata.Image) []kmsg.MetadataResponseTopic {
+	topics := make([]kmsg.MetadataResponseTopic, 0, image.TopicCount())
+	for topic := range image.Topics() {
+		if c.permit(topic.Name) == nil {
+			topics = append(topics, topicMetadata(topic))
+		}
+	}
+	return topics
+}
+
+// namedTopicsMetadata answers once for each topic, however often the request names it. Otherwise a small
+// request could ask for a reply of any size.
+func namedTopicsMetadata(
+	c *Call, image *metadata.Image, req *kmsg.MetadataRequest, refusals map[string]error,
+) (topics []kmsg.MetadataResponseTopic) {
+	seen := map[controller.TopicRef]bool{}
+	for _, asked := range req.Topics {
+		ref := metadataRef(asked)
+		if seen[ref] {
+			continue
+		}
+		seen[ref] = true
+		reply := kmsg.NewMetadataResponseTopic()
+		topic, err := findForMetadata(c, image, ref, req.Version)
+		if err == nil {
+			reply = topicMetadata(topic)
+		} else {
+			if refusal := refusals[ref.Name]; refusal != nil {
+				err = refusal
+			}
+			reply.ErrorCode, reply.TopicID = codeFor(err), ref.ID
+			if ref.ID == [16]byte{} || req.Version < firstMetadataByID {
+				reply.Topic, reply.IsInternal = new(ref.Name), metadata.IsInternal(ref.Name)
+			}
+		}
+		topics = append(topics, reply)
+	}
+	return topics
+}
+
+// firstMetadataByID is the first version that may ask by id. The two before it have the field, but their
+// replies cannot leave out the name of a topic that is unknown.
+const firstMetadataByID = 12
+
+// metadataRef lets the id win if there is a name too, as Kafka does.
+func metadataRef(asked kmsg.MetadataRequestTopic) controller.TopicRef {
+	if asked.TopicID != [16]byte{} || asked.Topic == nil {
+		return controller.TopicRef{ID: asked.TopicID}
+	}
+	return controller.TopicRef{Name: *asked.Topic}
+}
+
+func findForMetadata(c *Call, image *metadata.Image, ref controller.TopicRef, version int16) (*metadata.Topic, error) {
+	if ref.ID == [16]byte{} {
+		return describableTopic(c, image, ref.Name)
+	}
+	if version < firstMetadataByID {
+		return nil, kerr.InvalidRequest
+	}
+	topic := image.TopicByID(ref.ID)
+	if topic == nil {
+		return nil, kerr.UnknownTopicID
+	}
+	return topic, c.permit(topic.Name)
+}
+
+// topicMetadata points into the image, which never changes, and so costs one allocation.
+func topicMetadata(topic *metadata.Topic) kmsg.MetadataResponseTopic {
+	reply := kmsg.NewMetadataResponseTopic()
+	reply.Topic, reply.TopicID, reply.IsInternal = &topic.Name, topic.ID, topic.Internal()
+	reply.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for n, p := range topic.Partitions {
+		reply.Partitions[n] = kmsg.MetadataResponseTopicPartition{
+			Partition: int32(n), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
+		}
+	}
+	return reply
+}
+
+// autoCreate creates the missing topics and waits for them, so that the first reply already has their leaders.
+// It returns the refusals that the caller should see. After any other, the topic is just unknown, and the
+// caller asks again.
+func (s *Server) autoCreate(c *Call, image *metadata.Image, asked []kmsg.MetadataRequestTopic) map[string]error {
+	missing := missingTopics(c, image, asked)
+	if len(missing) == 0 {
+		return nil
+	}
+	errs := make([]error, len(missing))
+	for i, topic := range missing {
+		errs[i] = mayCreate(c, topic.Name)
+	}
+	s.askToCreate(c, 0, missing, errs, false)
+	refusals, logged := map[string]error{}, false
+	for i, topic := range missing {
+		switch err := errs[i]; {
+		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
+		case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.InvalidTopicException):
+			refusals[topic.Name] = err
+		case !logged:
+			logged = true
+			s.logger.Warn("Could not create a topic that a client asked for", "topic", topic.Name, "error", err)
+		}
+	}
+	return refusals
+}
+
+// missingTopics returns each topic that the caller asks for by a valid name and that does not exist.
+func missingTopics(c *Call, image *metadata.Image, asked []kmsg.MetadataRequestTopic) (missing []controller.NewTopic) {
+	seen := map[string]bool{}
+	for _, topic := range asked {
+		name := metadataRef(topic).Name
+		if name == "" || seen[name] {
+			continue
+		}
+		if _, err := describableTopic(c, image, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
+			seen[name] = true
+			missing = append(missing, defaultTopic(name))
+		}
+	}
+	return missing
+}

@@ -1,0 +1,214 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Response {
+	asked, errs := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
+	topics := make([]controller.NewTopic, len(asked))
+	for i, t := range asked {
+		assignment, assignmentErr := assignmentOf(t.ReplicaAssignment)
+		configs, configsErr := configsOf(t.Configs)
+		errs[i] = cmp.Or(errs[i], mayCreate(c, t.Topic), configsErr, assignmentErr)
+		topics[i] = controller.NewTopic{
+			Name: t.Topic, Partitions: int(t.NumPartitions), ReplicationFactor: int(t.ReplicationFactor),
+			Assignment: assignment, Configs: configs,
+		}
+	}
+	outcomes := s.askToCreate(c, req.TimeoutMillis, topics, errs, req.ValidateOnly)
+
+	resp := kmsg.NewPtrCreateTopicsResponse()
+	defaults := s.createdConfigs(nil) // Shared, because a request may make thousands of topics with no settings.
+	for i, created := range outcomes {
+		reply := kmsg.NewCreateTopicsResponseTopic()
+		reply.Topic, reply.TopicID = topics[i].Name, created.ID
+		reply.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
+		if errs[i] != nil {
+			reply.ErrorCode, reply.ErrorMessage = codeFor(errs[i]), messageFor(errs[i])
+		} else if err := c.Authorize(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, reply.Topic); err != nil {
+			reply.ConfigErrorCode = codeFor(err)
+		} else {
+			reply.NumPartitions, reply.ReplicationFactor = int32(created.Partitions), int16(created.ReplicationFactor)
+			if reply.Configs = defaults; len(created.Configs) > 0 {
+				reply.Configs = s.createdConfigs(created.Configs)
+			}
+		}
+		resp.Topics = append(resp.Topics, reply)
+	}
+	return resp
+}
+
+// askToCreate is [askController] for new topics. It moves the controller's refusals into errs.
+func (s *Server) askToCreate(
+	c *Call, timeoutMillis int32, topics []controller.NewTopic, errs []error, validateOnly bool,
+) []controller.Created {
+	outcomes := askController(c, timeoutMillis, topics, errs,
+		func(ctx context.Context, topics []controller.NewTopic) ([]controller.Created, error) {
+			return s.controller.CreateTopics(ctx, topics, validateOnly)
+		})
+	for i, created := range outcomes {
+		errs[i] = cmp.Or(errs[i], created.Err)
+	}
+	return outcomes
+}
+
+// mayCreate accepts the right to create topics in the cluster, or to create this one.
+func mayCreate(c *Call, topic string) error {
+	if c.Authorize(kmsg.ACLOperationCreate, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil {
+		return nil
+	}
+	return c.Authorize(kmsg.ACLOperationCreate, kmsg.ACLResourceTypeTopic, topic)
+}
+
+// assignmentOf puts the assigned partitions in order.
+func assignmentOf(given []kmsg.CreateTopicsRequestTopicReplicaAssignment) ([][]int32, error) {
+	assignment, seen := make([][]int32, len(given)), make([]bool, len(given))
+	for _, a := range given {
+		if a.Partition < 0 || int(a.Partition) >= len(given) || seen[a.Partition] {
+			return nil, wire.Errorf(kerr.InvalidReplicaAssignment,
+				"the assignment must name each partition from 0 to %d once, but %d is repeated or out of that range",
+				len(given)-1, a.Partition)
+		}
+		assignment[a.Partition], seen[a.Partition] = a.Replicas, true
+	}
+	return assignment, nil
+}
+
+func configsOf(given []kmsg.CreateTopicsRequestTopicConfig) (map[string]string, error) {
+	configs := make(map[string]string, len(given))
+	for _, entry := range given {
+		if entry.Value == nil {
+			return nil, wire.Errorf(kerr.InvalidConfig, "%.200q has no value; give it one, or leave it out", entry.Name)
+		}
+		configs[entry.Name] = *entry.Value
+	}
+	return configs, nil
+}
+
+// createdConfigs lists what DescribeConfigs would for a topic with these settings.
+func (s *Server) createdConfigs(overrides map[string]string) []kmsg.CreateTopicsResponseTopicConfig {
+	entries := s.config.DescribeTopic(s.image().DynamicConfig(s.config.NodeID), overrides)
+	configs := make([]kmsg.CreateTopicsResponseTopicConfig, len(entries))
+	for i, e := range entries {
+		configs[i] = kmsg.CreateTopicsResponseTopicConfig{
+			Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, Source: int8(e.Source), IsSensitive: e.Sensitive,
+		}
+	}
+	return configs
+}
+
+func defaultTopic(name string) controller.NewTopic {
+	return controller.NewTopic{Name: name, Partitions: controller.Default, ReplicationFactor: controller.Default}
+}
+
+// ensureInternalTopic returns a coordinator's topic. It yields and waits only if it has to create it,
+// for which the caller needs no right.
+func (s *Server) ensureInternalTopic(c *Call, name string) (*metadata.Topic, error) {
+	if topic := s.image().Topic(name); topic != nil {
+		return topic, nil
+	}
+	errs := []error{nil}
+	s.askToCreate(c, 0, []controller.NewTopic{defaultTopic(name)}, errs, false)
+	if topic := s.image().Topic(name); topic != nil {
+		return topic, nil // Made by this call or by another.
+	}
+	return nil, wire.Errorf(kerr.CoordinatorNotAvailable, "cannot create %s: %v", name, errs[0])
+}
+
+func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+	asked, errs := distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
+	topics := make([]controller.NewPartitions, len(asked))
+	for i, t := range asked {
+		errs[i] = cmp.Or(errs[i], c.permit(t.Topic))
+		topics[i] = controller.NewPartitions{Topic: t.Topic, Count: int(t.Count)}
+		for _, a := range t.Assignment {
+			topics[i].Assignment = append(topics[i].Assignment, a.Replicas)
+		}
+	}
+	refusals := askController(c, req.TimeoutMillis, topics, errs,
+		func(ctx context.Context, topics []controller.NewPartitions) ([]error, error) {
+			return s.controller.CreatePartitions(ctx, topics, req.ValidateOnly)
+		})
+	resp := kmsg.NewPtrCreatePartitionsResponse()
+	for i, topic := range topics {
+		err := cmp.Or(errs[i], refusals[i])
+		resp.Topics = append(resp.Topics,
+			kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic, ErrorCode: codeFor(err), ErrorMessage: messageFor(err)})
+	}
+	return resp
+}
+
+func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
+	topics, errs := distinct(topicsToDelete(req), func(ref controller.TopicRef) controller.TopicRef { return ref })
+	for i, ref := range topics {
+		errs[i] = cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, ref))
+	}
+	outcomes := askController(c, req.TimeoutMillis, topics, errs, s.controller.DeleteTopics)
+	resp := kmsg.NewPtrDeleteTopicsResponse()
+	for i, deleted := range outcomes {
+		if errs[i] != nil {
+			deleted = controller.Deleted{TopicRef: topics[i], Err: errs[i]}
+		}
+		reply := kmsg.DeleteTopicsResponseTopic{
+			TopicID: deleted.ID, ErrorCode: codeFor(deleted.Err), ErrorMessage: messageFor(deleted.Err),
+		}
+		if deleted.Name != "" || deleted.ID == [16]byte{} {
+			reply.Topic = new(deleted.Name)
+		}
+		resp.Topics = append(resp.Topics, reply)
+	}
+	return resp
+}
+
+func topicsToDelete(req *kmsg.DeleteTopicsRequest) (topics []controller.TopicRef) {
+	for _, name := range req.TopicNames {
+		topics = append(topics, controller.TopicRef{Name: name})
+	}
+	for _, t := range req.Topics {
+		ref := controller.TopicRef{ID: t.TopicID}
+		if t.Topic != nil {
+			ref.Name = *t.Topic
+		}
+		topics = append(topics, ref)
+	}
+	return topics
+}
+
+func (s *Server) checkDeletionEnabled(version int16) error {
+	if s.config.DeleteTopicEnable {
+		return nil
+	}
+	kind := kerr.TopicDeletionDisabled
+	if version < 3 { // Older clients do not know that code.
+		kind = kerr.InvalidRequest
+	}
+	return wire.Errorf(kind, "topics cannot be deleted while delete.topic.enable is false")
+}
+
+func (s *Server) checkDeletion(c *Call, ref controller.TopicRef) error {
+	if byName, byID := ref.Name != "", ref.ID != [16]byte{}; byName == byID {
+		return wire.Errorf(kerr.InvalidRequest, "give either the name or the id of a topic to delete")
+	}
+	name := ref.Name
+	if name == "" {
+		topic, err := ref.Find(s.image())
+		if err != nil {
+			return err
+		}
+		name = topic.Name
+	}
+	if c.Authorize(kmsg.ACLOperationDelete, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil {
+		return nil
+	}
+	return c.permit(name)
+}
