@@ -1,0 +1,194 @@
+// Package coordinator runs the state machines that keep their state in an internal topic. One machine,
+// a shard, stands for each partition that this node leads, for as long as the leader epoch lasts. Invariants:
+//   - Every answer, a read included, is sent only once the state that it came from is committed.
+//   - A shard handles calls in the order in which they were submitted, and answers each exactly once.
+//   - Memory is never left ahead of the log: after a failed append the shard is dropped and replayed.
+//   - A shard has a goroutine only while it has work to do or replies to hold.
+package coordinator
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode/utf16"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
+)
+
+// maxParallelLoads bounds the memory and the disk queue that replay takes when many shards load at once.
+const maxParallelLoads = 4
+
+// partitionLog is the part of a [*replica.Partition] that a shard uses.
+type partitionLog interface {
+	Append(b record.Batch, leaderEpoch int32) (storage.AppendResult, error)
+	Batches(from int64) iter.Seq2[record.Batch, error]
+	Offsets() replica.Offsets
+	Watch(ch chan<- struct{}) (stop func())
+	LeaderEpoch() int32
+	MaxBatchBytes() int
+}
+
+type runtimeOptions struct {
+	topic         string
+	nodeID        int32
+	commitTimeout time.Duration
+	newMachine    func() machine.Machine
+	openLog       func(topic string, partition int32) (partitionLog, error)
+	coder         *record.Coder
+	logger        *slog.Logger
+}
+
+// runtime runs one kind of machine over one topic.
+type runtime struct {
+	runtimeOptions
+	image      atomic.Pointer[metadata.Image]
+	shards     atomic.Pointer[[]*shard] // By partition, nil where another node leads. Replaced, never changed.
+	loadSlots  chan struct{}
+	goroutines sync.WaitGroup
+
+	mu     sync.Mutex // Orders apply and close.
+	closed bool
+}
+
+func newRuntime(opts runtimeOptions) *runtime {
+	r := &runtime{runtimeOptions: opts, loadSlots: make(chan struct{}, maxParallelLoads)}
+	r.shards.Store(new([]*shard))
+	return r
+}
+
+// apply loads and unloads shards to match the image. It does not wait for either.
+func (r *runtime) apply(image *metadata.Image, delta metadata.Delta) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return
+	}
+	r.image.Store(image)
+	r.lead(image.Topic(r.topic))
+	if len(delta.Deleted) == 0 {
+		return
+	}
+	var deleted machine.TopicsDeleted
+	for _, topic := range delta.Deleted {
+		deleted.Names = append(deleted.Names, topic.Name)
+	}
+	for s := range r.ownShards() {
+		s.submit(deleted, nil)
+	}
+}
+
+// lead keeps a shard for each partition of the topic, which may be nil, that this node leads.
+func (r *runtime) lead(topic *metadata.Topic) {
+	var shards []*shard
+	if topic != nil {
+		shards = make([]*shard, len(topic.Partitions))
+	}
+	leads := func(n int) bool { return n < len(shards) && topic.Partitions[n].Leader == r.nodeID }
+	termOf := func(n int) term {
+		return term{topicID: topic.ID, partition: int32(n), leaderEpoch: topic.Partitions[n].LeaderEpoch}
+	}
+	for s := range r.ownShards() {
+		if n := int(s.partition); leads(n) && s.term == termOf(n) {
+			shards[n] = s
+		} else {
+			s.stop()
+		}
+	}
+	for n := range shards {
+		if shards[n] == nil && leads(n) {
+			shards[n] = startShard(r, termOf(n))
+		}
+	}
+	r.shards.Store(&shards)
+}
+
+// close fails the calls that are still unanswered, and waits for the shards to stop.
+func (r *runtime) close() {
+	r.mu.Lock()
+	r.closed = true
+	r.lead(nil)
+	r.mu.Unlock()
+	r.goroutines.Wait()
+}
+
+func (r *runtime) ownShards() iter.Seq[*shard] {
+	return func(yield func(*shard) bool) {
+		for _, s := range *r.shards.Load() {
+			if s != nil && !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+// submit hands an input to the shard for the key.
+func (r *runtime) submit(key string, input any, done answer) {
+	if shards := *r.shards.Load(); len(shards) > 0 {
+		if s := shards[PartitionFor(key, len(shards))]; s != nil {
+			s.submit(input, done)
+			return
+		}
+	}
+	done(nil, kerr.NotCoordinator)
+}
+
+// outcome is a reply whose value has its type back.
+type outcome[T any] struct {
+	value T
+	err   error
+}
+
+// future is a reply on its way.
+type future[T any] chan outcome[T]
+
+func newFuture[T any]() future[T] { return make(future[T], 1) }
+
+func (f future[T]) answer(value any, err error) {
+	typed, _ := value.(T) // A refusal has no value.
+	f <- outcome[T]{typed, err}
+}
+
+// wait gives up when ctx ends, which does not take the input back.
+func (f future[T]) wait(ctx context.Context) (value T, err error) {
+	select {
+	case o := <-f:
+		return o.value, o.err
+	case <-ctx.Done():
+		return value, kerr.NotCoordinator
+	}
+}
+
+// ask submits an input and waits for its reply.
+func ask[T any](ctx context.Context, r *runtime, key string, input any) (T, error) {
+	f := newFuture[T]()
+	r.submit(key, input, f.answer)
+	return f.wait(ctx)
+}
+
+// PartitionFor returns the partition of a coordinator's topic that holds the key. As in Kafka, it comes
+// from Java's hash of a string, so that tools find a group's records where they expect them.
+func PartitionFor(key string, partitions int) int {
+	var hash int32
+	for _, r := range key {
+		if utf16.RuneLen(r) == 2 {
+			var high rune
+			high, r = utf16.EncodeRune(r)
+			hash = 31*hash + high
+		}
+		hash = 31*hash + r
+	}
+	if hash == math.MinInt32 { // It has no absolute value.
+		return 0
+	}
+	return int(max(hash, -hash)) % partitions
+}

@@ -1,0 +1,212 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// maxHeldReplies bounds the replies that wait for the high watermark. At the bound the shard
+// leaves its inbox alone, so a slow log fills that and is felt by clients.
+const maxHeldReplies = 16_384
+
+var errCommitTimeout = wire.Errorf(kerr.CoordinatorNotAvailable,
+	"the coordinator's records were not committed within offsets.commit.timeout.ms; try again")
+
+// term is one leader epoch of one partition: the life of a shard.
+type term struct {
+	topicID     [16]byte
+	partition   int32
+	leaderEpoch int32
+}
+
+// shard drives the machine of one partition.
+type shard struct {
+	term
+	inbox
+	runtime *runtime
+	ctx     context.Context // Ends with the term.
+	cancel  context.CancelFunc
+
+	// The rest belongs to the shard's goroutine.
+	alarm    *time.Timer // Rouses it at alarmAt.
+	alarmAt  time.Time
+	retry    retry
+	log      partitionLog // Nil, like machine, unless the shard is loaded.
+	unwatch  func()
+	machine  machine.Machine
+	end      int64 // The offset after the last record that the machine knows.
+	turn     machine.Turn
+	taken    []request
+	lastCall machine.Call
+	calls    map[machine.Call]answer // Those that the machine has yet to answer.
+	held     []heldReply             // In order of end, and of deadline.
+}
+
+// heldReply is a reply that waits until the high watermark reaches end.
+type heldReply struct {
+	machine.Reply
+	done     answer
+	end      int64
+	deadline time.Time
+}
+
+func startShard(r *runtime, t term) *shard {
+	s := &shard{term: t, runtime: r, calls: make(map[machine.Call]answer)}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.wake = make(chan struct{}, 1)
+	s.start = func() { r.goroutines.Go(s.run) }
+	s.rouse()
+	return s
+}
+
+// stop ends the shard without waiting for it.
+func (s *shard) stop() {
+	s.cancel()
+	s.close()
+}
+
+func (s *shard) run() {
+	for s.ctx.Err() == nil {
+		s.work()
+		s.setAlarm()
+		if len(s.held) == 0 && s.rest() {
+			return
+		}
+		<-s.wake
+	}
+	s.drop(kerr.NotCoordinator)
+	if s.alarm != nil {
+		s.alarm.Stop()
+	}
+}
+
+// work does all that can be done without waiting for the log.
+func (s *shard) work() {
+	fresh := s.machine == nil
+	if fresh && !s.tryLoad() {
+		return
+	}
+	full := len(s.held) >= maxHeldReplies
+	if err := s.takeTurn(fresh, !full); err != nil {
+		s.fail(kerr.CoordinatorLoadInProgress, "The coordinator could not write, and will load its state again", err)
+		return
+	}
+	if err := s.release(); err != nil {
+		s.drop(err)
+		s.retry.postpone()
+		return
+	}
+	if full && len(s.held) < maxHeldReplies {
+		s.rouse()
+	}
+}
+
+// takeTurn steps the machine through the inbox and its timers, and appends what that wrote.
+func (s *shard) takeTurn(fresh, takeCalls bool) error {
+	var requests []request
+	if takeCalls {
+		s.taken = s.take(s.taken)
+		requests = s.taken
+		defer clear(requests)
+	}
+	// The image is read after the inbox, so it is no older than any that a request was checked against.
+	s.turn.Begin(time.Now(), s.runtime.image.Load(), s.log.MaxBatchBytes())
+	if fresh {
+		s.machine.Step(&s.turn, machine.NoCall, machine.Loaded{})
+	}
+	for _, r := range requests {
+		call := machine.NoCall
+		if r.done != nil {
+			s.lastCall++
+			call = s.lastCall
+			s.calls[call] = r.done
+		}
+		s.machine.Step(&s.turn, call, r.input)
+	}
+	// Timers come last, so that a heartbeat that has waited in the inbox still counts.
+	if deadline := s.machine.Deadline(); !deadline.IsZero() && !deadline.After(s.turn.Now) {
+		s.machine.Step(&s.turn, machine.NoCall, machine.Tick{})
+	}
+	return s.turn.End(s.append, s.hold)
+}
+
+func (s *shard) append(batch record.Batch) error {
+	result, err := s.log.Append(batch, s.leaderEpoch)
+	if err != nil {
+		return fmt.Errorf("append: %w", err)
+	}
+	s.end, s.retry = result.EndOffset, retry{}
+	return nil
+}
+
+func (s *shard) hold(r machine.Reply) {
+	s.held = append(s.held, heldReply{
+		Reply: r, done: s.calls[r.To], end: s.end, deadline: s.turn.Now.Add(s.runtime.commitTimeout),
+	})
+	delete(s.calls, r.To)
+}
+
+// release sends the replies that are committed, and fails those that have waited too long.
+func (s *shard) release() error {
+	highWatermark := s.log.Offsets().HighWatermark
+	// Checked second, because under a later leader other records may have taken these offsets.
+	if s.log.LeaderEpoch() != s.leaderEpoch {
+		return kerr.NotCoordinator
+	}
+	n := 0
+	for ; n < len(s.held) && s.held[n].end <= highWatermark; n++ {
+		s.held[n].done(s.held[n].Value, s.held[n].Err)
+	}
+	for now := time.Now(); n < len(s.held) && !s.held[n].deadline.After(now); n++ {
+		s.held[n].done(nil, errCommitTimeout)
+	}
+	s.held = slices.Delete(s.held, 0, n)
+	return nil
+}
+
+// setAlarm has the shard roused by its next deadline. An alarm that is early is left alone,
+// so that most turns touch no timer.
+func (s *shard) setAlarm() {
+	at := s.retry.at
+	if s.machine != nil {
+		at = s.machine.Deadline()
+	}
+	if len(s.held) > 0 && (at.IsZero() || s.held[0].deadline.Before(at)) {
+		at = s.held[0].deadline
+	}
+	now := time.Now()
+	if at.IsZero() || s.alarmAt.After(now) && !s.alarmAt.After(at) {
+		return
+	}
+	s.alarmAt = at
+	if s.alarm == nil {
+		s.alarm = time.AfterFunc(at.Sub(now), s.rouse)
+	} else {
+		s.alarm.Reset(at.Sub(now))
+	}
+}
+
+// drop forgets the machine, and answers all calls, and those that come until the next load, with err.
+func (s *shard) drop(err error) {
+	s.setRefusal(err)
+	for _, r := range s.held {
+		r.done(nil, err)
+	}
+	for _, done := range s.calls {
+		done(nil, err)
+	}
+	clear(s.calls)
+	s.refuse(err)
+	if s.log != nil {
+		s.unwatch()
+	}
+	s.log, s.machine, s.held = nil, nil, nil
+}

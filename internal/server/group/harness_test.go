@@ -1,0 +1,251 @@
+package group
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
+
+// world plays the runtime and the clients for one shard, and tells what happens as lines of text.
+type world struct {
+	config        Config
+	maxBatchBytes int
+	shard         *Shard
+	now           time.Time
+	image         *metadata.Image
+	coder         *record.Coder
+	log           []record.Record
+	clients       map[string]*client
+	serial        uint32 // The last number used for a call or an id.
+	nonces        uint32
+	waiting       map[machine.Call]waiter
+	lines         []string
+}
+
+// client remembers what a real client would.
+type client struct {
+	memberID   string
+	instanceID *string
+	generation int32
+}
+
+type waiter struct {
+	client *client
+	label  string
+}
+
+func newWorld() *world {
+	w := &world{
+		config: Config{
+			MinSessionTimeout: 6 * time.Second, MaxSessionTimeout: 1000 * time.Hour, MaxSize: 100,
+			OffsetsRetention: time.Hour, RetentionCheckInterval: 10 * time.Minute, MaxOffsetMetadataBytes: 100,
+		},
+		maxBatchBytes: 4096,
+		now:           time.UnixMilli(1_700_000_000_000),
+		image:         metadata.Empty(),
+		coder:         record.NewCoder(),
+		clients:       map[string]*client{},
+		waiting:       map[machine.Call]waiter{},
+	}
+	w.shard = NewShard(w.config)
+	return w
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func (w *world) printf(format string, args ...any) {
+	// A member id is shown as its prefix and the number of its nonce.
+	line := strings.ReplaceAll(fmt.Sprintf(format, args...), "-00000000-0000-0000-0000-0000000000", "-")
+	w.lines = append(w.lines, line)
+}
+
+func fullID(short string) string {
+	if prefix, number, ok := strings.Cut(short, "-"); ok {
+		return prefix + "-00000000-0000-0000-0000-0000000000" + number
+	}
+	return short
+}
+
+func (w *world) nonce() (nonce [16]byte) {
+	w.nonces++
+	binary.BigEndian.PutUint32(nonce[12:], w.nonces)
+	return nonce
+}
+
+func (w *world) call(c *client, label string, input any) {
+	w.serial++
+	call := machine.Call(w.serial)
+	w.waiting[call] = waiter{client: c, label: label}
+	w.step(call, input)
+}
+
+func (w *world) step(call machine.Call, input any) {
+	var turn machine.Turn
+	turn.Begin(w.now, w.image, w.maxBatchBytes)
+	w.shard.Step(&turn, call, input)
+	must(0, turn.End(w.append, w.reply))
+}
+
+func (w *world) append(b record.Batch) error {
+	for r, err := range w.coder.Records(slices.Clone(b)) {
+		w.log = append(w.log, must(r, err))
+		w.printf("record %s", showRecord(r))
+	}
+	return nil
+}
+
+func (w *world) reply(r machine.Reply) {
+	to, ok := w.waiting[r.To]
+	if !ok {
+		panic(fmt.Sprintf("a reply to call %d, which is not waiting", r.To))
+	}
+	delete(w.waiting, r.To)
+	if joined, _ := r.Value.(*Joined); joined != nil {
+		to.client.memberID, to.client.generation = joined.MemberID, joined.Generation
+	}
+	w.printf("%s: %s%s", to.label, codeName(r.Err), showValue(r.Value))
+}
+
+// advance moves the clock, and says when each timer that had an effect fired.
+func (w *world) advance(d time.Duration) {
+	start, end := w.now, w.now.Add(d)
+	for at := w.shard.Deadline(); !at.IsZero() && !at.After(end); at = w.shard.Deadline() {
+		w.now = at
+		first := len(w.lines)
+		w.step(machine.NoCall, machine.Tick{})
+		for i := first; i < len(w.lines); i++ {
+			w.lines[i] = fmt.Sprintf("+%v %s", at.Sub(start), w.lines[i])
+		}
+	}
+	w.now = end
+}
+
+func replayed(config Config, log []record.Record) *Shard {
+	s := NewShard(config)
+	for _, r := range log {
+		must(0, s.Replay(r))
+	}
+	return s
+}
+
+// reload is a restart, or a move to another node.
+func (w *world) reload() {
+	w.shard = replayed(w.config, w.log)
+	clear(w.waiting)
+	w.step(machine.NoCall, machine.Loaded{})
+}
+
+func (w *world) applyMetadata(r metadata.Record) {
+	image, _, err := w.image.Apply(w.image.Index+1, r)
+	w.image = must(image, err)
+}
+
+func (w *world) createTopic(name string, partitions int) {
+	if w.image.Topic(name) != nil {
+		return
+	}
+	w.serial++
+	topic := metadata.Topic{Name: name, Partitions: make([]metadata.Partition, partitions)}
+	binary.BigEndian.PutUint32(topic.ID[:], w.serial)
+	w.applyMetadata(&metadata.TopicRecord{Topic: topic})
+}
+
+func (w *world) deleteTopic(name string) {
+	if topic := w.image.Topic(name); topic != nil {
+		w.applyMetadata(&metadata.RemoveTopicRecord{ID: topic.ID})
+	}
+}
+
+func codeName(err error) string {
+	if err == nil {
+		return "NONE"
+	}
+	kind, _ := errors.AsType[*kerr.Error](err)
+	return kind.Message
+}
+
+func showValue(value any) string {
+	var b strings.Builder
+	switch v := value.(type) {
+	case *Joined:
+		showJoined(&b, v)
+	case *Synced:
+		if v != nil {
+			fmt.Fprintf(&b, " assignment=%q", v.Assignment)
+		}
+	case Errors:
+		for _, err := range v {
+			fmt.Fprintf(&b, " [%s]", codeName(err))
+		}
+	case []Fetched:
+		for _, f := range v {
+			fmt.Fprintf(&b, " %s/%d=%v", f.Topic, f.Partition, f.Position)
+		}
+	case []Summary:
+		fmt.Fprintf(&b, " %v", v)
+	case Description:
+		fmt.Fprintf(&b, " %s type=%s protocol=%s", v.State, v.ProtocolType, v.Protocol)
+		for _, m := range v.Members {
+			fmt.Fprintf(&b, " %s=%q", m.MemberID, m.Assignment)
+		}
+	}
+	return b.String()
+}
+
+func showJoined(b *strings.Builder, v *Joined) {
+	if v == nil {
+		return
+	}
+	fmt.Fprintf(b, " id=%s", v.MemberID)
+	if v.Generation > 0 {
+		fmt.Fprintf(b, " generation=%d protocol=%s leader=%s", v.Generation, v.Protocol, v.LeaderID)
+	}
+	for _, m := range v.Members {
+		fmt.Fprintf(b, " [%s]", m.MemberID)
+	}
+	if v.SkipAssignment {
+		b.WriteString(" skip-assignment")
+	}
+}
+
+// showRecord reads a record as a lag monitor would.
+func showRecord(r record.Record) string {
+	if r.Key[1] == groupKeyVersion {
+		var key kmsg.GroupMetadataKey
+		var v kmsg.GroupMetadataValue
+		must(0, key.ReadFrom(r.Key))
+		if r.Value == nil {
+			return key.Group + " deleted"
+		}
+		must(0, v.ReadFrom(r.Value))
+		text := fmt.Sprintf("%s generation=%d leader=%s", key.Group, v.Generation, cmp.Or(orEmpty(v.Leader), "none"))
+		for _, m := range v.Members {
+			text += fmt.Sprintf(" %s=%q", m.MemberID, m.Assignment)
+		}
+		return text
+	}
+	var key kmsg.OffsetCommitKey
+	var v kmsg.OffsetCommitValue
+	must(0, key.ReadFrom(r.Key))
+	if r.Value == nil {
+		return fmt.Sprintf("%s %s/%d deleted", key.Group, key.Topic, key.Partition)
+	}
+	must(0, v.ReadFrom(r.Value))
+	return fmt.Sprintf("%s %s/%d=%d", key.Group, key.Topic, key.Partition, v.Offset)
+}

@@ -1,0 +1,206 @@
+package group
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// TopicPartition names a partition.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// Position is what a consumer commits for one partition.
+type Position struct {
+	Offset      int64
+	LeaderEpoch int32
+	Metadata    string
+}
+
+// NoPosition is what is fetched for a partition with no commit.
+var NoPosition = Position{Offset: -1, LeaderEpoch: -1}
+
+// committed is a stored position.
+type committed struct {
+	Position
+	topicID  [16]byte // Tells the topic from a later one of the same name. Zero if the record had none.
+	commitMs int64
+	expireMs int64 // Zero unless the client chose a retention of its own.
+}
+
+// CommitOffsets stores positions. Those that are valid are stored together or not at all. A negative
+// generation marks a client that is no member, which may commit only to an empty group. The reply is [Errors].
+type CommitOffsets struct {
+	Group string
+	Identity
+	Generation  int32
+	RetentionMs int64 // Replaces the broker's retention, unless negative.
+	Commits     []Commit
+}
+
+// Commit is one partition of [CommitOffsets].
+type Commit struct {
+	TopicPartition
+	Position
+	TopicID     [16]byte // Unless zero, the id that the topic must have.
+	TimestampMs int64    // If positive, the time of the commit.
+}
+
+func (s *Shard) commitOffsets(in *CommitOffsets) (Errors, error) {
+	g, err := s.groupToCommit(in)
+	if err != nil {
+		return nil, err
+	}
+	var errs Errors
+	size, added := 0, 0
+	for i := range in.Commits {
+		c := &in.Commits[i]
+		if err := s.checkCommit(c); err != nil {
+			errs.set(i, len(in.Commits), err)
+			continue
+		}
+		size += offsetRecordBytes(g.id, c)
+		if _, exists := g.offsets[c.Topic][c.Partition]; !exists {
+			added++
+		}
+	}
+	if added > 0 && s.offsetCount+added > maxOffsets {
+		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
+			"the coordinator partition of group %q is limited to %d offsets; delete unused groups", g.id, maxOffsets)
+	}
+	if !s.turn.Reserve(size) {
+		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
+			"a commit of group %q takes %d bytes, and a batch holds %d; commit fewer partitions at once, or %s",
+			g.id, size, s.turn.MaxBatchBytes, raiseBatchLimit)
+	}
+	for i := range in.Commits {
+		if c := &in.Commits[i]; errs.At(i) == nil {
+			g.writeOffset(c.TopicPartition, s.stamp(c, in.RetentionMs))
+		}
+	}
+	return errs, nil
+}
+
+// groupToCommit checks that the client may commit. A member's commit counts as a heartbeat.
+func (s *Shard) groupToCommit(in *CommitOffsets) (*group, error) {
+	if in.Generation >= 0 {
+		if _, err := s.existingGroup(in.Group); err != nil {
+			return nil, err
+		}
+	}
+	g, err := s.groupOrNew(in.Group)
+	if err != nil || in.Generation < 0 && g.state == Empty {
+		return g, err
+	}
+	m, err := g.findInGeneration(in.Identity, in.Generation)
+	if err != nil {
+		return nil, err
+	}
+	if g.state == CompletingRebalance {
+		return nil, kerr.RebalanceInProgress // It does not yet know what it owns in this generation.
+	}
+	g.keepAlive(m)
+	return g, nil
+}
+
+func (s *Shard) checkCommit(c *Commit) error {
+	topic := s.turn.Topics.Topic(c.Topic)
+	switch {
+	case c.TopicID != [16]byte{} && (topic == nil || topic.ID != c.TopicID):
+		return kerr.UnknownTopicID
+	case topic == nil || c.Partition < 0 || int(c.Partition) >= len(topic.Partitions):
+		return kerr.UnknownTopicOrPartition
+	case len(c.Metadata) > min(s.config.MaxOffsetMetadataBytes, math.MaxInt16): // The record has a 16-bit length.
+		return kerr.OffsetMetadataTooLarge
+	}
+	return nil
+}
+
+// stamp completes a valid commit with its topic's id and its times.
+func (s *Shard) stamp(c *Commit, retentionMs int64) committed {
+	nowMs := s.turn.Now.UnixMilli()
+	stamped := committed{Position: c.Position, topicID: s.turn.Topics.Topic(c.Topic).ID, commitMs: nowMs}
+	if c.TimestampMs > 0 {
+		stamped.commitMs = c.TimestampMs
+	}
+	if retentionMs >= 0 {
+		stamped.expireMs = nowMs + min(retentionMs, math.MaxInt64-nowMs)
+		stamped.LeaderEpoch = -1 // No request or record has room for both.
+	}
+	return stamped
+}
+
+// FetchOffsets reads a group's positions. The reply is a [][Fetched].
+type FetchOffsets struct {
+	Group      string
+	All        bool             // Every position that the group has, sorted by topic and partition.
+	Partitions []TopicPartition // Otherwise these, in this order.
+}
+
+// Fetched is one partition's position.
+type Fetched struct {
+	TopicPartition
+	Position
+}
+
+func (s *Shard) fetchOffsets(in *FetchOffsets) []Fetched {
+	var offsets map[string]map[int32]committed
+	if g := s.groups[in.Group]; g != nil {
+		offsets = g.offsets
+	}
+	partitions := in.Partitions
+	if in.All {
+		partitions = nil
+		for _, topic := range slices.Sorted(maps.Keys(offsets)) {
+			for _, partition := range slices.Sorted(maps.Keys(offsets[topic])) {
+				partitions = append(partitions, TopicPartition{Topic: topic, Partition: partition})
+			}
+		}
+	}
+	fetched := make([]Fetched, len(partitions))
+	for i, tp := range partitions {
+		fetched[i] = Fetched{TopicPartition: tp, Position: NoPosition}
+		if c, ok := offsets[tp.Topic][tp.Partition]; ok {
+			fetched[i].Position = c.Position
+		}
+	}
+	return fetched
+}
+
+// DeleteOffsets removes positions in topics that the group is not consuming (KIP-496). The reply is [Errors].
+type DeleteOffsets struct {
+	Group      string
+	Partitions []TopicPartition
+}
+
+func (s *Shard) deleteOffsets(in *DeleteOffsets) (Errors, error) {
+	if in.Group == "" {
+		return nil, kerr.InvalidGroupID
+	}
+	g, err := s.existingGroup(in.Group)
+	if err != nil {
+		return nil, err
+	}
+	if g.state != Empty && g.protocolType != consumerProtocolType {
+		return nil, g.errNotEmpty()
+	}
+	var errs Errors
+	subscribed := g.subscription()
+	for i, tp := range in.Partitions {
+		err := s.checkCommit(&Commit{TopicPartition: tp})
+		if err == nil && subscribed.includes(tp.Topic) {
+			err = kerr.GroupSubscribedToTopic
+		}
+		errs.set(i, len(in.Partitions), err)
+		if _, exists := g.offsets[tp.Topic][tp.Partition]; exists && err == nil {
+			g.writeOffsetTombstone(tp)
+		}
+	}
+	return errs, nil
+}
