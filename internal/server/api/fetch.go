@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -50,9 +52,7 @@ func (s *Server) fetch(c *Call, body []byte) error {
 	if maxWait > 0 && !f.satisfied() {
 		f.wait(maxWait)
 	}
-	reply := f.reply()
-	reply.ThrottleMillis = c.throttle(f.bytes)
-	return c.request.Reply().AppendFetch(c.header, reply)
+	return f.send()
 }
 
 func (f *fetch) satisfied() bool {
@@ -151,17 +151,20 @@ func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
 	return nil, nil
 }
 
-// reply hands what was read over to a reply, which is valid until the session is checked in.
-func (f *fetch) reply() *wire.FetchReply {
-	s := f.session
-	s.beginReply()
-	for _, p := range s.pending {
-		if f.full || p.hasNews() {
-			s.addToReply(p)
+// send writes the reply. Damage may first show while records are copied into it. That takes their log offline,
+// so reading again gives an error for that partition and serves the others.
+func (f *fetch) send() error {
+	s, throttleMillis := f.session, f.call.throttle(f.bytes)
+	for retries := len(s.pending); ; retries-- {
+		reply := s.buildReply(f.full)
+		reply.ThrottleMillis = throttleMillis
+		err := f.call.request.Reply().AppendFetch(f.call.header, reply)
+		if err == nil && s.id != 0 {
+			s.rotate()
 		}
+		if !errors.Is(err, storage.ErrDamaged) || retries == 0 {
+			return err
+		}
+		f.read()
 	}
-	if s.id != 0 {
-		s.rotate()
-	}
-	return &s.reply
 }

@@ -174,12 +174,18 @@ func (p *fetchPartition) hasNews() bool {
 	return p.found.Records != nil || p.found.ErrorCode != 0 || p.found.DivergingEpoch != nil || p.bounds() != p.told
 }
 
-func (s *fetchSession) beginReply() {
+// buildReply hands what was found over to a reply, which is valid until the next is built.
+func (s *fetchSession) buildReply(full bool) *wire.FetchReply {
 	s.outcomes = slices.Grow(emptied(s.outcomes), len(s.pending))
 	s.reply = wire.FetchReply{SessionID: s.id, Topics: emptied(s.reply.Topics)}
+	for _, p := range s.pending {
+		if full || p.hasNews() {
+			s.addToReply(p)
+		}
+	}
+	return &s.reply
 }
 
-// addToReply moves what was found of a partition to the reply.
 func (s *fetchSession) addToReply(p *fetchPartition) {
 	topics := s.reply.Topics
 	if n := len(topics); n == 0 || p.topicRef != (topicRef{topics[n-1].Name, topics[n-1].ID}) {
@@ -189,13 +195,14 @@ func (s *fetchSession) addToReply(p *fetchPartition) {
 	s.outcomes = append(s.outcomes, p.found)
 	last.Partitions = s.outcomes[len(s.outcomes)-1-len(last.Partitions):]
 	s.reply.Topics = topics
-	p.told, p.served, p.found.Records = p.bounds(), p.found.Records != nil, nil
+	p.served, p.found.Records = p.found.Records != nil, nil
 }
 
-// rotate readies the session for its next request. Partitions that are caught up are watched instead of read.
-// Those that were sent records go to the back, so that a busy partition cannot starve the others.
+// rotate readies the session for the request after a reply. Partitions that are caught up are watched instead of
+// read. Those that were sent records go to the back, so that a busy partition cannot starve the others.
 func (s *fetchSession) rotate() {
 	s.pending = slices.DeleteFunc(s.pending, func(p *fetchPartition) bool {
+		p.told = p.bounds()
 		if p.served {
 			p.served = false
 			s.served = append(s.served, p)

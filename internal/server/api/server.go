@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/coordinator"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quota"
@@ -28,6 +29,7 @@ type Options struct {
 	Image      *atomic.Pointer[metadata.Image] // The latest.
 	Controller *peer.Controller
 	Replicas   *replica.Manager
+	Groups     *coordinator.Groups
 	Store      *storage.Store
 	Coder      *record.Coder
 	Authorizer auth.Authorizer
@@ -42,6 +44,7 @@ type Server struct {
 	latest     *atomic.Pointer[metadata.Image]
 	controller *peer.Controller
 	replicas   *replica.Manager
+	groups     *coordinator.Groups
 	store      *storage.Store
 	coder      *record.Coder
 	authorizer auth.Authorizer
@@ -62,6 +65,7 @@ func NewServer(opts Options) *Server {
 		latest:        opts.Image,
 		controller:    opts.Controller,
 		replicas:      opts.Replicas,
+		groups:        opts.Groups,
 		store:         opts.Store,
 		coder:         opts.Coder,
 		authorizer:    opts.Authorizer,

@@ -1,0 +1,103 @@
+// Package broker runs a klamm broker inside a Go program. It is the broker of "klamm serve": any Kafka client
+// can connect to it, and what it acknowledges is on disk.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"strings"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/node"
+)
+
+// Config says how to start a broker. The zero value keeps data in ./klamm-data and listens on localhost:9092.
+// Environment variables are not read.
+type Config struct {
+	// DataDir is the folder for the broker's data. It is made if it is missing. One broker at a time can use it.
+	DataDir string
+	// Listen is the host and port for clients. Port 0 picks a free one, which [Broker.Addr] then tells.
+	// "localhost" means both 127.0.0.1 and ::1, and no host at all means every interface.
+	Listen string
+	// Settings holds any others under Kafka's names, such as "num.partitions". docs/configuration.md lists them.
+	// DataDir and Listen, where given, replace "log.dirs" and "listeners".
+	Settings map[string]string
+	// Logger gets the broker's log. Nil means the warnings and errors go to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Broker is a running broker. Its methods are safe for concurrent use.
+type Broker struct{ node *node.Node }
+
+// Start recovers the data in the broker's folder, and returns once the broker is serving.
+// The context bounds only the start. To stop the broker, call [Broker.Close].
+func Start(ctx context.Context, cfg Config) (*Broker, error) {
+	logger := cmp.Or(cfg.Logger, slog.New(warningsOnly{slog.Default().Handler()}))
+	settings, notices, err := cfg.load()
+	if err != nil {
+		return nil, fmt.Errorf("start broker: %w", err)
+	}
+	for _, notice := range notices {
+		notice.Log(ctx, logger)
+	}
+	n, err := node.Start(ctx, node.Options{Config: settings, Logger: logger})
+	if err != nil {
+		return nil, fmt.Errorf("start broker: %w", err)
+	}
+	return &Broker{n}, nil
+}
+
+func (c Config) load() (*config.Config, []config.Notice, error) {
+	set := map[string]string{}
+	maps.Copy(set, c.Settings)
+	if strings.Contains(c.DataDir, ",") { // It would be read as a list of folders.
+		return nil, nil, errors.New("the path of DataDir has a comma in it; choose another folder")
+	}
+	if c.DataDir != "" {
+		set["log.dirs"] = c.DataDir
+	}
+	if c.Listen != "" {
+		if _, _, err := net.SplitHostPort(c.Listen); err != nil {
+			return nil, nil, fmt.Errorf("the Listen address is %q; give a host and a port, such as localhost:9092", c.Listen)
+		}
+		set["listeners"] = "PLAINTEXT://" + c.Listen
+	}
+	return config.Load(config.Sources{Set: set})
+}
+
+// Addr returns the host and port to give to a client on this machine, such as "127.0.0.1:9092".
+func (b *Broker) Addr() string {
+	addr := *b.node.Addr().(*net.TCPAddr)
+	if addr.IP.IsUnspecified() {
+		addr.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return addr.String()
+}
+
+// Done is closed once the broker has stopped. It stops by itself if a write to its disk fails for any reason
+// but a lack of space; [Broker.Close] then returns the cause.
+func (b *Broker) Done() <-chan struct{} { return b.node.Done() }
+
+// Close disconnects the clients, syncs the data, and frees the port and the folder.
+// Further calls return the same result.
+func (b *Broker) Close() error { return b.node.Close() }
+
+// warningsOnly is a handler that drops what is below a warning.
+type warningsOnly struct{ slog.Handler }
+
+func (h warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn && h.Handler.Enabled(ctx, level)
+}
+
+func (h warningsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return warningsOnly{h.Handler.WithAttrs(attrs)}
+}
+
+func (h warningsOnly) WithGroup(name string) slog.Handler {
+	return warningsOnly{h.Handler.WithGroup(name)}
+}
