@@ -34,7 +34,7 @@ func (l *stagedLog) flush() error {
 	if l.hardState == nil && len(l.entries) == 0 {
 		return nil
 	}
-	if err := l.Save(l.hardState, l.entries, true); err != nil {
+	if err := l.Save(l.hardState, l.entries); err != nil {
 		return err
 	}
 	l.discard()

@@ -1,6 +1,5 @@
 // Package raftlog keeps Raft's snapshot, entries and hard state in one file, and a copy in memory. Invariants:
-//   - After a crash, Open finds the log as the last synced Save or SaveSnapshot left it, or as the one that
-//     was under way would have.
+//   - After a crash, Open finds every Save and SaveSnapshot that returned nil, and all or nothing of one that did not.
 //   - A torn write is dropped. Any other change to the file, even in its last frame, is [ErrDamaged].
 //   - The file is made with room to spare and never grows, so a Save is one write and one sync, and needs no free
 //     space. When the room is used up, and at each snapshot, a new file atomically takes its place.
@@ -14,7 +13,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -39,10 +37,8 @@ type Log struct {
 	path          string
 	file          vfs.File
 	state         state
-	end, capacity int         // In sectors.
-	ahead         bool        // The memory has changes that the file lacks.
-	unwritten     []*pb.Entry // The entries among those changes.
-	failed        error       // Why no more can be written.
+	end, capacity int   // In sectors.
+	failed        error // Why no more can be written.
 }
 
 // Open reads the log in dir, or makes the folder and an empty log. All that the log then shows is durable.
@@ -94,13 +90,11 @@ func (l *Log) recover(data []byte) error {
 	return l.disk.SyncDir(filepath.Dir(l.path)) // The last process may have died just after a rename.
 }
 
-// Save stores the HardState and Entries of a raft.Ready, given its MustSync. An empty hard state means no change.
-// Without mustSync the change waits in memory, and is written in one frame with the next that has it.
-func (l *Log) Save(hardState *pb.HardState, entries []*pb.Entry, mustSync bool) error {
+// Save durably stores the HardState and Entries of a raft.Ready, all or nothing. An empty hard state means no change.
+func (l *Log) Save(hardState *pb.HardState, entries []*pb.Entry) error {
 	if l.failed != nil {
 		return l.failed
 	}
-	changed := len(entries) > 0 || !raft.IsEmptyHardState(hardState)
 	if raft.IsEmptyHardState(hardState) {
 		hardState = l.state.hardState()
 	}
@@ -108,14 +102,9 @@ func (l *Log) Save(hardState *pb.HardState, entries []*pb.Entry, mustSync bool) 
 	if err := l.state.check(u); err != nil {
 		return err
 	}
-	unwritten, ahead := overwrite(l.unwritten, entries), l.ahead || changed
-	if mustSync && ahead {
-		if err := l.append(update{entries: unwritten, hardState: u.hardState}); err != nil {
-			return l.fail(err)
-		}
-		unwritten, ahead = nil, false
+	if err := l.append(u); err != nil {
+		return l.fail(err)
 	}
-	l.unwritten, l.ahead = unwritten, ahead
 	return l.state.apply(u)
 }
 
@@ -145,29 +134,14 @@ func (l *Log) SaveSnapshot(snapshot *pb.Snapshot) error {
 	if err := l.rewrite(u); err != nil {
 		return l.fail(err)
 	}
-	l.unwritten, l.ahead = nil, false
 	l.setState(next)
 	return next.apply(u)
 }
 
-// overwrite returns a new slice in which newer replaces the part of older from its first index on.
-func overwrite(older, newer []*pb.Entry) []*pb.Entry {
-	for len(newer) > 0 && len(older) > 0 && older[len(older)-1].GetIndex() >= newer[0].GetIndex() {
-		older = older[:len(older)-1]
-	}
-	return slices.Concat(older, newer)
-}
-
-// Close writes what waits in memory, if there is space for it, and closes the file.
+// Close closes the file. It has nothing to write.
 func (l *Log) Close() error {
-	var err error
-	if l.failed == nil {
-		if err = l.Save(nil, nil, true); vfs.IsFull(err) {
-			err = nil
-		}
-	}
 	l.failed = fmt.Errorf("write the metadata log: %w", fs.ErrClosed)
-	return errors.Join(err, l.closeFile())
+	return l.closeFile()
 }
 
 func (l *Log) closeFile() error {

@@ -48,7 +48,7 @@ func newSnapshot(term, index uint64) *pb.Snapshot {
 // saveEntry appends and commits one entry in term 1.
 func saveEntry(l *Log, size int) error {
 	_, last := l.state.bounds()
-	return l.Save(newHardState(1, 1, last+1), []*pb.Entry{newEntry(1, last+1, size)}, true)
+	return l.Save(newHardState(1, 1, last+1), []*pb.Entry{newEntry(1, last+1, size)})
 }
 
 // model is what a log should show.
@@ -98,8 +98,8 @@ func expect(t rapid.TB, l *Log, want model) {
 	}
 }
 
-// drawStep returns a call that Raft could make, what the log should then show, and whether it is then durable.
-func drawStep(t *rapid.T, m model) (call func(*Log) error, next model, durable bool) {
+// drawStep returns a call that Raft could make, and what the log should then show.
+func drawStep(t *rapid.T, m model) (call func(*Log) error, next model) {
 	if rapid.IntRange(0, 5).Draw(t, "kind") == 5 {
 		index := rapid.Uint64Range(m.compacted+1, m.last()+2).Draw(t, "snapshot index")
 		if index <= m.commit || index <= m.last() && rapid.Bool().Draw(t, "ours") {
@@ -109,7 +109,7 @@ func drawStep(t *rapid.T, m model) (call func(*Log) error, next model, durable b
 		}
 		snapshot := newSnapshot(m.snapshotTerm, index)
 		m.compacted, m.commit, m.snapshotData = index, max(m.commit, index), string(snapshot.GetData())
-		return func(l *Log) error { return l.SaveSnapshot(snapshot) }, m, true
+		return func(l *Log) error { return l.SaveSnapshot(snapshot) }, m
 	}
 	m.term, m.vote = m.term+1, rapid.Uint64Range(0, 3).Draw(t, "vote")
 	after := rapid.Uint64Range(m.commit, m.last()).Draw(t, "after")
@@ -121,8 +121,7 @@ func drawStep(t *rapid.T, m model) (call func(*Log) error, next model, durable b
 		m.entries = slices.Concat(m.entries[:after-m.compacted], entries)
 	}
 	m.commit = rapid.Uint64Range(m.commit, m.last()).Draw(t, "commit")
-	durable = rapid.IntRange(0, 3).Draw(t, "lazy") != 3
-	return func(l *Log) error { return l.Save(newHardState(m.term, m.vote, m.commit), entries, durable) }, m, durable
+	return func(l *Log) error { return l.Save(newHardState(m.term, m.vote, m.commit), entries) }, m
 }
 
 // life runs one process until a disk call fails, and returns the states that the next one may find.
@@ -147,21 +146,18 @@ func life(t *rapid.T, disk *memfs.FS, allowed []model) []model {
 	if !slices.ContainsFunc(allowed, current.equal) {
 		t.Fatalf("recovered %v, want one of %v", current, allowed)
 	}
-	synced := current
 	for range rapid.IntRange(0, 12).Draw(t, "steps") {
-		call, next, durable := drawStep(t, current)
+		call, next := drawStep(t, current)
 		if err := call(l); err != nil {
 			if callsLeft >= 0 {
 				t.Fatal(err)
 			}
-			return []model{synced, next}
+			return []model{current, next}
 		}
 		expect(t, l, next)
-		if current = next; durable {
-			synced = next
-		}
+		current = next
 	}
-	return []model{synced}
+	return []model{current}
 }
 
 func TestCrashAtAnyDiskCallKeepsWhatWasSynced(t *testing.T) {
@@ -208,28 +204,25 @@ func TestFailedSyncIsFinalAndTheNextOpenWritesTheFrameAgain(t *testing.T) {
 	}
 }
 
-func TestSavesShareOneWriteAndOneSync(t *testing.T) {
+func TestSaveIsOneWriteAndOneSync(t *testing.T) {
 	disk := memfs.New()
 	l := mustOpen(t, disk)
 	var calls []memfs.Kind
 	disk.SetHook(func(op memfs.Op) error { calls = append(calls, op.Kind); return nil })
-	must(t, l.Save(newHardState(1, 1, 0), []*pb.Entry{newEntry(1, 1, 5000), newEntry(1, 2, 5)}, false))
-	must(t, l.Save(nil, []*pb.Entry{newEntry(2, 2, 9)}, false))
-	must(t, l.Save(nil, nil, true))
-	must(t, l.Save(nil, nil, true))
+	must(t, l.Save(newHardState(1, 1, 0), []*pb.Entry{newEntry(1, 1, 5000), newEntry(1, 2, 5)}))
 	if want := []memfs.Kind{memfs.OpWrite, memfs.OpSync}; !slices.Equal(calls, want) {
 		t.Errorf("disk calls = %v, want %v", calls, want)
 	}
 	expect(t, mustOpen(t, disk.Crash(0)), observe(t, l))
 }
 
-func TestCloseKeepsTheCommitIndexOnTheRealDisk(t *testing.T) {
+func TestLogReopensOnTheRealDisk(t *testing.T) {
 	dir := t.TempDir()
 	l, err := Open(vfs.OS{}, dir)
 	must(t, err)
 	must(t, l.SaveSnapshot(newSnapshot(0, 0))) // How a first start may name its voters.
-	must(t, l.Save(newHardState(1, 1, 0), []*pb.Entry{newEntry(1, 1, 10)}, true))
-	must(t, l.Save(newHardState(1, 1, 1), nil, false))
+	must(t, l.Save(newHardState(1, 1, 0), []*pb.Entry{newEntry(1, 1, 10)}))
+	must(t, l.Save(newHardState(1, 1, 1), nil))
 	must(t, l.Close())
 	reopened, err := Open(vfs.OS{}, dir)
 	must(t, err)
@@ -290,9 +283,9 @@ func TestSnapshotShrinksTheFile(t *testing.T) {
 func TestSaveRefusesWhatRaftCouldNotLoad(t *testing.T) {
 	l := mustOpen(t, memfs.New())
 	for name, err := range map[string]error{
-		"gap before":     l.Save(nil, []*pb.Entry{newEntry(1, 2, 0)}, true),
-		"gap within":     l.Save(nil, []*pb.Entry{newEntry(1, 1, 0), newEntry(1, 3, 0)}, true),
-		"commit too far": l.Save(newHardState(1, 1, 1), nil, true),
+		"gap before":     l.Save(nil, []*pb.Entry{newEntry(1, 2, 0)}),
+		"gap within":     l.Save(nil, []*pb.Entry{newEntry(1, 1, 0), newEntry(1, 3, 0)}),
+		"commit too far": l.Save(newHardState(1, 1, 1), nil),
 	} {
 		if err == nil {
 			t.Errorf("%s: accepted", name)

@@ -113,7 +113,8 @@ func TestPowerLossGivesExactlyTheOutcomesThatThePackageAllows(t *testing.T) {
 			disk.SetHook(func(op Op) error {
 				if op.Kind == OpSync {
 					write(t, f, 0, "b")
-				} else if op.Kind == OpSyncDir {
+				}
+				if op.Kind == OpSyncDir {
 					open(t, disk, "g")
 				}
 				return nil
@@ -173,10 +174,11 @@ func TestFileBehavesAsAByteSliceAndSyncKeepsAllOfIt(t *testing.T) {
 		grow := func(size int) { want = append(want, make([]byte, max(size-len(want), 0))...) }
 		crash := func() {
 			seed := rapid.Uint64().Draw(t, "seed")
-			if disk.Crash(seed).used != disk.Crash(seed).used {
+			first, _ := vfs.ReadFile(disk.Crash(seed), "f")
+			disk = disk.Crash(seed)
+			if second, _ := vfs.ReadFile(disk, "f"); !bytes.Equal(first, second) {
 				t.Fatal("one seed had two outcomes")
 			}
-			disk = disk.Crash(seed)
 			f = open(t, disk, "f")
 		}
 		t.Repeat(map[string]func(*rapid.T){
