@@ -1,0 +1,89 @@
+package main
+
+import (
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
+
+func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
+	dir := t.TempDir()
+	args := "-quick -rounds 1 -duration 20ms -prefault-gb 0 -recovery-gb 0.001 -backlog-gb 0.005"
+	var out strings.Builder
+	if err := run(t.Context(), append(strings.Fields(args), "-dir", dir), &out, t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range slices.Concat(loadRows, lifecycleRows, diskRows) {
+		if !strings.Contains(out.String(), "| "+m.name+" |") {
+			t.Errorf("the report has no row %q:\n%s", m.name, &out)
+		}
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("the run left %v, %v", left, err)
+	}
+}
+
+func TestAdvancedBatchHasTheNextSequenceAndAValidCRC(t *testing.T) {
+	for _, s := range []shape{small, large, bulkIn(record.Zstd)} {
+		batch, err := s.newBatch()
+		if err != nil {
+			t.Fatal(err)
+		}
+		sequencer := newSequencer(batch)
+		want := math.MaxInt32 - 50*int64(s.batchRecords) // So that it wraps, which flips every bit.
+		batch.SetProducer(42, 3, int32(want))
+		for range 100 {
+			sequencer.advance(batch)
+			want = (want + int64(s.batchRecords)) % (math.MaxInt32 + 1)
+			if err := batch.CheckCRC(); err != nil || int64(batch.BaseSequence()) != want {
+				t.Fatalf("%+v: sequence %d, %v; want %d", s, batch.BaseSequence(), err, want)
+			}
+		}
+	}
+}
+
+func TestReportComparesMediansWithTargets(t *testing.T) {
+	r := results{}
+	for _, value := range []float64{90e3, 1e3, 100e3} {
+		r.add(smallRate, klamm, reading{value: value, brokerCPU: 8e-6})
+	}
+	r.add(smallRate, kafka, reading{value: 50e3})
+	r.add(bulkRate, klamm, reading{value: 180 * mb})
+	r.add(bulkRate, kafka, reading{value: 300 * mb})
+	r.add(diskRate, disk, reading{value: 187.5 * mb})
+	r.add(latencyP50, klamm, reading{value: 250e-6})
+	r.add(latencyP50, klammCached, reading{value: 100e-6})
+	r.add(latencyP50, kafka, reading{value: 300e-6})
+	r.add(diskSyncP50, disk, reading{value: 200e-6})
+	const want = `
+| Workload | klamm | klamm-cached | kafka | Defaults | Cached |
+| --- | --- | --- | --- | --- | --- |
+| Small | 90.0k rec/s (8.00 µs) |  | 50.0k rec/s | 1.80x (2x, **missed**) |  |
+| Bulk | 180 MB/s |  | 300 MB/s | 0.60x (0.5x) |  |
+| Send to arrival, p50 | 250 µs | 100 µs | 300 µs | 1.20x (1x) | 3.00x (2x) |
+`
+	if got := report(options{}, r); !strings.Contains(got, want) {
+		t.Errorf("got:\n%s\nwant it to hold:%s", got, want)
+	}
+}
+
+func TestBadFlagsNameTheRemedy(t *testing.T) {
+	for args, want := range map[string]string{
+		"-workloads smal":       "choose from small,",
+		"-systems klamm,other":  "choose from klamm,",
+		"-quick -systems kafka": "nothing is left to measure",
+		"-rounds 0":             "above zero",
+		"-in-flight 6":          "from 1 to 5",
+		"-pid 1":                "needs -addr",
+		"small":                 "with -workloads",
+	} {
+		if _, err := parseFlags(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"time"
+)
+
+func since(start time.Time) reading { return reading{value: time.Since(start).Seconds()} }
+
+// createAndWrite returns once each partition of a new topic has acknowledged a record.
+func (t *trial) createAndWrite(ctx context.Context, partitions int) error {
+	if err := t.createTopic(partitions); err != nil {
+		return err
+	}
+	return t.admin.writeToEach(ctx, t.topic, partitions)
+}
+
+func manyPartitions(ctx context.Context, t *trial) error {
+	const partitions = 4000
+	if err := t.settle(false); err != nil {
+		return err
+	}
+	start := time.Now()
+	if err := t.createAndWrite(ctx, partitions); err != nil {
+		return err
+	}
+	t.record(manyPartitionsTime, since(start))
+	return t.admin.expectRecords(ctx, t.topic, partitions, partitions)
+}
+
+// launch starts from an empty folder, which for Kafka has been formatted.
+func launch(ctx context.Context, t *trial) error {
+	if err := t.createAndWrite(ctx, 1); err != nil {
+		return err
+	}
+	t.record(launchTime, since(t.broker.process.Launched))
+	if err := sleep(ctx, t.duration); err != nil {
+		return err
+	}
+	t.record(idleMemory, reading{value: residentBytes(t.broker.pid)})
+	return nil
+}
+
+// recovery kills a broker just after it has acknowledged the last of its data, and times the next start until
+// every partition has acknowledged a record.
+func recovery(m metric, scale float64) func(context.Context, *trial) error {
+	s := bulk
+	s.partitions = 48
+	return func(ctx context.Context, t *trial) error {
+		producers, err := t.newProducers(ctx, s)
+		if err != nil {
+			return err
+		}
+		if err := t.fill(producers, scale*t.recoveryGB*gb); err != nil {
+			return err
+		}
+		t.broker.process.Kill()
+		if err := t.broker.process.Restart(ctx); err != nil {
+			return err
+		}
+		c, err := t.dial(ctx)
+		if err != nil {
+			return err
+		}
+		if err := c.writeToEach(ctx, t.topic, s.partitions); err != nil {
+			return err
+		}
+		t.record(m, since(t.broker.process.Launched))
+		return c.expectRecords(ctx, t.topic, s.partitions, acknowledged(producers)+int64(s.partitions))
+	}
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+// report returns the results as Markdown.
+func report(opts options, r results) string {
+	if len(r) == 0 {
+		return ""
+	}
+	all := len(comparisons)
+	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %g GB at the kill.\n"+
+		"In brackets are the broker's CPU time for each record, fetch or commit, and the target for each ratio.\n",
+		describeMachine(), rig.KafkaVersion, opts.rounds, opts.duration, opts.inFlight, opts.recoveryGB) +
+		r.table("Workload", loadRows, []system{klamm, klammCached, kafka, kafkaFlushing}, all) +
+		r.table("Measure", lifecycleRows, []system{klamm, kafka}, 1) +
+		r.table("Without a broker", diskRows, []system{disk}, 0)
+}
+
+// table has a column for each system, and one for each of the first few comparisons.
+// It leaves out the rows and columns in which nothing was measured.
+func (r results) table(title string, metrics []metric, systems []system, compared int) string {
+	header := []string{title}
+	for _, s := range systems {
+		header = append(header, s.String())
+	}
+	for _, c := range comparisons[:compared] {
+		header = append(header, c.name)
+	}
+	var rows [][]string
+	for _, m := range metrics {
+		row := []string{m.name}
+		for _, s := range systems {
+			row = append(row, m.format(r.median(m, s)))
+		}
+		for i := range compared {
+			row = append(row, r.verdict(m, i))
+		}
+		if strings.Join(row[1:], "") != "" {
+			rows = append(rows, row)
+		}
+	}
+	return markdown(header, rows)
+}
+
+func (r results) verdict(m metric, comparison int) string {
+	c := comparisons[comparison]
+	got := m.advantage(r.median(m, c.ours).value, r.median(m, c.theirs).value)
+	want := math.NaN()
+	if target := m.targets[comparison]; target != nil {
+		want = target(r, m)
+	}
+	switch {
+	case math.IsNaN(got):
+		return ""
+	case math.IsNaN(want):
+		return threeDigits(got) + "x"
+	case got < want:
+		return fmt.Sprintf("%sx (%.2gx, **missed**)", threeDigits(got), want)
+	}
+	return fmt.Sprintf("%sx (%.2gx)", threeDigits(got), want)
+}
+
+func markdown(header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var text strings.Builder
+	for _, line := range slices.Concat([][]string{header, slices.Repeat([]string{"---"}, len(header))}, rows) {
+		text.WriteString("\n|")
+		for column, cell := range line {
+			if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
+				text.WriteString(" " + cell + " |")
+			}
+		}
+	}
+	return text.String() + "\n"
+}

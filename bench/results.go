@@ -1,0 +1,135 @@
+package main
+
+import (
+	"math"
+	"slices"
+	"strconv"
+)
+
+// disk stands in the results for the measurements that involve no broker.
+const disk system = "disk"
+
+type unit string
+
+const (
+	records       unit = "rec/s"
+	fetches       unit = "fetch/s"
+	offsetCommits unit = "commit/s"
+	bandwidth     unit = "MB/s" // Of keys and values.
+	elapsed       unit = "s"
+	memory        unit = "MB"
+)
+
+// format takes a value in bytes, seconds, or units a second.
+func (u unit) format(value float64) string {
+	type step struct {
+		size   float64
+		suffix string
+	}
+	var steps []step
+	switch u {
+	case bandwidth, memory:
+		steps = []step{{mb, " " + string(u)}}
+	case elapsed:
+		steps = []step{{1, " s"}, {1e-3, " ms"}, {1e-6, " µs"}, {1e-9, " ns"}}
+	default:
+		steps = []step{{1e6, "M " + string(u)}, {1e3, "k " + string(u)}, {1, " " + string(u)}}
+	}
+	for len(steps) > 1 && value < steps[0].size {
+		steps = steps[1:]
+	}
+	return threeDigits(value/steps[0].size) + steps[0].suffix
+}
+
+func threeDigits(value float64) string {
+	decimals := 0
+	for limit := 100.0; value < limit && decimals < 2; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// metric is a row of the report.
+type metric struct {
+	name    string
+	unit    unit
+	targets targets
+}
+
+// reading is one measurement. The CPU times are for each record, fetch or commit, and are above zero if known.
+type reading struct{ value, brokerCPU, generatorCPU float64 }
+
+func (m metric) format(r reading) string {
+	if math.IsNaN(r.value) {
+		return ""
+	}
+	if r.brokerCPU > 0 {
+		return m.unit.format(r.value) + " (" + elapsed.format(r.brokerCPU) + ")"
+	}
+	return m.unit.format(r.value)
+}
+
+// advantage returns how many times better ours is than theirs.
+func (m metric) advantage(ours, theirs float64) float64 {
+	if m.unit == elapsed || m.unit == memory {
+		return theirs / ours
+	}
+	return ours / theirs
+}
+
+type resultKey struct {
+	metric string
+	system system
+}
+
+type results map[resultKey][]reading
+
+func (r results) add(m metric, s system, got reading) {
+	key := resultKey{m.name, s}
+	r[key] = append(r[key], got)
+}
+
+// median takes each figure's median by itself. The figures of what was not measured are NaN.
+func (r results) median(m metric, s system) reading {
+	var values, brokerCPU []float64
+	for _, got := range r[resultKey{m.name, s}] {
+		values, brokerCPU = append(values, got.value), append(brokerCPU, got.brokerCPU)
+	}
+	return reading{value: quantile(values, 0.5), brokerCPU: quantile(brokerCPU, 0.5)}
+}
+
+// quantile interpolates between the nearest two values, and sorts them all.
+func quantile(values []float64, q float64) float64 {
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	slices.Sort(values)
+	rank := q * float64(len(values)-1)
+	low, high := values[int(rank)], values[int(math.Ceil(rank))]
+	return low + (high-low)*(rank-math.Floor(rank))
+}
+
+// comparisons pair a klamm with a Kafka.
+var comparisons = [...]struct {
+	name         string
+	ours, theirs system
+}{{"Defaults", klamm, kafka}, {"Cached", klammCached, kafka}, {"Synced", klamm, kafkaFlushing}}
+
+// A target returns the advantage that klamm should have in one comparison.
+type target func(results, metric) float64
+
+type targets [len(comparisons)]target
+
+func times(ratio float64) target { return func(results, metric) float64 { return ratio } }
+
+// diskBound asks for Kafka's rate, or 80% of the disk's if that is less.
+func diskBound(r results, m metric) float64 {
+	return min(1, 0.8*r.median(diskRate, disk).value/r.median(m, kafka).value)
+}
+
+// cachedPlus asks that syncing add no more than one sync to klamm's latency.
+func cachedPlus(sync metric) target {
+	return func(r results, m metric) float64 {
+		return r.median(m, kafka).value / (r.median(m, klammCached).value + r.median(sync, disk).value)
+	}
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+)
+
+// warmupSlice bounds one run of a warm-up, and so the data that it leaves on the disk.
+const warmupSlice = 5 * time.Second
+
+// runner takes the workloads in turn. Within each, the systems take turns, round after round.
+type runner struct {
+	options
+	progress io.Writer
+	results  results
+	brokers  map[bool]*broker // By whether it is Kafka. One is idle while the other is measured.
+}
+
+// runAll goes on after a workload fails, since the rest of a long run is still worth having.
+func (r *runner) runAll(ctx context.Context) error {
+	var errs []error
+	for _, w := range r.workloads {
+		if w.ownBroker {
+			errs = append(errs, r.discardBrokers())
+		}
+		if err := r.runWorkload(ctx, w); err != nil {
+			err = fmt.Errorf("%s: %w", w, err)
+			r.logf("%v", err)
+			errs = append(errs, err, r.discardBrokers())
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return errors.Join(append(errs, r.discardBrokers())...)
+}
+
+func (r *runner) logf(format string, args ...any) {
+	_, _ = fmt.Fprintf(r.progress, "%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
+}
+
+func (r *runner) discardBrokers() (err error) {
+	for _, b := range r.brokers {
+		err = errors.Join(err, b.discard())
+	}
+	clear(r.brokers)
+	return err
+}
+
+func (r *runner) runWorkload(ctx context.Context, w workload) error {
+	systems := slices.DeleteFunc(slices.Clone(r.systems), func(s system) bool { return !slices.Contains(w.systems, s) })
+	if err := r.warmUp(ctx, w, systems); err != nil {
+		return fmt.Errorf("warm Kafka up: %w", err)
+	}
+	for range r.rounds {
+		if w.needsDisk {
+			if err := r.measureDisk(ctx); err != nil {
+				return err
+			}
+		}
+		for _, s := range systems {
+			record := func(m metric, got reading) {
+				r.results.add(m, s, got)
+				line := m.format(got)
+				if got.generatorCPU > 0 {
+					line += ", generator " + elapsed.format(got.generatorCPU)
+				}
+				r.logf("%-14s  %s: %s", s, m.name, line)
+			}
+			if err := r.runTrial(ctx, w, &trial{options: r.options, system: s, record: record}); err != nil {
+				return fmt.Errorf("%s: %w", s, err)
+			}
+		}
+	}
+	return nil
+}
+
+// warmUp gives Kafka's compiler its time: on Small once for the process, and then on the workload itself.
+func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error {
+	systems = slices.DeleteFunc(slices.Clone(systems), func(s system) bool { return !s.isKafka() })
+	if len(systems) == 0 || w.ownBroker {
+		return nil
+	}
+	b, err := r.sharedBroker(ctx, kafka)
+	if err != nil {
+		return err
+	}
+	if !b.warm {
+		if err := r.exercise(ctx, allWorkloads()[0], systems, r.jvmWarmup); err != nil {
+			return err
+		}
+		b.warm = true
+	}
+	if w.oneShot {
+		return nil
+	}
+	return r.exercise(ctx, w, systems, r.workloadWarmup)
+}
+
+// exercise runs a workload unmeasured. The first slice takes the path of the last system, and the rest that
+// of the first, since flushing mostly waits and gives the compiler little to see.
+func (r *runner) exercise(ctx context.Context, w workload, systems []system, total time.Duration) error {
+	if total > 0 {
+		r.logf("warming Kafka up on %s for %v", w, total)
+	}
+	t := trial{options: r.options, system: systems[len(systems)-1], record: func(metric, reading) {}, warming: true}
+	for left := total; left > 0; left -= warmupSlice {
+		slice := t
+		slice.duration = min(left, warmupSlice)
+		if err := r.runTrial(ctx, w, &slice); err != nil {
+			return err
+		}
+		t.system = systems[0]
+	}
+	return nil
+}
+
+func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err error) {
+	if b = r.brokers[s.isKafka()]; b != nil {
+		return b, nil
+	}
+	if r.addr != "" {
+		b = &broker{addr: r.addr, pid: r.pid}
+	} else if b, err = startBroker(ctx, s, r.dir); err != nil {
+		return nil, err
+	}
+	r.brokers[s.isKafka()] = b
+	return b, nil
+}
+
+func (r *runner) runTrial(ctx context.Context, w workload, t *trial) (err error) {
+	if w.ownBroker {
+		if err := settle(0); err != nil {
+			return err
+		}
+		if t.broker, err = startBroker(ctx, t.system, r.dir); err != nil {
+			return err
+		}
+		return errors.Join(t.run(ctx, w), t.broker.discard())
+	}
+	if t.broker, err = r.sharedBroker(ctx, t.system); err != nil {
+		return err
+	}
+	return errors.Join(t.run(ctx, w), t.deleteTopic(context.WithoutCancel(ctx)))
+}
+
+func (r *runner) measureDisk(ctx context.Context) error {
+	const blockBytes, pageBytes = 1 << 20, 4096
+	if err := settle(int(r.prefaultGB * gb / 2)); err != nil {
+		return err
+	}
+	appends, err := timeSyncedWrites(ctx, r.dir, blockBytes, blockBytes, r.duration/2)
+	if err != nil {
+		return err
+	}
+	overwrites, err := timeSyncedWrites(ctx, r.dir, pageBytes, 0, r.duration/8)
+	if err != nil {
+		return err
+	}
+	total := 0.0
+	for _, seconds := range appends {
+		total += seconds
+	}
+	r.results.add(diskRate, disk, reading{value: float64(len(appends)) * blockBytes / total})
+	r.results.add(diskSyncP50, disk, reading{value: quantile(overwrites, 0.5)})
+	r.results.add(diskSyncP99, disk, reading{value: quantile(overwrites, 0.99)})
+	return nil
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
+
+var (
+	small = shape{connections: 48, partitions: 16, requestBatches: 1, batchRecords: 1, recordBytes: 120}
+	wide  = shape{connections: 4, partitions: 1000, requestBatches: 100, batchRecords: 4, recordBytes: 200}
+	bulk  = shape{connections: 4, partitions: 12, requestBatches: 6, batchRecords: 120, recordBytes: 110}
+	large = shape{connections: 2, partitions: 6, requestBatches: 1, batchRecords: 400, recordBytes: 1200}
+)
+
+func bulkIn(codec record.Codec) shape {
+	s := bulk
+	s.batchRecords, s.codec = 360, codec
+	return s
+}
+
+// The rows of the report, with the targets for the Defaults, Cached and Synced comparisons.
+var (
+	smallRate   = metric{"Small", records, targets{times(2), times(2.5), times(20)}}
+	wideRate    = metric{"Wide", records, targets{times(2), times(2.5), times(50)}}
+	bulkRate    = metric{"Bulk", bandwidth, targets{diskBound, times(2), times(10)}}
+	largeRate   = metric{"Large", bandwidth, targets{diskBound, times(2), times(1.5)}}
+	lz4Rate     = metric{"Bulk in lz4", records, targets{times(1), times(2), times(8)}}
+	zstdRate    = metric{"Bulk in zstd", records, targets{times(1), times(1.5), times(6)}}
+	catchUpRate = metric{"Catch-up read", bandwidth, targets{times(1.1)}}
+	followRate  = metric{"40 consumers follow one partition", fetches, targets{times(1.5), times(2), times(2.5)}}
+	latencyP50  = metric{"Send to arrival, p50", elapsed, targets{cachedPlus(diskSyncP50), times(2), times(2)}}
+	latencyP99  = metric{"Send to arrival, p99", elapsed, targets{cachedPlus(diskSyncP99), times(2), times(2)}}
+	commitRate  = metric{"Offset commits from 16 groups", offsetCommits, targets{times(1.5), nil, times(8)}}
+
+	launchTime         = metric{"Launch to first acknowledged record", elapsed, targets{times(30)}}
+	recoveryTime       = metric{"The same after `kill -9`", elapsed, targets{times(30)}}
+	bigRecoveryTime    = metric{"The same with ten times the data (target: no slower)", elapsed, targets{}}
+	newGroupTime       = metric{"A new group's first record", elapsed, targets{times(50)}}
+	manyPartitionsTime = metric{"Create 4,000 partitions and write to each", elapsed, targets{times(10)}}
+	idleMemory         = metric{"Resident memory, idle", memory, targets{times(12)}}
+	smallMemory        = metric{"Resident memory under Small", memory, targets{times(8)}}
+	bulkMemory         = metric{"Resident memory under Bulk", memory, targets{times(8)}}
+
+	diskRate    = metric{"Synced 1 MB appends", bandwidth, targets{}}
+	diskSyncP50 = metric{"One synced 4 KB overwrite, p50", elapsed, targets{}}
+	diskSyncP99 = metric{"One synced 4 KB overwrite, p99", elapsed, targets{}}
+
+	loadRows = []metric{
+		smallRate, wideRate, bulkRate, largeRate, lz4Rate, zstdRate, catchUpRate, followRate, latencyP50, latencyP99, commitRate,
+	}
+	lifecycleRows = []metric{
+		launchTime, recoveryTime, bigRecoveryTime, newGroupTime, manyPartitionsTime, idleMemory, smallMemory, bulkMemory,
+	}
+	diskRows = []metric{diskRate, diskSyncP50, diskSyncP99}
+)
+
+type workload struct {
+	name      string
+	run       func(context.Context, *trial) error
+	systems   []system
+	needsDisk bool // A target depends on the disk's speed, so that is measured in the same rounds.
+	oneShot   bool // It times one event, so there is no load to warm Kafka up with.
+	ownBroker bool // Each trial gets a new process.
+}
+
+func (w workload) String() string { return w.name }
+
+// allWorkloads has Small first, for the warm-up, and last those that need the machine without the shared brokers.
+func allWorkloads() []workload {
+	defaults := []system{klamm, kafka}
+	return []workload{
+		{name: "small", run: producing(small, smallRate, smallMemory), systems: allSystems},
+		{name: "bulk", run: producing(bulk, bulkRate, bulkMemory), systems: allSystems, needsDisk: true},
+		{name: "large", run: producing(large, largeRate), systems: allSystems, needsDisk: true},
+		{name: "lz4", run: producing(bulkIn(record.LZ4), lz4Rate), systems: allSystems},
+		{name: "zstd", run: producing(bulkIn(record.Zstd), zstdRate), systems: allSystems},
+		{name: "catch-up", run: catchUp, systems: defaults},
+		{name: "follow", run: follow, systems: allSystems},
+		{name: "latency", run: latency, systems: allSystems, needsDisk: true},
+		{name: "commits", run: commits, systems: []system{klamm, kafka, kafkaFlushing}},
+		{name: "new-group", run: newGroup, systems: defaults, oneShot: true},
+		{name: "wide", run: producing(wide, wideRate), systems: allSystems},
+		{name: "partitions", run: manyPartitions, systems: defaults, oneShot: true},
+		{name: "launch", run: launch, systems: defaults, ownBroker: true},
+		{name: "recovery", run: recovery(recoveryTime, 1), systems: defaults, ownBroker: true},
+		{name: "recovery-10x", run: recovery(bigRecoveryTime, 10), systems: []system{klamm}, ownBroker: true},
+	}
+}
+
+// producing measures a shape, and reports it under each metric according to that one's unit.
+func producing(s shape, metrics ...metric) func(context.Context, *trial) error {
+	return func(ctx context.Context, t *trial) error {
+		u, err := t.produceLoad(ctx, s)
+		if err != nil {
+			return err
+		}
+		readings := map[unit]reading{records: u.reading(1), bandwidth: u.reading(s.recordBytes), memory: {value: u.peakResidentBytes}}
+		for _, m := range metrics {
+			t.record(m, readings[m.unit])
+		}
+		return nil
+	}
+}
