@@ -207,7 +207,7 @@ func (l *Log) storeIndex(seg *segment, snapshot index) error {
 	return nil
 }
 
-// commit follows the checkpoint file: it removes the garbage, and gives compacted segments their proper names.
+// commit follows the checkpoint file.
 func (c *capture) commit() error {
 	if c.plan == nil {
 		return nil
@@ -217,21 +217,8 @@ func (c *capture) commit() error {
 	garbage := l.garbage[:c.garbage]
 	l.saved, l.declared, l.recorded = c.saved, true, max(l.recorded, c.plan.end)
 	l.mu.Unlock()
-	for _, seg := range garbage {
-		if err := l.store.discard(seg); err != nil {
-			return err
-		}
-	}
-	l.mu.Lock()
-	l.garbage = slices.Clone(l.garbage[c.garbage:])
-	l.mu.Unlock()
-	for _, seg := range c.cleaned {
-		if err := seg.file.rename(l.segmentPath(seg.base)); err != nil && !errors.Is(err, errRetired) {
-			return l.store.writeFailed(err)
-		}
-		l.mu.Lock()
-		seg.staged = false
-		l.mu.Unlock()
+	if err := c.settleFiles(garbage); err != nil && !errors.Is(err, ErrDeleted) {
+		return err // The log still counts as changed, so the next checkpoint tries again.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -239,4 +226,29 @@ func (c *capture) commit() error {
 		l.store.changed.Store(true)
 	}
 	return nil
+}
+
+// settleFiles removes the garbage, and then gives compacted segments the names that it had.
+func (c *capture) settleFiles(garbage []*segment) error {
+	l, s := c.log, c.log.store
+	if len(garbage)+len(c.cleaned) == 0 {
+		return nil
+	}
+	for _, seg := range garbage {
+		if err := s.discard(seg); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	l.garbage = slices.Clone(l.garbage[len(garbage):])
+	l.mu.Unlock()
+	for _, seg := range c.cleaned {
+		if err := seg.file.rename(l.segmentPath(seg.base)); err != nil {
+			return s.writeFailed(err)
+		}
+		l.mu.Lock()
+		seg.staged = false
+		l.mu.Unlock()
+	}
+	return s.syncDir(l.path("")) // So that the folder alone is enough to rebuild a lost checkpoint.
 }

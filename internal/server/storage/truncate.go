@@ -103,7 +103,7 @@ func (l *Log) cutAt(seg *segment, at indexEntry, kept index) (*segment, error) {
 	l.cleanedBelow = min(l.cleanedBelow, l.end)
 	l.epochs.truncate(l.end)
 	l.producers.truncate(l.end)
-	l.hints = hints{}
+	l.hints, l.tail = hints{}, l.tail[:0] // The file has all of the tail.
 	l.touch()
 	return seg, nil
 }
@@ -112,9 +112,6 @@ func (l *Log) cutAt(seg *segment, at indexEntry, kept index) (*segment, error) {
 // old, and they must not change under it.
 func (l *Log) cutFile(last *segment) error {
 	s := l.store
-	if err := s.syncDir(l.path("")); err != nil {
-		return err
-	}
 	if last != nil {
 		if err := last.file.use(0, func(file vfs.File) error {
 			if err := file.Truncate(last.size); err != nil {

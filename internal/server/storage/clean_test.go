@@ -1,0 +1,147 @@
+package storage
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+)
+
+func TestRetentionByTimeEmptiesTheLogAndKeepsItsEnd(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", func(c *config.Topic) { c.RetentionMs, c.SegmentMs = time.Hour.Milliseconds(), 1000 })
+		f.store.Start()
+		f.fill(l, 3)
+		time.Sleep(40 * time.Minute)
+		f.fill(l, 2)
+		time.Sleep(40 * time.Minute)
+		f.wantFilled(l, 3, 5)
+		time.Sleep(40 * time.Minute)
+		f.cutPower(1)
+		must(f, f.disk.Remove(dataDir+"/"+checkpointName)) // Even then, no offset is used again.
+		f.open()
+		f.wantFilled(f.log("t", nil), 5, 5)
+		if got := f.files("t-0"); !slices.Equal(got, []string{"00000000000000000005.log", metaName}) {
+			f.Errorf("the folder holds %v", got)
+		}
+	})
+}
+
+func TestRetentionBySizeKeepsAtLeastTheLimitAndAllThatIsNotCommitted(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		size := int64(len(batchOf("k", "0000")))
+		l := f.log("t", func(c *config.Topic) { c.SegmentBytes, c.RetentionBytes = 2*size, 3*size })
+		f.fill(l, 10)
+		l.SetCommitted(3)
+		f.store.retain()
+		f.wantFilled(l, 2, 10)
+		l.SetCommitted(10)
+		f.store.retain()
+		f.wantFilled(l, 6, 10)
+	})
+}
+
+func compacted(c *config.Topic) {
+	c.Delete, c.Compact, c.SegmentMs, c.MinCleanableDirtyRatio, c.DeleteRetentionMs = false, true, 100, 0.01, 60_000
+}
+
+// compact closes the active segment with one more record, and compacts.
+func (f *fixture) compact(l *Log) {
+	f.Helper()
+	time.Sleep(time.Second)
+	f.write(l, batchOf("last", "x"))
+	f.store.compact()
+	f.checkpoint()
+}
+
+func (f *fixture) wantContents(l *Log, want ...stored) {
+	f.Helper()
+	if got := f.contents(l); !slices.Equal(got, want) {
+		f.Errorf("the log holds %v, want %v", got, want)
+	}
+}
+
+func TestCompactionKeepsTheLatestOfEachKeyAndTombstonesForAWhile(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", compacted)
+		f.write(l, batchOf("a", "1", "b", "1", "c", "1"))
+		time.Sleep(time.Second)
+		f.write(l, batchOf("a", "2", "b", ""))
+		f.compact(l)
+		f.wantContents(l, stored{2, "c", "1"}, stored{3, "a", "2"}, stored{4, "b", ""}, stored{5, "last", "x"})
+
+		f.restart()
+		l = f.log("t", compacted)
+		f.store.Start()
+		time.Sleep(50 * time.Second)
+		f.wantContents(l, stored{2, "c", "1"}, stored{3, "a", "2"}, stored{4, "b", ""}, stored{5, "last", "x"})
+		time.Sleep(50 * time.Second) // With no more writes.
+		f.wantContents(l, stored{2, "c", "1"}, stored{3, "a", "2"}, stored{5, "last", "x"})
+		if got := f.files("t-0"); !slices.Equal(got, []string{"00000000000000000000.log", "00000000000000000005.log", metaName}) {
+			f.Errorf("the folder holds %v", got)
+		}
+	})
+}
+
+func TestCompactionKeepsAProducersLastBatchAsAHeader(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", compacted)
+		for sequence := range int32(3) {
+			f.write(l, from(4, 0, sequence, batchOf("k", "old")))
+		}
+		f.write(l, batchOf("k", "new"))
+		f.compact(l)
+		must(f, f.store.Close())
+		must(f, f.disk.Remove(dataDir+"/"+checkpointName))
+		f.open()
+		l = f.log("t", compacted)
+		f.wantContents(l, stored{3, "k", "new"}, stored{4, "last", "x"})
+		if result := f.write(l, from(4, 0, 2, batchOf("k", "old"))); !result.Duplicate || result.BaseOffset != 2 {
+			f.Errorf("a retry gives %+v", result)
+		}
+	})
+}
+
+func TestCompactionLeavesWhatIsTooNewOrNotCommitted(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		lagging := f.log("lagging", func(c *config.Topic) { compacted(c); c.MinCompactionLagMs = 60_000 })
+		open := f.log("open", compacted)
+		open.SetCommitted(1)
+		for _, l := range []*Log{lagging, open} {
+			f.write(l, batchOf("k", "1", "k", "2"))
+			f.compact(l)
+			f.wantContents(l, stored{0, "k", "1"}, stored{1, "k", "2"}, stored{2, "last", "x"})
+		}
+	})
+}
+
+func TestMaxCompactionLagReachesTheActiveSegment(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", func(c *config.Topic) { c.Compact, c.MaxCompactionLagMs = true, 60_000 })
+		f.store.Start()
+		f.write(l, batchOf("k", "secret", "k", "public"))
+		time.Sleep(2 * time.Minute)
+		f.wantContents(l, stored{1, "k", "public"})
+	})
+}
+
+func TestCompactionWithMoreKeysThanFitTakesSeveralPasses(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.store.config.CleanerBufferBytes = 4 * keyMapEntryBytes
+		l := f.log("t", compacted)
+		var want []stored
+		for round := range 3 {
+			var pairs []string
+			for i := range 10 {
+				if pairs = append(pairs, fmt.Sprint(i), fmt.Sprint(round)); round == 2 {
+					want = append(want, stored{int64(20 + i), fmt.Sprint(i), "2"})
+				}
+			}
+			f.write(l, batchOf(pairs...))
+		}
+		f.compact(l)
+		f.wantContents(l, append(want, stored{30, "last", "x"})...)
+	})
+}

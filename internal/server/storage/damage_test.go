@@ -1,0 +1,201 @@
+package storage
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
+)
+
+const (
+	firstSegment = dataDir + "/t-0/00000000000000000000.log"
+	firstJournal = dataDir + "/journal/1" + journalSuffix
+)
+
+func (f *fixture) wantDamage(err error, path string) {
+	f.Helper()
+	damage, ok := errors.AsType[*DamageError](err)
+	if !ok || damage.Path != path || !strings.Contains(err.Error(), "klamm log repair") {
+		f.Errorf("got %v, want damage to %s", err, path)
+	}
+}
+
+func (f *fixture) size(path string) int64 {
+	f.Helper()
+	info, err := f.disk.Stat(path)
+	must(f, err)
+	return info.Size
+}
+
+func (f *fixture) edit(path string, change func(vfs.File) error) {
+	f.Helper()
+	file, err := f.disk.OpenFile(path, os.O_RDWR)
+	must(f, err)
+	must(f, errors.Join(change(file), file.Close()))
+}
+
+func TestATornTailIsCut(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", nil), 3)
+		must(f, f.store.Close())
+		size := f.size(firstSegment)
+		f.edit(firstSegment, func(file vfs.File) error { _, err := file.WriteAt(sized(500)[:200], size); return err })
+		f.open()
+		f.wantFilled(f.log("t", nil), 0, 3)
+		if f.size(firstSegment) != size {
+			f.Errorf("the segment has %d bytes, want %d", f.size(firstSegment), size)
+		}
+	})
+}
+
+func TestDamageBeforeTheDurableEndIsNeverCut(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.write(f.log("t", nil), sized(1<<20))
+		f.fill(f.log("other", nil), 2)
+		f.cutPower(1)
+		size := f.size(firstSegment)
+		f.disk.FlipBit(firstSegment, size-1)
+		for range 2 {
+			f.open()
+			_, err := f.log("t", nil).Append(sized(1), 0)
+			f.wantDamage(err, firstSegment)
+			f.wantFilled(f.log("other", nil), 0, 2)
+			must(f, f.store.Close())
+		}
+		if f.size(firstSegment) != size {
+			f.Errorf("the segment has %d bytes, want %d", f.size(firstSegment), size)
+		}
+	})
+}
+
+func TestAMissingOrShortSegmentTakesItsLogOffline(t *testing.T) {
+	for _, harm := range []func(*fixture){
+		func(f *fixture) { must(f, f.disk.Remove(firstSegment)) },
+		func(f *fixture) { must(f, vfs.RemoveAll(f.disk, dataDir+"/t-0")) },
+		func(f *fixture) { f.edit(firstSegment, func(file vfs.File) error { return file.Truncate(100) }) },
+	} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", smallSegments), 40)
+			must(f, f.store.Close())
+			harm(f)
+			f.open()
+			f.wantDamage(f.log("t", nil).Err(), firstSegment)
+		})
+	}
+}
+
+func TestAFlippedBitIsFoundByAReadOrByTheScrub(t *testing.T) {
+	for _, find := range []func(*fixture, *Log){
+		func(_ *fixture, l *Log) { _, _ = contents(l, 1000) },
+		func(f *fixture, _ *Log) { f.store.Start(); time.Sleep(time.Hour) },
+	} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", nil), 40)
+			f.restart()
+			f.disk.FlipBit(firstSegment, f.size(firstSegment)/2-3)
+			find(f, f.log("t", nil))
+			f.restart()
+			f.wantDamage(f.log("t", nil).Err(), firstSegment)
+		})
+	}
+}
+
+func TestTheJournalMendsASegmentThatItCovers(t *testing.T) {
+	withStore(t, tinyLimits(), func(f *fixture) {
+		l := f.log("t", nil)
+		f.fill(l, 5)
+		l.takeTurn()
+		must(f, l.syncFiles())
+		l.endTurn()
+		f.cutPower(1)
+		f.disk.FlipBit(firstSegment, 100)
+		f.open()
+		f.wantFilled(f.log("t", nil), 0, 5)
+	})
+}
+
+func TestDamageToAnyAcknowledgedRoundOfTheJournalStopsTheStart(t *testing.T) {
+	for _, pos := range []int64{0, 5, 40, vfs.BlockSize + 14, 2*vfs.BlockSize + 50} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", nil), 3)
+			time.Sleep(2 * sealDelay)
+			f.cutPower(1)
+			f.disk.FlipBit(firstJournal, pos)
+			f.wantDamage(f.tryOpen(), firstJournal)
+		})
+	}
+}
+
+func TestALostCheckpointIsRebuilt(t *testing.T) {
+	path := dataDir + "/" + checkpointName
+	for _, harm := range []func(*fixture){
+		func(f *fixture) { must(f, f.disk.Remove(path)) },
+		func(f *fixture) { f.disk.FlipBit(path, 60) },
+	} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.log("t", smallSegments)
+			f.fill(l, 40)
+			must(f, l.DeleteBefore(17))
+			f.store.retain()
+			f.checkpoint()
+			f.fill(l, 20)
+			f.fill(f.log("new", nil), 2)
+			f.cutPower(1)
+			harm(f)
+			f.open()
+			f.wantFilled(f.log("t", nil), 17, 60)
+			f.wantFilled(f.log("new", nil), 0, 2)
+		})
+	}
+}
+
+func TestADamagedIndexOrMetaFileIsRebuilt(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", nil)
+		f.fill(l, 600)
+		index, meta := l.active().index.file.name(), l.path(metaName)
+		must(f, f.store.Close())
+		for _, path := range []string{index, meta} {
+			want, err := vfs.ReadFile(f.disk, path)
+			must(f, err)
+			for _, harm := range []func(){
+				func() { f.disk.FlipBit(path, int64(len(want)/2)) },
+				func() { must(f, f.disk.Remove(path)) },
+			} {
+				harm()
+				f.open()
+				l = f.log("t", nil)
+				f.store.Start()
+				f.wantFilled(l, 0, 600)
+				_, _, err := l.OffsetForTime(0, 600)
+				synctest.Wait()
+				must(f, errors.Join(err, f.store.Close()))
+				if got, err := vfs.ReadFile(f.disk, path); err != nil || string(got) != string(want) {
+					f.Errorf("%s was not rebuilt: %v", path, err)
+				}
+			}
+		}
+	})
+}
+
+func TestARestartReadsOnlyWhatFollowsTheCheckpoint(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", smallSegments)
+		f.fill(l, 500)
+		f.checkpoint()
+		f.fill(l, 1)
+		f.cutPower(1)
+		var reads atomic.Int64
+		f.onOp(memfs.OpRead, logSuffix, func() error { reads.Add(1); return nil })
+		if f.open(); reads.Load() != 1 {
+			f.Errorf("the restart made %d reads of segments, want 1", reads.Load())
+		}
+		f.wantFilled(f.log("t", nil), 0, 501)
+	})
+}
