@@ -1,0 +1,91 @@
+package api
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/coordinator"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// The kinds of key that have a coordinator.
+const (
+	groupKey int8 = iota
+	transactionKey
+	shareKey
+)
+
+const firstBatchedFindCoordinator = 4
+
+func (s *Server) findCoordinator(c *Call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	keys := req.CoordinatorKeys
+	if req.Version < firstBatchedFindCoordinator {
+		keys = []string{req.CoordinatorKey}
+	}
+	keys, _ = distinct(keys, itself)
+	resp := kmsg.NewPtrFindCoordinatorResponse()
+	triedToCreate := false
+	for _, key := range keys {
+		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
+		topic, err := coordinatorTopic(c, req.CoordinatorType, key)
+		if err == nil {
+			if !triedToCreate && s.image().Topic(topic) == nil {
+				triedToCreate = true
+				s.createCoordinatorTopic(c, topic)
+			}
+			err = s.locateCoordinator(c, topic, &found)
+		}
+		found.ErrorCode, found.ErrorMessage = codeFor(err), messageFor(err)
+		resp.Coordinators = append(resp.Coordinators, found)
+	}
+	if req.Version < firstBatchedFindCoordinator {
+		only := resp.Coordinators[0]
+		resp.ErrorCode, resp.ErrorMessage = only.ErrorCode, only.ErrorMessage
+		resp.NodeID, resp.Host, resp.Port = only.NodeID, only.Host, only.Port
+	}
+	return resp
+}
+
+// coordinatorTopic returns the topic that holds a key's state, if the caller may know.
+// Its refusals are not retriable, so that an application fails at once instead of hanging.
+func coordinatorTopic(c *Call, keyType int8, key string) (string, error) {
+	switch keyType {
+	case groupKey:
+		return metadata.OffsetsTopic, c.permit(key)
+	case transactionKey:
+		return "", wire.Errorf(kerr.UnsupportedVersion, "this broker has no transactions; leave transactional.id unset")
+	case shareKey:
+		return "", wire.Errorf(kerr.UnsupportedVersion, "this broker has no share groups; use a consumer group")
+	}
+	return "", wire.Errorf(kerr.InvalidRequest, "unknown coordinator key type %d", keyType)
+}
+
+// createCoordinatorTopic waits for the topic, which is far quicker than a client's pause before it asks again.
+func (s *Server) createCoordinatorTopic(c *Call, name string) {
+	errs := []error{nil}
+	s.askToCreate(c, 0, []controller.NewTopic{defaultTopic(name)}, errs, false)
+	if err := errs[0]; err != nil && !errors.Is(err, kerr.TopicAlreadyExists) && c.Context().Err() == nil {
+		s.logger.Warn("Could not create a coordinator's topic", "topic", name, "error", err)
+	}
+}
+
+// locateCoordinator fills in the leader of the partition that holds found.Key.
+func (s *Server) locateCoordinator(c *Call, name string, found *kmsg.FindCoordinatorResponseCoordinator) error {
+	image := s.image()
+	topic := image.Topic(name)
+	if topic == nil {
+		return wire.Errorf(kerr.CoordinatorNotAvailable, "%s could not be created; see the broker's log", name)
+	}
+	partition := coordinator.PartitionFor(found.Key, len(topic.Partitions))
+	leader := topic.Partitions[partition].Leader
+	host, port, ok := s.brokerAddress(c, image, leader)
+	if !ok {
+		return wire.Errorf(kerr.CoordinatorNotAvailable, "%s-%d has no leader on listener %s", name, partition, c.Listener.Name)
+	}
+	found.NodeID, found.Host, found.Port = leader, host, port
+	return nil
+}

@@ -1,0 +1,113 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/group"
+)
+
+const firstDescribeWithGroupNotFound = 6 // KIP-1043.
+
+// askGroups returns ask's answer for each of n groups. It asks about many at once, so that they share their syncs.
+func askGroups[Answer any](c *Call, n int, ask func(ctx context.Context, i int) Answer) []Answer {
+	const maxAtOnce = 64
+	c.Yield()
+	ctx := c.Context()
+	if n == 1 {
+		return []Answer{ask(ctx, 0)}
+	}
+	answers := make([]Answer, n)
+	var asking errgroup.Group
+	asking.SetLimit(maxAtOnce)
+	for i := range answers {
+		asking.Go(func() error {
+			answers[i] = ask(ctx, i)
+			return nil
+		})
+	}
+	_ = asking.Wait() // Failures are in the answers.
+	return answers
+}
+
+func itself(id string) string { return id }
+
+func (s *Server) listGroups(c *Call, req *kmsg.ListGroupsRequest) kmsg.Response {
+	c.Yield()
+	summaries, err := s.groups.List(c.Context())
+	resp := &kmsg.ListGroupsResponse{ErrorCode: codeFor(err)}
+	if !passes(req.TypesFilter, group.Type) {
+		return resp
+	}
+	seesAll := c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil
+	wanted := make(map[group.State]bool) // So that a long filter is read once a state, and not once a group.
+	for _, g := range summaries {
+		if _, known := wanted[g.State]; !known {
+			wanted[g.State] = passes(req.StatesFilter, string(g.State))
+		}
+		if wanted[g.State] && (seesAll || c.permit(g.Group) == nil) {
+			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
+				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: group.Type,
+			})
+		}
+	}
+	return resp
+}
+
+// passes reports whether a filter is empty or has the value, in any case.
+func passes(filter []string, value string) bool {
+	return len(filter) == 0 ||
+		slices.ContainsFunc(filter, func(f string) bool { return strings.EqualFold(strings.TrimSpace(f), value) })
+}
+
+func (s *Server) describeGroups(c *Call, req *kmsg.DescribeGroupsRequest) kmsg.Response {
+	ids, _ := distinct(req.Groups, itself)
+	describe := func(ctx context.Context, i int) kmsg.DescribeGroupsResponseGroup {
+		var description group.Description
+		err := c.permit(ids[i])
+		if err == nil {
+			description, err = s.groups.Describe(ctx, ids[i])
+		}
+		if errors.Is(err, kerr.GroupIDNotFound) && req.Version < firstDescribeWithGroupNotFound {
+			err = nil // Its state, Dead, says so.
+		}
+		reply := describedGroup(ids[i], description, err)
+		if err == nil && req.IncludeAuthorizedOperations {
+			reply.AuthorizedOperations = c.AuthorizedOperations(kmsg.ACLResourceTypeGroup, ids[i])
+		}
+		return reply
+	}
+	return &kmsg.DescribeGroupsResponse{Groups: askGroups(c, len(ids), describe)}
+}
+
+func describedGroup(id string, d group.Description, err error) kmsg.DescribeGroupsResponseGroup {
+	reply := kmsg.NewDescribeGroupsResponseGroup()
+	reply.Group, reply.ErrorCode, reply.ErrorMessage = id, codeFor(err), messageFor(err)
+	reply.State, reply.ProtocolType, reply.Protocol = string(d.State), d.ProtocolType, d.Protocol
+	for _, m := range d.Members {
+		reply.Members = append(reply.Members, kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: m.MemberID, InstanceID: m.InstanceID, ClientID: m.ClientID, ClientHost: m.ClientHost,
+			ProtocolMetadata: m.Metadata, MemberAssignment: m.Assignment,
+		})
+	}
+	return reply
+}
+
+func (s *Server) deleteGroups(c *Call, req *kmsg.DeleteGroupsRequest) kmsg.Response {
+	ids, _ := distinct(req.Groups, itself)
+	remove := func(ctx context.Context, i int) kmsg.DeleteGroupsResponseGroup {
+		err := c.permit(ids[i])
+		if err == nil {
+			err = s.groups.Delete(ctx, ids[i])
+		}
+		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: codeFor(err), ErrorMessage: messageFor(err)}
+	}
+	return &kmsg.DeleteGroupsResponse{Groups: askGroups(c, len(ids), remove)}
+}

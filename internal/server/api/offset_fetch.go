@@ -1,0 +1,135 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/group"
+)
+
+const (
+	firstOffsetFetchWithGroupError = 2
+	firstBatchedOffsetFetch        = 8
+)
+
+// fetchedTopic and fetchedPartition are the parts of an OffsetFetch reply.
+type (
+	fetchedTopic     = kmsg.OffsetFetchResponseGroupTopic
+	fetchedPartition = kmsg.OffsetFetchResponseGroupTopicPartition
+)
+
+// offsetFetch answers once for each group and partition, however often the request names it.
+// Otherwise a small request could ask for a reply of any size.
+func (s *Server) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
+	if req.Version < firstBatchedOffsetFetch {
+		return s.unbatchedOffsetFetch(c, req)
+	}
+	asked, errs := distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
+	fetch := func(ctx context.Context, i int) kmsg.OffsetFetchResponseGroup {
+		reply, err := kmsg.OffsetFetchResponseGroup{Group: asked[i].Group}, errs[i]
+		if err == nil {
+			reply.Topics, err = s.fetchGroupOffsets(ctx, c, asked[i])
+		}
+		reply.ErrorCode = codeFor(err)
+		return reply
+	}
+	return &kmsg.OffsetFetchResponse{Groups: askGroups(c, len(asked), fetch)}
+}
+
+func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
+	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	if req.Topics != nil {
+		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
+		for i, t := range req.Topics {
+			asked.Topics[i].Topic, asked.Topics[i].Partitions = t.Topic, t.Partitions
+		}
+	}
+	c.Yield()
+	topics, err := s.fetchGroupOffsets(c.Context(), c, asked)
+	if err != nil && req.Version < firstOffsetFetchWithGroupError {
+		for _, t := range asked.Topics {
+			topics = append(topics, unfetchedTopic(t, err))
+		}
+	}
+	resp := &kmsg.OffsetFetchResponse{ErrorCode: codeFor(err)}
+	for _, t := range topics {
+		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}
+
+// fetchGroupOffsets takes a null list of topics, though not an empty one, for all that the group has.
+func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.OffsetFetchRequestGroup) ([]fetchedTopic, error) {
+	if err := c.permit(asked.Group); err != nil {
+		return nil, err
+	}
+	if asked.Topics == nil {
+		return s.fetchAllOffsets(ctx, c, asked.Group)
+	}
+	image, fetch := s.image(), &group.FetchOffsets{Group: asked.Group}
+	topics := make([]fetchedTopic, len(asked.Topics))
+	places := make(map[group.TopicPartition]int) // In topics.
+	for i, t := range asked.Topics {
+		name, err := offsetsTopic(c, image, kmsg.ACLOperationDescribe, t.Topic, t.TopicID)
+		if err != nil {
+			topics[i] = unfetchedTopic(t, err)
+			continue
+		}
+		topics[i] = fetchedTopic{Topic: t.Topic, TopicID: t.TopicID}
+		for _, partition := range t.Partitions {
+			tp := group.TopicPartition{Topic: name, Partition: partition}
+			if _, seen := places[tp]; !seen {
+				places[tp] = i
+				fetch.Partitions = append(fetch.Partitions, tp)
+			}
+		}
+	}
+	fetched, err := s.groups.FetchOffsets(ctx, fetch)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range fetched {
+		t := &topics[places[f.TopicPartition]]
+		t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, nil))
+	}
+	return topics, nil
+}
+
+// fetchAllOffsets leaves out the topics that the caller may not see.
+func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, id string) (topics []fetchedTopic, err error) {
+	fetched, err := s.groups.FetchOffsets(ctx, &group.FetchOffsets{Group: id, All: true})
+	image, visible := s.image(), false
+	for i, f := range fetched {
+		if i == 0 || f.Topic != fetched[i-1].Topic {
+			topic := image.Topic(f.Topic)
+			visible = topic != nil && c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, f.Topic) == nil
+			if visible {
+				topics = append(topics, fetchedTopic{Topic: f.Topic, TopicID: topic.ID})
+			}
+		}
+		if visible {
+			t := &topics[len(topics)-1]
+			t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, nil))
+		}
+	}
+	return topics, err
+}
+
+func unfetchedTopic(asked kmsg.OffsetFetchRequestGroupTopic, err error) fetchedTopic {
+	topic := fetchedTopic{Topic: asked.Topic, TopicID: asked.TopicID}
+	for _, partition := range asked.Partitions {
+		topic.Partitions = append(topic.Partitions, fetchedPartitionOf(partition, group.NoPosition, err))
+	}
+	return topic
+}
+
+func fetchedPartitionOf(partition int32, p group.Position, err error) fetchedPartition {
+	return fetchedPartition{
+		Partition: partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: new(p.Metadata), ErrorCode: codeFor(err),
+	}
+}
