@@ -16,17 +16,20 @@ import (
 
 const maxFileBytes = 1 << 20
 
-// Sources is where settings come from. For one key, Set beats Env, which beats File.
+// Sources is where settings come from. For one key, a later field beats an earlier one.
 type Sources struct {
 	File string   // The path of a properties file, or empty.
 	Env  []string // As os.Environ returns it.
 	Set  map[string]string
+
+	DataDir string // If not empty, it is log.dirs.
+	Listen  string // If not empty, it is the HOST:PORT of the only listener.
 }
 
 // A setting is a value as someone gave it, not yet checked.
 type setting struct {
 	text   string
-	origin string // The file or variable, for messages. Empty for Sources.Set.
+	origin string // The file or variable, for messages. Empty for any other source.
 
 	foreign bool // It is a variable that may well be meant for another program.
 	stray   bool // It is a line whose key looks like none, and may be part of a password or private key.
@@ -43,6 +46,19 @@ func (s Sources) read() (map[string]setting, error) {
 	readEnv(s.Env, settings)
 	for name, text := range s.Set {
 		settings[strings.TrimSpace(name)] = setting{text: text}
+	}
+	if strings.Contains(s.DataDir, ",") { // It would be read as a list of folders.
+		return nil, fmt.Errorf("the data folder %q has a comma in its path; choose another", s.DataDir)
+	}
+	if s.DataDir != "" {
+		settings["log.dirs"] = setting{text: s.DataDir}
+	}
+	if s.Listen != "" {
+		listener := plaintext + "://" + s.Listen
+		if _, ok := parseEndpoint(listener); !ok {
+			return nil, fmt.Errorf("cannot listen on %q; give a host and a port, such as localhost:9092", s.Listen)
+		}
+		settings["listeners"] = setting{text: listener}
 	}
 	return settings, nil
 }
