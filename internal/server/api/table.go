@@ -39,6 +39,7 @@ type listenerKind int8
 const clientListener listenerKind = 0
 
 func onTopic(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeTopic} }
+func onGroup(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeGroup} }
 func onCluster(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeCluster} }
 
 func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
@@ -81,6 +82,23 @@ func table() []*api {
 		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)),
 		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)),
 		row(kmsg.CreatePartitions, 0, 3, listFrame, onTopic(kmsg.ACLOperationAlter), decoded((*Server).createPartitions)),
+
+		row(kmsg.DescribeConfigs, 0, 4, listFrame, onTopic(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeConfigs)),
+		row(kmsg.AlterConfigs, 0, 2, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterConfigs)),
+		row(kmsg.IncrementalAlterConfigs, 0, 1, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).incrementalAlterConfigs)),
+		row(kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).listConfigResources)),
+
+		row(kmsg.FindCoordinator, 0, 6, listFrame, onGroup(describe), decoded((*Server).findCoordinator)),
+		row(kmsg.JoinGroup, 0, 9, largeFrame, onGroup(read), decoded((*Server).joinGroup)),
+		row(kmsg.SyncGroup, 0, 5, largeFrame, onGroup(read), decoded((*Server).syncGroup)),
+		row(kmsg.Heartbeat, 0, 4, smallFrame, onGroup(read), decoded((*Server).heartbeat)),
+		row(kmsg.LeaveGroup, 0, 5, listFrame, onGroup(read), decoded((*Server).leaveGroup)),
+		row(kmsg.OffsetCommit, 1, 10, largeFrame, onGroup(read), decoded((*Server).offsetCommit)).pipeline(),
+		row(kmsg.OffsetFetch, 1, 10, listFrame, onGroup(describe), decoded((*Server).offsetFetch)),
+		row(kmsg.OffsetDelete, 0, 0, listFrame, onGroup(remove), decoded((*Server).offsetDelete)),
+		row(kmsg.ListGroups, 0, 5, smallFrame, onGroup(describe), decoded((*Server).listGroups)),
+		row(kmsg.DescribeGroups, 0, 6, listFrame, onGroup(describe), decoded((*Server).describeGroups)),
+		row(kmsg.DeleteGroups, 0, 3, listFrame, onGroup(remove), decoded((*Server).deleteGroups)),
 	}
 }
 

@@ -1,0 +1,224 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// maxRepeatedDescriptions keeps a small request that names one resource many times from making a huge reply.
+const maxRepeatedDescriptions = 100
+
+// A configResource is something that has settings.
+type configResource struct {
+	kind kmsg.ConfigResourceType
+	name string // For a broker, its id, or empty for the cluster's defaults.
+}
+
+// checkConfigResource checks that the caller may do op to the resource, and that this node answers for its name.
+func (s *Server) checkConfigResource(c *Call, op kmsg.ACLOperation, r configResource) error {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return cmp.Or(c.Authorize(op, kmsg.ACLResourceTypeTopic, r.name), metadata.CheckTopicName(r.name))
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.Authorize(op, kmsg.ACLResourceTypeGroup, r.name)
+	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		return c.Authorize(op, kmsg.ACLResourceTypeCluster, auth.Cluster)
+	case kmsg.ConfigResourceTypeBroker:
+		err := c.Authorize(op, kmsg.ACLResourceTypeCluster, auth.Cluster)
+		if err == nil && r.name != "" && r.name != brokerResourceName(s.config.NodeID) {
+			err = wire.Errorf(kerr.InvalidRequest, "this is broker %d, not %.100q; ask that broker, or give no name for the cluster's defaults", s.config.NodeID, r.name)
+		}
+		return err
+	}
+	return wire.Errorf(kerr.InvalidRequest, "unknown resource type %d", r.kind)
+}
+
+func brokerResourceName(id int32) string { return strconv.Itoa(int(id)) }
+
+func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeConfigsResponse()
+	image := s.image()
+	seen := map[configResource]bool{}
+	for i, asked := range req.Resources {
+		r := configResource{asked.ResourceType, asked.ResourceName}
+		err := s.checkConfigResource(c, kmsg.ACLOperationDescribeConfigs, r)
+		if repeats := i - len(seen); err == nil && seen[r] && repeats >= maxRepeatedDescriptions {
+			err = wire.Errorf(kerr.InvalidRequest, "the request repeats too many resources; name each once")
+		}
+		seen[r] = true
+		var entries []config.Entry
+		if err == nil {
+			entries, err = s.configEntries(image, r)
+		}
+		out := kmsg.DescribeConfigsResponseResource{
+			ErrorCode: c.code(err), ErrorMessage: messageFor(err), ResourceType: r.kind, ResourceName: r.name,
+		}
+		for _, e := range entries {
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, e.Name) {
+				out.Configs = append(out.Configs, describedConfig(e, req))
+			}
+		}
+		resp.Resources = append(resp.Resources, out)
+	}
+	return resp
+}
+
+// configEntries lists a resource's settings. Only topics and brokers have any.
+func (s *Server) configEntries(image *metadata.Image, r configResource) ([]config.Entry, error) {
+	dynamic := image.DynamicConfig(s.config.NodeID)
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+		topic, err := controller.TopicRef{Name: r.name}.Find(image)
+		if err != nil {
+			return nil, err
+		}
+		return s.config.DescribeTopic(dynamic, topic.Configs), nil
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return nil, nil
+	case r.name == "":
+		return s.config.DescribeCluster(dynamic), nil
+	}
+	return s.config.DescribeBroker(dynamic), nil
+}
+
+func describedConfig(e config.Entry, req *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
+	out := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, IsSensitive: e.Sensitive, ConfigType: e.Type,
+		Source: e.Source, IsDefault: e.Source == kmsg.ConfigSourceDefaultConfig,
+	}
+	if req.IncludeDocumentation {
+		out.Documentation = new(e.Doc)
+	}
+	if req.IncludeSynonyms {
+		for _, synonym := range e.Synonyms {
+			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+				Name: synonym.Name, Value: new(synonym.Value), Source: synonym.Source,
+			})
+		}
+	}
+	return out
+}
+
+// alterConfigs replaces all of each resource's settings.
+func (s *Server) alterConfigs(c *Call, req *kmsg.AlterConfigsRequest) kmsg.Response {
+	edits := make([]configEdit, len(req.Resources))
+	for i, r := range req.Resources {
+		edits[i] = configEdit{configResource: configResource{r.ResourceType, r.ResourceName}, replace: true}
+		for _, set := range r.Configs {
+			edits[i].changes = append(edits[i].changes, config.Change{Name: set.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: set.Value})
+		}
+	}
+	resp := kmsg.NewPtrAlterConfigsResponse()
+	for i, err := range s.editConfigs(c, edits, req.ValidateOnly) {
+		resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource{
+			ErrorCode: c.code(err), ErrorMessage: messageFor(err), ResourceType: edits[i].kind, ResourceName: edits[i].name,
+		})
+	}
+	return resp
+}
+
+func (s *Server) incrementalAlterConfigs(c *Call, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	edits := make([]configEdit, len(req.Resources))
+	for i, r := range req.Resources {
+		edits[i] = configEdit{configResource: configResource{r.ResourceType, r.ResourceName}}
+		for _, change := range r.Configs {
+			edits[i].changes = append(edits[i].changes, config.Change{Name: change.Name, Op: change.Op, Value: change.Value})
+		}
+	}
+	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
+	for i, err := range s.editConfigs(c, edits, req.ValidateOnly) {
+		resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource{
+			ErrorCode: c.code(err), ErrorMessage: messageFor(err), ResourceType: edits[i].kind, ResourceName: edits[i].name,
+		})
+	}
+	return resp
+}
+
+// A configEdit is what either alter request asks of one resource.
+type configEdit struct {
+	configResource
+	replace bool
+	changes []config.Change
+}
+
+// editConfigs has the controller make the edits, and returns the outcome of each.
+func (s *Server) editConfigs(c *Call, edits []configEdit, validateOnly bool) []error {
+	changes := make([]controller.ConfigChange, len(edits))
+	errs := make([]error, len(edits))
+	for i, edit := range edits {
+		changes[i], errs[i] = s.configChange(c, edit)
+	}
+	outcomes := askController(c, 0, changes, errs, func(ctx context.Context, changes []controller.ConfigChange) ([]error, error) {
+		return s.controller.AlterConfigs(ctx, changes, validateOnly)
+	})
+	for i, outcome := range outcomes {
+		errs[i] = cmp.Or(errs[i], outcome)
+	}
+	return errs
+}
+
+func (s *Server) configChange(c *Call, edit configEdit) (controller.ConfigChange, error) {
+	change := controller.ConfigChange{Replace: edit.replace, Changes: edit.changes}
+	err := s.checkConfigResource(c, kmsg.ACLOperationAlterConfigs, edit.configResource)
+	switch {
+	case edit.kind == kmsg.ConfigResourceTypeTopic:
+		change.Topic = edit.name
+	case edit.kind != kmsg.ConfigResourceTypeBroker:
+		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics and brokers have settings, and this resource's type is %s", edit.kind))
+	case edit.name == "":
+		change.IsBroker, change.Broker = true, metadata.AllBrokers
+	default:
+		change.IsBroker, change.Broker = true, s.config.NodeID
+	}
+	return change, err
+}
+
+func (s *Server) listConfigResources(c *Call, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
+	resp := kmsg.NewPtrListConfigResourcesResponse()
+	err := cmp.Or(c.Authorize(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeCluster, auth.Cluster), checkConfigResourceTypes(req.ResourceTypes))
+	resp.ErrorCode = c.code(err)
+	if err != nil || req.Version == 0 { // Version 0 lists only subscriptions to client metrics.
+		return resp
+	}
+	add := func(kind kmsg.ConfigResourceType, name string) {
+		resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+	}
+	wanted := func(kind kmsg.ConfigResourceType) bool {
+		return len(req.ResourceTypes) == 0 || slices.Contains(req.ResourceTypes, int8(kind))
+	}
+	image := s.image()
+	if wanted(kmsg.ConfigResourceTypeBroker) {
+		for broker := range image.Brokers() {
+			add(kmsg.ConfigResourceTypeBroker, brokerResourceName(broker.ID))
+		}
+	}
+	if wanted(kmsg.ConfigResourceTypeTopic) {
+		for topic := range image.Topics() {
+			add(kmsg.ConfigResourceTypeTopic, topic.Name)
+		}
+	}
+	return resp
+}
+
+func checkConfigResourceTypes(kinds []int8) error {
+	for _, kind := range kinds {
+		switch kmsg.ConfigResourceType(kind) {
+		case kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger,
+			kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeGroupConfig:
+		default:
+			return kerr.UnsupportedVersion // The type is of a later version than this one.
+		}
+	}
+	return nil
+}
