@@ -62,7 +62,7 @@ func TestSplitTellsShortFromCorrupt(t *testing.T) {
 	if err != nil || !slices.Equal(first, a) || !slices.Equal(rest, b) || cap(first) != len(a) {
 		t.Fatalf("Split gave %d and %d bytes and %v, want %d and %d", len(first), len(rest), err, len(a), len(b))
 	}
-	for n := range len(a) {
+	for n := range a {
 		if _, _, err := Split(a[:n]); !errors.Is(err, ErrShort) {
 			t.Errorf("the first %d bytes gave %v, want ErrShort", n, err)
 		}

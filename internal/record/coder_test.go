@@ -98,7 +98,8 @@ func readersAtOnce(c *Coder, b Batch) int {
 	defer close(finish)
 	for range cap(reading) {
 		readers.Go(func() {
-			for range c.Records(b) {
+			for r, err := range c.Records(b) {
+				must(r, err)
 				reading <- struct{}{}
 				<-finish
 				break

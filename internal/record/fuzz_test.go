@@ -63,3 +63,17 @@ func FuzzStoredBytes(f *testing.F) {
 		}
 	})
 }
+
+func FuzzShortcutAgreesWithTheFullParser(f *testing.F) {
+	for _, b := range []Batch{events(2), stamped(now, now-100, now+1<<20), oneValue(nil), oneValue(noise(200))} {
+		f.Add([]byte(b[HeaderSize:]))
+	}
+	f.Fuzz(func(t *testing.T, plain []byte) {
+		var quick, full layout
+		for ok := true; ok; {
+			if ok = quick.next(plain); ok != full.nextAny(plain) || quick != full {
+				t.Fatalf("the shortcut gives %v and %+v, the full parser %+v", ok, quick, full)
+			}
+		}
+	})
+}

@@ -74,7 +74,7 @@ func noise(size int) []byte {
 
 // withPayload returns b's header over other bytes, under a valid CRC.
 func withPayload(b Batch, codec Codec, payload []byte) Batch {
-	out := Batch(slices.Concat(b[:HeaderSize], payload))
+	out := slices.Concat(b[:HeaderSize], payload)
 	out.setCodec(codec)
 	out.seal()
 	return out

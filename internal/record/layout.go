@@ -23,6 +23,7 @@ const (
 type layout struct {
 	timestampDelta, offsetDelta int64
 	key, value                  span
+	body                        int // Where the attributes start.
 	tail                        int // Where the offset delta starts.
 	headers                     int // Where the first header starts.
 	end                         int
@@ -39,13 +40,46 @@ func (s span) in(b []byte) []byte {
 }
 
 // next moves to the following record, and reports whether its fields fill it exactly.
+// It is a shortcut for most records: those without headers, and with no varint longer than two bytes.
+// It leaves all others, well-formed or not, to nextAny.
 func (l *layout) next(plain []byte) bool {
+	const headBytes = 9 // The most that the fields before the key take.
+	start := l.end
+	if len(plain)-start < headBytes {
+		return l.nextAny(plain)
+	}
+	head := plain[start : start+headBytes]
+	length, body := readShort(head, 0)
+	timestampDelta, tail := readShort(head, body+1)
+	offsetDelta, pos := readShort(head, tail)
+	keyLength, pos := readShort(head, pos)
+
+	// Half of a zigzag length is the size of its bytes, for null too.
+	end := start + body + int(length>>1)
+	key := start + pos
+	pos = key + int(keyLength>>1)
+	if end > len(plain) || pos+2 > end {
+		return l.nextAny(plain)
+	}
+	valueLength, value := readShort(plain, pos)
+	if value+int(valueLength>>1) != end-1 || plain[end-1] != 0 ||
+		length|timestampDelta|offsetDelta|keyLength|valueLength >= 1<<14 ||
+		length&1 != 0 || unzigzag(keyLength) < -1 || unzigzag(valueLength) < -1 {
+		return l.nextAny(plain)
+	}
+	l.timestampDelta, l.offsetDelta = unzigzag(timestampDelta), unzigzag(offsetDelta)
+	l.key, l.value = span{key, int(unzigzag(keyLength))}, span{value, int(unzigzag(valueLength))}
+	l.body, l.tail, l.headers, l.end = start+body, start+tail, end, end
+	return true
+}
+
+func (l *layout) nextAny(plain []byte) bool {
 	length, pos := readVarint(plain, l.end, varint32Bits)
 	if length <= 0 || length > int64(len(plain)-pos) {
 		return false
 	}
 	b := plain[:pos+int(length)]
-	l.end = len(b)
+	l.body, l.end = pos, len(b)
 
 	l.timestampDelta, pos = readVarint(b, pos+1, varint64Bits)
 	l.tail = pos
@@ -87,11 +121,22 @@ func readVarint(b []byte, pos int, maxBits uint) (int64, int) {
 		pos++
 		u |= uint64(c&0x7f) << (shift & 63)
 		if c < 0x80 {
-			return int64(u>>1) ^ -int64(u&1), pos
+			return unzigzag(u), pos
 		}
 	}
 	return 0, malformed
 }
+
+// readShort returns the varint at pos, still in zigzag form, and the position after it. Two bytes
+// must be there. If the varint is longer than that, the result is 1<<14 or more.
+func readShort(b []byte, pos int) (uint64, int) {
+	if b[pos] < 0x80 {
+		return uint64(b[pos]), pos + 1
+	}
+	return uint64(b[pos]&0x7f) | uint64(b[pos+1])<<7, pos + 2
+}
+
+func unzigzag(u uint64) int64 { return int64(u>>1) ^ -int64(u&1) }
 
 // skip steps over the bytes whose length was read just before pos.
 func skip(b []byte, pos int, length int64) (span, int) {
@@ -101,7 +146,7 @@ func skip(b []byte, pos int, length int64) (span, int) {
 	if length != -1 {
 		pos = malformed
 	}
-	return span{length: -1}, pos
+	return span{pos, -1}, pos
 }
 
 func readSpan(b []byte, pos int) (span, int) {

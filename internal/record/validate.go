@@ -9,6 +9,8 @@ import (
 type Rules struct {
 	// MaxBytes bounds the batch as sent and as stored. 0 means no bound.
 	MaxBytes int
+	// MaxExpandedRecordBytes bounds each record of a compressed batch, uncompressed. 0 means no bound.
+	MaxExpandedRecordBytes int
 	// RequireKeys is set for a compacted topic.
 	RequireKeys bool
 	// RefuseZstd is set for a request older than that codec (KIP-110).
@@ -119,12 +121,20 @@ func (r *Rules) checkRecords(b Batch, plain []byte, nowMillis int64) (int64, err
 		at               layout
 		refused          *FaultsError
 	)
+	maxRecordBytes := math.MaxInt
+	if r.MaxExpandedRecordBytes > 0 && b.Codec() != None {
+		maxRecordBytes = r.MaxExpandedRecordBytes
+	}
 	for i := range b.Count() {
 		if !at.next(plain) {
 			return 0, errMalformedRecord(b, i)
 		}
 		if at.offsetDelta != int64(i) {
 			return 0, invalidf("record %d has offset delta %d", i, at.offsetDelta)
+		}
+		if at.end-at.body > maxRecordBytes {
+			return 0, invalidf("record %d expands to %d bytes, and the topic allows %d; "+
+				"send smaller records or raise max.decompressed.message.bytes", i, at.end-at.body, maxRecordBytes)
 		}
 		timestamp := baseTimestamp + at.timestampDelta
 		maxTimestamp = max(maxTimestamp, timestamp)

@@ -209,3 +209,16 @@ func TestSizeIsCheckedAgainAfterRecompression(t *testing.T) {
 		}
 	})
 }
+
+func TestRecordLimitAppliesOnlyToCompressedBatches(t *testing.T) {
+	const bodyBytes = 1007 // The value, its two-byte length, and five fields of one byte.
+	eachCodec(t, allCodecs, func(t *testing.T, codec Codec) {
+		c, b := NewCoder(), pack(oneValue(make([]byte, 1000)), codec)
+		if _, err := c.Validate(b, &Rules{MaxExpandedRecordBytes: bodyBytes}, now); err != nil {
+			t.Errorf("at the limit: %v", err)
+		}
+		if _, err := c.Validate(b, &Rules{MaxExpandedRecordBytes: bodyBytes - 1}, now); errors.Is(err, ErrInvalid) != (codec != None) {
+			t.Errorf("over the limit: %v", err)
+		}
+	})
+}
