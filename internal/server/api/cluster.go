@@ -1,9 +1,7 @@
 package api
 
 import (
-	"cmp"
 	"net"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -75,7 +73,7 @@ func (s *Server) reachableBrokers(c *Call, image *metadata.Image) (brokers []kms
 }
 
 // brokerAddress says where the caller finds a broker: at what the broker advertises for the listener that the
-// call came in on. Where this node advertises nothing, that is the address that the caller has just reached.
+// call came in on. Where this node advertises no host, that is the one that the caller has just reached.
 func (s *Server) brokerAddress(c *Call, image *metadata.Image, id int32) (host string, port int32, ok bool) {
 	broker := image.Broker(id)
 	if broker == nil {
@@ -85,19 +83,10 @@ func (s *Server) brokerAddress(c *Call, image *metadata.Image, id int32) (host s
 		if endpoint.Listener != c.Listener.Name {
 			continue
 		}
-		host, port = endpoint.Host, endpoint.Port
-		if id == s.config.NodeID {
-			reachedHost, reachedPort := splitAddress(c.LocalAddr)
-			host, port = cmp.Or(host, reachedHost), cmp.Or(port, reachedPort)
+		if host = endpoint.Host; host == "" && id == s.config.NodeID {
+			host, _, _ = net.SplitHostPort(c.LocalAddr.String()) // On failure the host stays empty.
 		}
-		return host, port, host != ""
+		return host, endpoint.Port, host != ""
 	}
 	return "", 0, false
-}
-
-// splitAddress returns zero values for an address that is not a host and a port.
-func splitAddress(addr net.Addr) (host string, port int32) {
-	host, portText, _ := net.SplitHostPort(addr.String())
-	number, _ := strconv.ParseUint(portText, 10, 16)
-	return host, int32(number)
 }
