@@ -40,7 +40,7 @@ which beat the file. docs/configuration.md lists every setting.`,
 				return err
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			return serve(cmd.Context(), sources, cmd.OutOrStdout(), logger)
+			return serve(cmd.Context(), sources, node.Options{Logger: logger}, cmd.OutOrStdout())
 		},
 	}
 	flags := cmd.Flags()
@@ -79,19 +79,20 @@ func parsePairs(pairs []string) (map[string]string, error) {
 }
 
 // serve runs a node until ctx ends or the node fails.
-func serve(ctx context.Context, sources config.Sources, out io.Writer, logger *slog.Logger) error {
+func serve(ctx context.Context, sources config.Sources, opts node.Options, out io.Writer) error {
 	cfg, notices, err := config.Load(sources)
 	if err != nil {
 		return err
 	}
 	for _, notice := range notices {
-		notice.Log(ctx, logger)
+		notice.Log(ctx, opts.Logger)
 	}
 	folder, err := filepath.Abs(cfg.LogDir)
 	if err != nil {
 		return fmt.Errorf("find the data folder: %w", err)
 	}
-	n, err := node.Start(ctx, node.Options{Config: cfg, Logger: logger})
+	opts.Config = cfg
+	n, err := node.Start(ctx, opts)
 	if err != nil {
 		if errors.Is(err, context.Cause(ctx)) {
 			return nil // It was told to stop while it was starting.
@@ -101,7 +102,7 @@ func serve(ctx context.Context, sources config.Sources, out io.Writer, logger *s
 	announce(out, n, cfg, folder)
 	select {
 	case <-ctx.Done():
-		logger.Info("stopping", "cause", context.Cause(ctx))
+		opts.Logger.Info("stopping", "cause", context.Cause(ctx))
 	case <-n.Done():
 	}
 	return n.Close()

@@ -1,0 +1,98 @@
+package cli_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-io/klamm/internal/cli"
+)
+
+// patience is how long a step may take before the test gives up on it.
+const patience = time.Minute
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"klamm": func() { os.Exit(cli.Main()) }})
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"serve":   startServer,
+			"stop":    stopServer,
+			"produce": produce,
+		},
+		Setup: func(env *testscript.Env) error {
+			env.Values[serverKey{}] = new(server)
+			return nil
+		},
+	})
+}
+
+type serverKey struct{}
+
+// A server is the "klamm serve" that a script has started.
+type server struct {
+	cmd    *exec.Cmd
+	stderr bytes.Buffer
+}
+
+var firstAddress = regexp.MustCompile(`listening on (\S+)`)
+
+// startServer is "serve ARG...". It runs klamm serve until it has said where it is, which becomes
+// the script's stdout, and sets $ADDR.
+func startServer(ts *testscript.TestScript, _ bool, args []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	s := ts.Value(serverKey{}).(*server)
+	s.stderr.Reset()
+	cmd := exec.CommandContext(ctx, "klamm", append([]string{"serve"}, args...)...)
+	s.cmd, cmd.Dir, cmd.Stderr = cmd, ts.MkAbs("."), &s.stderr
+	cmd.Env = []string{"KLAMM_LOG_DISK_RESERVE_BYTES=0", "GOCOVERDIR=" + ts.Getenv("GOCOVERDIR")}
+	ts.Defer(func() {
+		cancel()
+		_ = cmd.Wait()
+	})
+	stdout, err := cmd.StdoutPipe()
+	ts.Check(err)
+	ts.Check(cmd.Start())
+	text := make([]byte, 4096)
+	n, err := stdout.Read(text)
+	if err != nil {
+		ts.Fatalf("klamm serve ended with %v: %s", cmd.Wait(), &s.stderr)
+	}
+	ts.Setenv("ADDR", string(firstAddress.FindSubmatch(text[:n])[1]))
+	_, _ = ts.Stdout().Write(text[:n])
+}
+
+// stopServer is "stop SIGNAL". It fails unless the server exits with status 0. The server's log
+// becomes the script's stderr.
+func stopServer(ts *testscript.TestScript, _ bool, args []string) {
+	s := ts.Value(serverKey{}).(*server)
+	ts.Check(s.cmd.Process.Signal(map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": os.Interrupt}[args[0]]))
+	err := s.cmd.Wait()
+	_, _ = s.stderr.WriteTo(ts.Stderr())
+	ts.Check(err)
+}
+
+// produce is "produce TOPIC VALUE". It prints the record's offset.
+func produce(ts *testscript.TestScript, _ bool, args []string) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(ts.Getenv("ADDR")), kgo.AllowAutoTopicCreation())
+	ts.Check(err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	record, err := client.ProduceSync(ctx, &kgo.Record{Topic: args[0], Value: []byte(args[1])}).First()
+	ts.Check(err)
+	fmt.Fprintln(ts.Stdout(), "offset", record.Offset)
+}
