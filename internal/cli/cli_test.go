@@ -32,6 +32,7 @@ func TestScripts(t *testing.T) {
 			"serve":   startServer,
 			"stop":    stopServer,
 			"produce": produce,
+			"flip":    flip,
 		},
 		Setup: func(env *testscript.Env) error {
 			env.Values[serverKey{}] = new(server)
@@ -75,14 +76,15 @@ func startServer(ts *testscript.TestScript, _ bool, args []string) {
 	_, _ = ts.Stdout().Write(text[:n])
 }
 
-// stopServer is "stop SIGNAL". It fails unless the server exits with status 0. The server's log
+// stopServer is "stop SIGNAL". It fails unless the server is killed or exits with status 0. The server's log
 // becomes the script's stderr.
 func stopServer(ts *testscript.TestScript, _ bool, args []string) {
 	s := ts.Value(serverKey{}).(*server)
-	ts.Check(s.cmd.Process.Signal(map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": os.Interrupt}[args[0]]))
+	ts.Check(s.cmd.Process.Signal(map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": os.Interrupt, "KILL": os.Kill}[args[0]]))
 	err := s.cmd.Wait()
-	_, _ = s.stderr.WriteTo(ts.Stderr())
-	ts.Check(err)
+	if _, _ = s.stderr.WriteTo(ts.Stderr()); args[0] != "KILL" {
+		ts.Check(err)
+	}
 }
 
 // produce is "produce TOPIC VALUE". It prints the record's offset.
@@ -95,4 +97,11 @@ func produce(ts *testscript.TestScript, _ bool, args []string) {
 	record, err := client.ProduceSync(ctx, &kgo.Record{Topic: args[0], Value: []byte(args[1])}).First()
 	ts.Check(err)
 	fmt.Fprintln(ts.Stdout(), "offset", record.Offset)
+}
+
+// flip is "flip FILE TEXT". It flips a bit in the first place where the file holds the text.
+func flip(ts *testscript.TestScript, _ bool, args []string) {
+	data := []byte(ts.ReadFile(args[0]))
+	data[bytes.Index(data, []byte(args[1]))] ^= 1
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o600))
 }

@@ -114,11 +114,13 @@ func announce(out io.Writer, n *node.Node, cfg *config.Config, folder string) {
 	for _, addr := range n.Addrs() {
 		addrs = append(addrs, addr.String())
 	}
-	text := fmt.Sprintf("klamm is listening on %s\n", strings.Join(addrs, " and "))
+	text := fmt.Appendf(nil, "klamm is listening on %s\n", strings.Join(addrs, " and "))
 	for _, l := range cfg.Listeners {
 		if l.AdvertisedHost != "" && l.AdvertisedPort != 0 {
-			text += fmt.Sprintf("clients of %s are sent to %s\n", l.Name, net.JoinHostPort(l.AdvertisedHost, strconv.Itoa(l.AdvertisedPort)))
+			advertised := net.JoinHostPort(l.AdvertisedHost, strconv.Itoa(l.AdvertisedPort))
+			text = fmt.Appendf(text, "clients of %s are sent to %s\n", l.Name, advertised)
 		}
 	}
-	_, _ = fmt.Fprintf(out, "%sdata is in %s\n", text, folder) // The node serves whether or not anyone reads this.
+	text = fmt.Appendf(text, "data is in %s\n", folder)
+	_, _ = out.Write(text) // The node serves whether or not anyone reads this.
 }

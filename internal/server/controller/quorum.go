@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/klamm-io/klamm/internal/server/datadir"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/raftlog"
 )
@@ -46,7 +47,7 @@ type change struct {
 }
 
 func openQuorum(opts Options) (*quorum, error) {
-	dir := filepath.Join(opts.Dir.Path, "raft")
+	dir := filepath.Join(opts.Dir.Path, datadir.RaftDir)
 	log, err := raftlog.Open(opts.FS, dir)
 	if err != nil {
 		return nil, err

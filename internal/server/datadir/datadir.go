@@ -17,10 +17,12 @@ import (
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
+// RaftDir is the folder of the metadata log, within the data folder.
+const RaftDir = "raft"
+
 const (
 	identityFile = "klamm.identity"
 	lockFile     = "klamm.lock"
-	raftDir      = "raft"
 	journalName  = "journal"
 )
 
@@ -152,9 +154,9 @@ func inspectFor(disk vfs.FS, dir string, want identity) (findings, error) {
 
 // checkMetadata refuses partitions with no metadata, since a node would take them for those of deleted topics.
 func checkMetadata(disk vfs.FS, dir, partition string) error {
-	names, err := list(disk, filepath.Join(dir, raftDir))
+	names, err := list(disk, filepath.Join(dir, RaftDir))
 	if err == nil && !slices.ContainsFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".tmp") }) {
-		return fmt.Errorf("it holds partition %q, but the metadata log in %q is gone; restore the folder from a backup", partition, raftDir)
+		return fmt.Errorf("it holds partition %q, but the metadata log in %q is gone; restore the folder from a backup", partition, RaftDir)
 	}
 	return err
 }
@@ -170,7 +172,7 @@ func inspect(disk vfs.FS, dir string) (found findings, err error) {
 		case slices.Contains(kafkaFiles, name):
 			return findings{}, fmt.Errorf("it holds Apache Kafka's data (%s), which klamm cannot take over; "+
 				"choose an empty folder, and copy the topics with a tool such as MirrorMaker", name)
-		case name == raftDir, name == journalName:
+		case name == RaftDir, name == journalName:
 			found.data = name
 		case found.partition == "" && isPartition(disk, filepath.Join(dir, name)):
 			found.data, found.partition = name, name

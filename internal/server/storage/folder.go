@@ -1,9 +1,11 @@
 package storage
 
 import (
+	"bytes"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -70,14 +72,18 @@ func (s *Store) withFile(path string, flag int, do func(vfs.File) error) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // A sync, not the close, says whether a write has lasted.
+	defer file.Close() // A sync, not the close, says whether a write has lasted.
 	return do(file)
 }
 
 // replaceFile swaps in new contents, durably and all at once.
 func (s *Store) replaceFile(path string, data []byte) error {
+	return s.replaceFileWith(path, bytes.NewReader(data))
+}
+
+func (s *Store) replaceFileWith(path string, contents io.Reader) error {
 	err := s.withFile(path+".tmp", os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
-		if _, err := file.WriteAt(data, 0); err != nil {
+		if _, err := io.Copy(io.NewOffsetWriter(file, 0), contents); err != nil {
 			return err
 		}
 		return s.syncFile(file)

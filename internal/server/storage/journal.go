@@ -258,7 +258,7 @@ func (j *journal) fill(file *journalFile) error {
 	if err != nil {
 		return err
 	}
-	defer handle.Close() //nolint:errcheck // The sync has said all there is to say.
+	defer handle.Close()
 	fullSize := s.limits.journalFileBytes
 	zeros := vfs.AlignedBuffer(int(min(fullSize, 256<<10)))
 	for pos := file.size / vfs.BlockSize * vfs.BlockSize; pos < fullSize; pos += int64(len(zeros)) {

@@ -26,10 +26,20 @@ type recovery struct {
 	// rebuilding says that the checkpoint is lost, so every log is read whole and no damage counts as a torn tail.
 	rebuilding bool
 	strays     []string // Folders that are named like a partition's, and do not say whose they are.
+	tolerate   func(*DamageError) error
+	lostRounds bool
 }
 
-func (s *Store) recover() error {
-	r := &recovery{store: s, logs: map[key]*recoveringLog{}}
+func (r *recovery) fatalDamage(damage *DamageError) error {
+	if r.tolerate == nil {
+		return damage
+	}
+	return r.tolerate(damage)
+}
+
+// recover fails on damage that it cannot pin on one log, unless there is a tolerate function and that lets it go on.
+func (s *Store) recover(tolerate func(*DamageError) error) error {
+	r := &recovery{store: s, logs: map[key]*recoveringLog{}, tolerate: tolerate}
 	last, err := r.restore()
 	if err != nil {
 		return err
@@ -167,7 +177,10 @@ func (r *recovery) claimStrays() error {
 			continue
 		}
 		if names, _ := s.fs.List(filepath.Join(s.dir, name)); r.rebuilding && len(segmentBases(names)) > 0 {
-			return s.damage(filepath.Join(s.dir, name, metaName), 0, "without it and the checkpoint, the folder's topic is unknown")
+			const cause = "without it and the checkpoint, the folder's topic is unknown and its records cannot be served"
+			if err := r.fatalDamage(s.damage(filepath.Join(s.dir, name, metaName), 0, cause)); err != nil {
+				return err
+			}
 		}
 		s.logger.Warn("ignoring a folder that belongs to no partition", "folder", name)
 		s.folders[folderKey(name)] = claim{}
@@ -188,14 +201,12 @@ func (r *recovery) replay(last *manifest) error {
 		return err
 	}
 	if last == nil || !last.closed {
-		for round, err := range reader.rounds() {
-			// Without a checkpoint, rounds that are missing cannot be told from rounds that were freed.
-			if err == nil || r.rebuilding && errors.Is(err, ErrDamaged) {
-				err = r.apply(round)
-			}
-			if err != nil {
-				return err
-			}
+		files, err := reader.currentFiles()
+		for i := 0; i < len(files) && err == nil; i++ {
+			err = r.replayFile(&reader, files[i])
+		}
+		if err != nil {
+			return err
 		}
 	}
 	j.next = reader.next + 1 // Past a torn round too.
@@ -205,12 +216,29 @@ func (r *recovery) replay(last *manifest) error {
 	return nil
 }
 
-func (r *recovery) apply(round journalRound) error {
-	if round.lastOfFile {
-		return r.each((*recoveringLog).flush)
+func (r *recovery) replayFile(reader *journalReader, file journalFile) error {
+	if err := reader.load(file, file.size); err != nil {
+		return err
 	}
-	for _, e := range round.entries {
+	for entries, damage := range reader.rounds(file.path) {
+		err := r.apply(entries)
+		// Without a checkpoint, rounds that are missing cannot be told from rounds that were freed.
+		if damage != nil && !r.rebuilding {
+			r.lostRounds, err = true, r.fatalDamage(damage)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.each((*recoveringLog).flush)
+}
+
+func (r *recovery) apply(entries []entry) error {
+	for _, e := range entries {
 		l := r.logs[e.id.key()]
+		if l == nil && e.kind == entryDurable && r.lostRounds {
+			l = r.add(unnamed(e.id), uniqueFolder(e.id))
+		}
 		_, taken := r.store.folders[folderKey(e.folder)]
 		switch {
 		case l == nil && e.kind == entryDeclare && !taken:

@@ -71,10 +71,12 @@ func (l *recoveringLog) found(m meta) error {
 func (l *recoveringLog) checkFiles() error {
 	s := l.store
 	for _, seg := range l.segments {
-		path := l.segmentPath(seg.base)
-		if err := s.fs.Rename(l.cleanedPath(seg.summary), path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := s.fs.Rename(l.cleanedPath(seg.summary), l.segmentPath(seg.base)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+	}
+	for _, seg := range l.segments {
+		path := l.segmentPath(seg.base)
 		info, err := s.fs.Stat(path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -87,9 +89,13 @@ func (l *recoveringLog) checkFiles() error {
 	}
 	m, err := s.readMeta(l.folder)
 	switch {
-	case errors.Is(err, ErrDamaged) && l.err == nil:
+	case errors.Is(err, ErrDamaged) && l.err == nil && len(l.segments) > 0:
 		s.logger.Warn("rebuilding a partition's meta file from the checkpoint", "file", l.path(metaName))
 		return s.replaceFile(l.path(metaName), meta{l.id, l.start}.encode())
+	case errors.Is(err, ErrDamaged) && l.err == nil: // With no segment to vouch for it, the folder may be gone too.
+		l.folderState = folderAbsent
+		l.touch()
+		return nil
 	case err == nil && m.id != l.id:
 		return s.damage(l.path(metaName), 0, "the folder belongs to another partition")
 	case err == nil:
@@ -156,7 +162,7 @@ func segmentBases(sortedNames []string) (bases []int64) {
 func (l *recoveringLog) catchUp() error {
 	names, err := l.list()
 	if err == nil && l.err == nil {
-		err = l.unlessDamaged(func(l *recoveringLog) error { return l.readOn(names) })
+		err = l.unlessDamaged(func(l *recoveringLog) error { return l.readOn(segmentBases(names)) })
 	}
 	if err != nil {
 		return err
@@ -182,8 +188,8 @@ func (l *recoveringLog) catchUp() error {
 }
 
 // readOn takes in the batches that follow the checkpoint, for as long as each continues the one before.
-func (l *recoveringLog) readOn(names []string) error {
-	later := slices.DeleteFunc(segmentBases(names), func(base int64) bool {
+func (l *recoveringLog) readOn(bases []int64) error {
+	later := slices.DeleteFunc(bases, func(base int64) bool {
 		return len(l.segments) > 0 && base <= l.active().base || base < l.end
 	})
 	for {

@@ -46,14 +46,11 @@ type journalReader struct {
 	store *Store
 	files []journalFile
 	salt  uint64
-	next  uint64 // The round that is expected next.
-	data  []byte
-}
-
-// journalRound is the entries of one round, valid until the reader moves to the next file.
-type journalRound struct {
-	entries    []entry
-	lastOfFile bool
+	data  []byte // The file that is loaded.
+	// The round that is expected next, and where.
+	next     uint64
+	nextPath string
+	nextPos  int
 }
 
 // withoutCheckpoint makes the reader take every round that the latest run has left, from the first that is still there.
@@ -74,46 +71,27 @@ func (r *journalReader) withoutCheckpoint() error {
 	return nil
 }
 
-// rounds yields the rounds in order. Rounds are written one after another, so one that is missing or broken is a torn
-// write only if none follows it. Otherwise rounds yields a [*DamageError], after which the caller may go on.
-func (r *journalReader) rounds() iter.Seq2[journalRound, error] {
-	return func(yield func(journalRound, error) bool) {
-		files, err := r.currentFiles()
-		if err != nil {
-			yield(journalRound{}, err)
-			return
-		}
+// rounds yields the entries of each round in the loaded file, which stay valid until the next file is loaded.
+// Rounds are written one after another, so one that is missing or broken is a torn write only if none follows it.
+// Otherwise rounds yields the damage, after which the caller may go on.
+func (r *journalReader) rounds(path string) iter.Seq2[[]entry, *DamageError] {
+	return func(yield func([]entry, *DamageError) bool) {
 		var entries []entry
-		lastPath, lastEnd := "", 0
-		for _, file := range files {
-			if err := r.load(file, file.size); err != nil {
-				yield(journalRound{}, err)
-				return
-			}
-			if lastPath == "" {
-				lastPath = file.path
-			}
-			for pos, header := range r.headers(r.current) {
-				if header.number > r.next {
-					cause := fmt.Sprintf("round %d cannot be read, and round %d follows it", r.next, header.number)
-					if !yield(journalRound{}, r.store.damage(lastPath, int64(lastEnd), cause)) {
-						return
-					}
-					r.next = header.number
-				}
-				var whole bool
-				if entries, whole = parseRound(entries[:0], header, r.data[pos:]); !whole {
-					lastPath, lastEnd = file.path, pos
-					continue
-				}
-				r.next++
-				lastPath, lastEnd = file.path, pos+wholeBlocks(roundHeaderSize+int(header.size))
-				if !yield(journalRound{entries: entries}, nil) {
+		r.nextPath = cmp.Or(r.nextPath, path)
+		for pos, header := range r.headers(r.current) {
+			if header.number > r.next {
+				cause := fmt.Sprintf("round %d cannot be read, and round %d follows it", r.next, header.number)
+				if !yield(nil, r.store.damage(r.nextPath, int64(r.nextPos), cause)) {
 					return
 				}
 			}
-			if !yield(journalRound{lastOfFile: true}, nil) {
-				return
+			var whole bool
+			r.next, r.nextPath, r.nextPos = header.number, path, pos
+			if entries, whole = parseRound(entries[:0], header, r.data[pos:]); whole {
+				r.next, r.nextPos = r.next+1, pos+wholeBlocks(roundHeaderSize+int(header.size))
+				if !yield(entries, nil) {
+					return
+				}
 			}
 		}
 	}

@@ -74,7 +74,7 @@ func Open(opts Options) (*Store, error) { return open(opts, defaultLimits()) }
 
 func open(opts Options, lim limits) (*Store, error) {
 	s := newStore(opts, lim)
-	if err := s.recover(); err != nil {
+	if err := s.recover(nil); err != nil {
 		s.release()
 		return nil, err
 	}

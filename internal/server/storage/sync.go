@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -78,8 +79,7 @@ func (l *Log) planSync() (syncPlan, error) {
 		return syncPlan{}, err
 	}
 	plan := syncPlan{log: l, appended: l.appended, end: l.end, folder: l.folderState}
-	for i := len(l.segments) - 1; i >= 0; i-- {
-		seg := l.segments[i]
+	for _, seg := range slices.Backward(l.segments) {
 		if seg.named && seg.synced == seg.written {
 			break // Every sync covers the segments before it too.
 		}

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/datadir"
+	"github.com/klamm-io/klamm/internal/server/storage"
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+func logCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "log",
+		Short: "Read, check and repair the files of a stopped node",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	dir := cmd.PersistentFlags().String("data-dir", config.Default().LogDir, "the node's data is in `DIR`")
+	cmd.AddCommand(dumpCommand(dir), verifyCommand(dir), repairCommand(dir))
+	return cmd
+}
+
+// stoppedNode is the logs of a data folder that no node is using.
+type stoppedNode struct {
+	*storage.Offline
+	coder *record.Coder
+}
+
+// withStoppedNode locks a data folder and recovers it, on the given disk, for the length of a call.
+func withStoppedNode(disk vfs.FS, path string, use func(stoppedNode) error) error {
+	dir, err := datadir.OpenExisting(disk, path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	coder := record.NewCoder()
+	offline, err := storage.OpenOffline(storage.Options{
+		FS: disk, Dir: dir.Path, Config: config.Default(), Coder: coder,
+		Logger: slog.New(slog.DiscardHandler), // The commands report what matters themselves.
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(stoppedNode{offline, coder}), offline.Close())
+}
+
+func partitionName(log *storage.Log) string {
+	return fmt.Sprintf("%s-%d", log.ID().Topic, log.ID().Partition)
+}
+
+func describeDamage(d *storage.DamageError) string {
+	return fmt.Sprintf("%s, byte %d: %s", d.Path, d.Position, d.Cause)
+}
+
+func describePiece(p storage.Piece) string {
+	return fmt.Sprintf("%s, bytes %d to %d: %v", p.Path, p.Position, p.Position+p.Size-1, p.Cause)
+}

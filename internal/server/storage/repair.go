@@ -1,0 +1,95 @@
+package storage
+
+import (
+	"cmp"
+	"errors"
+	"io"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
+
+// Repair brings a log back with every sound batch at its old offset, and returns the damaged pieces that it has taken
+// out. Their bytes are kept in files beside the segments. No offset that the log is known to have reached is used again.
+func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
+	if m, err := l.store.readMeta(l.folder); err == nil && m.id != l.id {
+		return nil, errors.New(l.path("") + " holds another partition's files; put the right folder back, or move this one away")
+	}
+	bases, err := l.salvageable()
+	for i := 0; i < len(bases) && err == nil; i++ {
+		var damaged []Piece
+		damaged, err = l.repairFile(bases, i)
+		removed = append(removed, damaged...)
+	}
+	if err == nil && l.err != nil {
+		err = l.reload(bases)
+	}
+	return removed, err
+}
+
+func (l *Log) repairFile(bases []int64, i int) (damaged []Piece, err error) {
+	err = l.pieces(bases, i, func(p Piece) error {
+		if p.Cause != nil {
+			damaged = append(damaged, p)
+		}
+		return nil
+	})
+	if err != nil || len(damaged) == 0 {
+		return nil, err
+	}
+	s, path := l.store, l.segmentPath(bases[i])
+	// From here on the file no longer matches the checkpoint, so the log must be offline if the repair is cut short.
+	if _ = l.takeOffline(s.damage(path, damaged[0].Position, damaged[0].Cause)); l.changed() {
+		if err := s.checkpoint(false); err != nil {
+			return nil, err
+		}
+	}
+	return damaged, s.withFile(path, 0, func(file vfs.File) error {
+		size, err := file.Size()
+		var sound, unsound []io.Reader
+		pos := int64(0)
+		for _, p := range damaged {
+			sound = append(sound, io.NewSectionReader(file, pos, p.Position-pos))
+			unsound = append(unsound, io.NewSectionReader(file, p.Position, p.Size))
+			pos = p.Position + p.Size
+		}
+		if err == nil {
+			err = s.replaceFileWith(path+"."+randomName()+damagedSuffix, io.MultiReader(unsound...))
+		}
+		if err == nil {
+			err = s.replaceFileWith(path, io.MultiReader(append(sound, io.NewSectionReader(file, pos, size-pos))...))
+		}
+		return err
+	})
+}
+
+// reload builds the log's state anew from the given segment files.
+func (l *Log) reload(bases []int64) error {
+	reached := max(l.end, l.durable)
+	for _, seg := range l.segments {
+		seg.retire()
+	}
+	l.segments, l.err, l.folderState, l.progress = nil, nil, folderAbsent, progress{declared: true}
+	l.logState = logState{start: l.start, end: reached}
+	l.touch()
+	r := &recoveringLog{Log: l, rebuilding: true}
+	if len(bases) > 0 {
+		start := l.start
+		l.start, l.end = 0, bases[0]
+		if err := r.readOn(bases); err != nil {
+			return err
+		}
+		l.start = start
+	}
+	if l.end < reached || len(l.segments) == 0 {
+		l.end = reached
+		if err := l.roll(); err != nil {
+			return err
+		}
+	}
+	l.moveStart(l.segments[0].base)
+	if err := l.store.checkpoint(false); err != nil {
+		return err
+	}
+	names, err := l.list()
+	return cmp.Or(err, r.removeLeftovers(names))
+}
