@@ -1,0 +1,77 @@
+package conformance
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+// patience is how long a test waits for what must happen. A request that must not wait out its own
+// timeout is given forever, so that it fails by this limit and needs no stopwatch.
+const (
+	patience      = time.Minute
+	foreverMillis = 10 * 60 * 1000
+)
+
+var broker *rig.Broker
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so the number of cores should not limit them. The command line still wins.
+	if err := flag.Set("test.parallel", "64"); err != nil {
+		panic(err)
+	}
+	flag.Parse()
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) error {
+	dir, err := os.MkdirTemp("", "klamm-conformance-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	settings := map[string]string{
+		"num.partitions":                   "3",
+		"offsets.topic.num.partitions":     "3",
+		"group.initial.rebalance.delay.ms": "0",
+		"group.min.session.timeout.ms":     "500",
+		"log.cleaner.backoff.ms":           "100",
+		"log.retention.check.interval.ms":  "100",
+	}
+	if rig.TestingKafka() {
+		settings["log.initial.task.delay.ms"] = "0" // Or retention starts after 30 s.
+	}
+	if broker, err = rig.Start(context.Background(), rig.Options{Dir: dir, Settings: settings}); err != nil {
+		return err
+	}
+	if m.Run() != 0 {
+		fmt.Fprintf(os.Stderr, "The broker's log ends:\n%s\n", broker.Log())
+	}
+	return broker.Stop()
+}
+
+// restart kills the broker, starts it again, and returns a new connection.
+func restart(t *testing.T) *client {
+	t.Helper()
+	broker.Kill()
+	if err := broker.Restart(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return dial(t)
+}
+
+// parallel marks t as parallel and returns a new connection.
+func parallel(t *testing.T) *client {
+	t.Helper()
+	t.Parallel()
+	return dial(t)
+}

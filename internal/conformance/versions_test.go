@@ -1,0 +1,215 @@
+package conformance
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+func apiVersionsRequest() *kmsg.ApiVersionsRequest {
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = clientID, "1.0"
+	return req
+}
+
+func (c *client) advertised() map[kmsg.Key]kmsg.ApiVersionsResponseApiKey {
+	c.Helper()
+	reply := call(c, 3, apiVersionsRequest())
+	c.ok("ApiVersions", reply.ErrorCode)
+	all := map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}
+	for _, api := range reply.ApiKeys {
+		all[kmsg.Key(api.ApiKey)] = api
+	}
+	return all
+}
+
+func TestTooNewApiVersionsIsAnsweredInVersion0(t *testing.T) {
+	c := parallel(t)
+	var reply kmsg.ApiVersionsResponse
+	c.readReply(c.writeRequest(127, apiVersionsRequest()), &reply)
+	c.wantCode("v127", reply.ErrorCode, kerr.UnsupportedVersion)
+	got := map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}
+	for _, api := range reply.ApiKeys {
+		got[kmsg.Key(api.ApiKey)] = api
+	}
+	wanted := c.advertised()[kmsg.ApiVersions] // On the same connection, and with no tags in its header.
+	want(c, "the range of ApiVersions", [2]int16{got[kmsg.ApiVersions].MinVersion, got[kmsg.ApiVersions].MaxVersion}, [2]int16{0, wanted.MaxVersion})
+}
+
+func TestApiVersionsRefusesAnIllegalSoftwareName(t *testing.T) {
+	c := parallel(t)
+	req := apiVersionsRequest()
+	req.ClientSoftwareName = "two words"
+	c.wantCode("ApiVersions", call(c, 3, req).ErrorCode, kerr.InvalidRequest)
+}
+
+func TestVersionsReachDownToWhatOldClientsLookFor(t *testing.T) {
+	advertised := parallel(t).advertised()
+	for key, oldest := range map[kmsg.Key]int16{
+		kmsg.Produce: 0, kmsg.Metadata: 0, kmsg.FindCoordinator: 0, kmsg.JoinGroup: 0, kmsg.SyncGroup: 0, kmsg.Heartbeat: 0,
+		kmsg.LeaveGroup: 0, kmsg.ListOffsets: 1, kmsg.OffsetFetch: 1, kmsg.OffsetCommit: 2, kmsg.Fetch: 4,
+	} {
+		if api, ok := advertised[key]; !ok || api.MinVersion > oldest {
+			t.Errorf("%s: advertised %v, from v%d; want from v%d", key.Name(), ok, api.MinVersion, oldest)
+		}
+	}
+}
+
+// fixture is a topic with one record, and a group that has committed it.
+type fixture struct {
+	*client
+	topic, group string
+	id           [16]byte
+}
+
+// samples makes, for each API, a request that must succeed at the given version.
+var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
+	kmsg.ApiVersions: func(fixture, int16) kmsg.Request { return apiVersionsRequest() },
+	kmsg.Metadata:    func(f fixture, _ int16) kmsg.Request { return metadataRequest(f.topic) },
+	kmsg.Produce: func(f fixture, _ int16) kmsg.Request {
+		req := produceRequest(f.topic, 0, stamped(t0))
+		req.Topics[0].TopicID = f.id
+		return req
+	},
+	kmsg.Fetch: func(f fixture, _ int16) kmsg.Request {
+		req := waiting(fetchRequest(f.topic, 0, 0), foreverMillis)
+		req.Topics[0].TopicID = f.id
+		return req
+	},
+	kmsg.ListOffsets: func(f fixture, _ int16) kmsg.Request {
+		req := listOffsetsRequest(f.topic, 0, latest)
+		req.Topics[0].Partitions[0].MaxNumOffsets = 1
+		return req
+	},
+	kmsg.OffsetForLeaderEpoch: func(f fixture, _ int16) kmsg.Request { return offsetForEpochRequest(f.topic, 0) },
+	kmsg.DeleteRecords:        func(f fixture, _ int16) kmsg.Request { return deleteRecordsRequest(f.topic, 1) },
+	kmsg.InitProducerID: func(f fixture, _ int16) kmsg.Request {
+		f.newProducerID() // The first may have to wait for a block of ids.
+		return kmsg.NewPtrInitProducerIDRequest()
+	},
+	kmsg.DescribeProducers: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: f.topic, Partitions: []int32{0}}}}
+	},
+
+	kmsg.CreateTopics: func(fixture, int16) kmsg.Request { return createTopicsRequest(topicSpec(newName(), 1)) },
+	kmsg.DeleteTopics: func(f fixture, _ int16) kmsg.Request {
+		req := deleteTopicsRequest(f.newTopic())
+		req.Topics = []kmsg.DeleteTopicsRequestTopic{{Topic: &req.TopicNames[0]}}
+		return req
+	},
+	kmsg.CreatePartitions:        func(f fixture, v int16) kmsg.Request { return createPartitionsRequest(f.topic, int32(v)+2) },
+	kmsg.DescribeTopicPartitions: func(f fixture, _ int16) kmsg.Request { return describePartitionsRequest(10, f.topic) },
+	kmsg.DescribeCluster:         func(fixture, int16) kmsg.Request { return kmsg.NewPtrDescribeClusterRequest() },
+	kmsg.DescribeLogDirs: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: f.topic, Partitions: []int32{0}}}}
+	},
+
+	kmsg.DescribeConfigs: func(f fixture, _ int16) kmsg.Request {
+		req := describeConfigsRequest(kmsg.ConfigResourceTypeTopic, f.topic)
+		req.IncludeSynonyms, req.IncludeDocumentation = true, true
+		return req
+	},
+	kmsg.AlterConfigs: func(f fixture, _ int16) kmsg.Request { return replaceTopicRequest(f.topic, "segment.ms", "5000") },
+	kmsg.IncrementalAlterConfigs: func(f fixture, _ int16) kmsg.Request {
+		return alterTopicRequest(f.topic, kmsg.IncrementalAlterConfigOpSet, "segment.ms", "5000")
+	},
+	kmsg.ListConfigResources: func(fixture, int16) kmsg.Request { return &kmsg.ListConfigResourcesRequest{} },
+
+	kmsg.FindCoordinator: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.FindCoordinatorRequest{CoordinatorKey: f.group, CoordinatorKeys: []string{f.group}}
+	},
+	kmsg.JoinGroup: func(f fixture, version int16) kmsg.Request {
+		req := &f.newMember(f.newGroup()).join
+		if version >= 4 { // A member must first be given its id (KIP-394).
+			req.MemberID = call(f.client, version, req).MemberID
+		}
+		return req
+	},
+	kmsg.SyncGroup: func(f fixture, _ int16) kmsg.Request {
+		m := f.newMember(f.newGroup())
+		m.startJoin()()
+		return m.syncRequest(m)
+	},
+	kmsg.Heartbeat:  func(f fixture, _ int16) kmsg.Request { return f.newMember(f.newGroup()).found().heartbeatRequest() },
+	kmsg.LeaveGroup: func(f fixture, _ int16) kmsg.Request { return f.newMember(f.newGroup()).found().leaveRequest() },
+	kmsg.OffsetCommit: func(f fixture, _ int16) kmsg.Request {
+		req := commitRequest(f.group, 1, f.topic)
+		req.Topics[0].TopicID = f.id
+		return req
+	},
+	kmsg.OffsetFetch: func(f fixture, _ int16) kmsg.Request {
+		req := offsetFetchRequest(f.group, f.topic)
+		req.Groups[0].Topics[0].TopicID = f.id
+		return req
+	},
+	kmsg.OffsetDelete: func(f fixture, _ int16) kmsg.Request { return offsetDeleteRequest(f.group, f.topic) },
+	kmsg.ListGroups: func(f fixture, _ int16) kmsg.Request {
+		f.isListed(f.group, kmsg.ListGroupsRequest{}) // Waits for every coordinator to load.
+		return &kmsg.ListGroupsRequest{}
+	},
+	kmsg.DescribeGroups: func(f fixture, _ int16) kmsg.Request { return &kmsg.DescribeGroupsRequest{Groups: []string{f.group}} },
+	kmsg.DeleteGroups: func(f fixture, _ int16) kmsg.Request {
+		f.commit(f.group, f.topic, 1)
+		return &kmsg.DeleteGroupsRequest{Groups: []string{f.group}}
+	},
+}
+
+func TestEveryAdvertisedVersionWorks(t *testing.T) {
+	advertised := parallel(t).advertised()
+	for key := range advertised {
+		if samples[key] == nil && !rig.TestingKafka() {
+			t.Errorf("%s is advertised, but has no sample request", key.Name())
+		}
+	}
+	for key, sample := range samples {
+		t.Run(key.Name(), func(t *testing.T) {
+			api, ok := advertised[key]
+			if !ok {
+				t.Fatal("not advertised")
+			}
+			if key == kmsg.Produce {
+				api.MinVersion = 3 // Older ones are advertised only for librdkafka's sake.
+			}
+			f := newFixture(parallel(t))
+			for version := api.MinVersion; version <= api.MaxVersion; version++ {
+				req := sample(f, version)
+				id := f.writeRequest(version, req)
+				reply := req.ResponseKind()
+				f.readReply(id, reply)
+				f.wantSuccess(fmt.Sprint("v", version), reflect.ValueOf(reply).Elem())
+			}
+		})
+	}
+}
+
+func newFixture(c *client) fixture {
+	c.Helper()
+	f := fixture{client: c, topic: c.newTopic(), group: c.newGroup()}
+	f.id = c.metadata(f.topic).TopicID
+	c.store(f.topic, stamped(t0))
+	c.commit(f.group, f.topic, 1)
+	return f
+}
+
+// wantSuccess checks every error code in a reply, at any depth.
+func (c *client) wantSuccess(path string, v reflect.Value) {
+	c.Helper()
+	switch {
+	case strings.HasSuffix(path, "ErrorCode"):
+		c.wantCode(path, int16(v.Int()), none)
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			c.wantSuccess(path+"."+field.Name, value)
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
+		for _, element := range v.Seq2() {
+			c.wantSuccess(path, element)
+		}
+	}
+}
