@@ -35,7 +35,7 @@ func ParseRequest(frame []byte) (h RequestHeader, clientID, body []byte, err err
 }
 
 // DecodeRequest decodes a body with kmsg. The result does not point into body, although kmsg's byte
-// fields otherwise would. It can be some tens of times larger than body, so callers cap the frame.
+// fields otherwise would. It can be a hundred times larger than body, so callers cap the frame.
 func DecodeRequest(h RequestHeader, body []byte) (kmsg.Request, error) {
 	req := kmsg.RequestForKey(h.Key)
 	if req == nil || h.Version < 0 || h.Version > req.MaxVersion() {

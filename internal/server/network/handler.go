@@ -60,6 +60,7 @@ type Deferred interface {
 // Request is one frame being handled. It and its Frame are valid only until Handle returns.
 type Request struct {
 	// Frame is the header and the body, without the length prefix. The handler may write to it.
+	// Yield sets it to nil, so that a long wait need not keep it; slices that were taken from it stay valid.
 	Frame []byte
 
 	processor *Processor

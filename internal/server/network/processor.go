@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
 
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -30,7 +29,6 @@ type Processor struct {
 	kill     context.CancelFunc
 	waits    context.Context // Ends with alive, or when the peer has gone.
 	endWaits context.CancelFunc
-	aborted  atomic.Bool
 
 	request Request
 	held    *wire.Buffer // Ready replies, kept back only while the next request can run without a wait.
@@ -75,12 +73,10 @@ func (p *Processor) run() {
 
 // abort closes the connection at once, whatever it is owed. Any goroutine may call it.
 func (p *Processor) abort(reason error) {
-	if !p.aborted.Swap(true) {
-		p.report(reason)
-		p.kill()
-		p.socket.close()
-		p.owed.wakeUp()
-	}
+	p.report(reason)
+	p.kill()
+	p.socket.close()
+	p.owed.wakeUp()
 }
 
 func (p *Processor) report(reason error) {

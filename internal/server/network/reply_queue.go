@@ -183,10 +183,8 @@ func (q *replyQueue) fire() {
 	q.wakeUp()
 }
 
-// ask is d.Ready, but a reply that panics counts as ready, so that it leaves the queue.
-func (q *replyQueue) ask(d Deferred) (ready bool) {
+func (q *replyQueue) ask(d Deferred) bool {
 	defer q.abortOnPanic()
-	ready = true
 	return d.Ready(q.wake)
 }
 
@@ -195,6 +193,7 @@ func (q *replyQueue) finish(d Deferred, out *wire.Buffer) {
 	d.Finish(out)
 }
 
+// abortOnPanic, when deferred, makes every reply due, so that the queue still empties.
 func (q *replyQueue) abortOnPanic() {
 	if value := recover(); value != nil {
 		q.abort(newPanicError(value))
