@@ -148,7 +148,7 @@ func (g *Groups) explain(api, id string, err error) {
 	if _, explained := errors.AsType[*wire.Error](err); explained && !errors.Is(err, kerr.GroupIDNotFound) {
 		g.warnings.Do(func() {
 			const maxLoggedBytes = 255
-			g.runtime.logger.Warn("Refused a request", "api", api, "group", id[:min(len(id), maxLoggedBytes)], "error", err)
+			g.runtime.logger.Warn("refused a request", "api", api, "group", id[:min(len(id), maxLoggedBytes)], "error", err)
 		})
 	}
 }

@@ -62,7 +62,7 @@ func (s *shard) tryLoad() bool {
 		err = <-loaded
 	}
 	if err != nil {
-		s.fail(errDamaged, "The coordinator cannot read this partition, so what it holds is unavailable until it is repaired", err)
+		s.fail(errDamaged, "the coordinator cannot read this partition, so what it holds is unavailable until it is repaired", err)
 		return false
 	}
 	s.accept()

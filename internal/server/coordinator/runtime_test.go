@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -54,9 +56,9 @@ func TestCallsWaitForASlowLoadOnlyBriefly(t *testing.T) {
 		b.log.readDelay = 3 * loadPatience
 		b.elect(thisNode)
 		early := b.send(write("a"))
-		time.Sleep(loadPatience - 1)
+		time.Sleep(loadPatience - time.Nanosecond)
 		b.expect(early, unanswered)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.expect(early, kerr.CoordinatorLoadInProgress)
 		b.expect(b.send(read{}), kerr.CoordinatorLoadInProgress)
 
@@ -154,9 +156,9 @@ func TestReplyThatIsNotCommittedInTimeFails(t *testing.T) {
 		b.elect(thisNode)
 		b.send(sleep(time.Hour))
 		held := b.send(write("a"))
-		time.Sleep(commitTimeout - 1)
+		time.Sleep(commitTimeout - time.Nanosecond)
 		b.expect(held, unanswered)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.expect(held, errCommitTimeout)
 	})
 }
@@ -167,9 +169,9 @@ func TestMachineIsTickedAtEachDeadline(t *testing.T) {
 		late := b.send(sleep(time.Hour))
 		synctest.Wait()
 		early := b.send(sleep(time.Minute))
-		time.Sleep(time.Minute - 1)
+		time.Sleep(time.Minute - time.Nanosecond)
 		b.expect(early, unanswered)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.expect(early, "awake")
 		b.expect(late, unanswered)
 		time.Sleep(59 * time.Minute)
@@ -220,6 +222,33 @@ func TestCloseAnswersEveryCall(t *testing.T) {
 			b.expect(b.send(read{}), kerr.NotCoordinator)
 		})
 	}
+}
+
+func TestEveryCallIsAnsweredOnceThroughElections(t *testing.T) {
+	onBench(t, func(b *bench) {
+		const callers, calls = 4, 200
+		var answers atomic.Int32
+		var calling sync.WaitGroup
+		for range callers {
+			calling.Go(func() {
+				for i := range calls {
+					b.submit("key", []any{write("a"), read{}, sleep(time.Millisecond)}[i%3], func(any, error) { answers.Add(1) })
+					time.Sleep(time.Millisecond)
+				}
+			})
+		}
+		for i := range int32(calls) {
+			if time.Sleep(time.Millisecond); i%5 == 0 {
+				b.elect([]int32{thisNode, thisNode, otherNode}[i%3])
+			} else {
+				b.log.commit()
+			}
+		}
+		calling.Wait()
+		if b.close(); answers.Load() != callers*calls {
+			b.t.Errorf("got %d answers to %d calls", answers.Load(), callers*calls)
+		}
+	})
 }
 
 func TestCallerCanGiveUpWaiting(t *testing.T) {

@@ -96,7 +96,7 @@ func (s *shard) work() {
 	}
 	full := len(s.held) >= maxHeldReplies
 	if err := s.takeTurn(fresh, !full); err != nil {
-		s.fail(kerr.CoordinatorLoadInProgress, "The coordinator could not write, and will load its state again", err)
+		s.fail(kerr.CoordinatorLoadInProgress, "the coordinator could not write, and will load its state again", err)
 		return
 	}
 	if err := s.release(); err != nil {

@@ -64,7 +64,7 @@ func (g *group) dropStaleOffsets(names []string) {
 	for _, name := range names {
 		topic := g.shard.turn.Topics.Topic(name)
 		g.dropOffsets(name, func(c committed) bool {
-			return topic == nil || c.topicID != topic.ID && c.topicID != [16]byte{}
+			return topic == nil || c.topicID != topic.ID && c.topicID != noTopicID
 		})
 	}
 }

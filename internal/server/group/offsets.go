@@ -26,6 +26,8 @@ type Position struct {
 // NoPosition is what is fetched for a partition with no commit.
 var NoPosition = Position{Offset: -1, LeaderEpoch: -1}
 
+var noTopicID [16]byte
+
 // committed is a stored position.
 type committed struct {
 	Position
@@ -35,7 +37,8 @@ type committed struct {
 }
 
 // CommitOffsets stores positions. Those that are valid are stored together or not at all. A negative
-// generation marks a client that is no member, which may commit only to an empty group. The reply is [Errors].
+// generation marks a client that is no member, which may commit only to an empty group.
+// The reply is [Errors]. If it comes with an error, that stands for each partition that has none of its own.
 type CommitOffsets struct {
 	Group string
 	Identity
@@ -52,22 +55,26 @@ type Commit struct {
 	TimestampMs int64    // If positive, the time of the commit.
 }
 
-func (s *Shard) commitOffsets(in *CommitOffsets) (Errors, error) {
+func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
+	for i := range in.Commits {
+		errs.set(i, len(in.Commits), s.checkPartition(in.Commits[i].TopicPartition, in.Commits[i].TopicID))
+	}
 	g, err := s.groupToCommit(in)
 	if err != nil {
-		return nil, err
+		return errs, err
 	}
-	var errs Errors
+	maxMetadataBytes := min(s.config.MaxOffsetMetadataBytes, math.MaxInt16) // The record has a 16-bit length.
 	size, added := 0, 0
 	for i := range in.Commits {
-		c := &in.Commits[i]
-		if err := s.checkCommit(c); err != nil {
-			errs.set(i, len(in.Commits), err)
-			continue
-		}
-		size += offsetRecordBytes(g.id, c)
-		if _, exists := g.offsets[c.Topic][c.Partition]; !exists {
-			added++
+		switch c := &in.Commits[i]; {
+		case errs.At(i) != nil:
+		case len(c.Metadata) > maxMetadataBytes:
+			errs.set(i, len(in.Commits), kerr.OffsetMetadataTooLarge)
+		default:
+			size += offsetRecordBytes(g.id, c)
+			if _, exists := g.offsets[c.Topic][c.Partition]; !exists {
+				added++
+			}
 		}
 	}
 	if added > 0 && s.offsetCount+added > maxOffsets {
@@ -109,15 +116,13 @@ func (s *Shard) groupToCommit(in *CommitOffsets) (*group, error) {
 	return g, nil
 }
 
-func (s *Shard) checkCommit(c *Commit) error {
-	topic := s.turn.Topics.Topic(c.Topic)
-	switch {
-	case c.TopicID != [16]byte{} && (topic == nil || topic.ID != c.TopicID):
+// checkPartition refuses a partition that does not exist. Unless id is zero, its topic must have that id.
+func (s *Shard) checkPartition(tp TopicPartition, id [16]byte) error {
+	switch topic := s.turn.Topics.Topic(tp.Topic); {
+	case id != noTopicID && (topic == nil || topic.ID != id):
 		return kerr.UnknownTopicID
-	case topic == nil || c.Partition < 0 || int(c.Partition) >= len(topic.Partitions):
+	case topic == nil || tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions):
 		return kerr.UnknownTopicOrPartition
-	case len(c.Metadata) > min(s.config.MaxOffsetMetadataBytes, math.MaxInt16): // The record has a 16-bit length.
-		return kerr.OffsetMetadataTooLarge
 	}
 	return nil
 }
@@ -193,7 +198,7 @@ func (s *Shard) deleteOffsets(in *DeleteOffsets) (Errors, error) {
 	var errs Errors
 	subscribed := g.subscription()
 	for i, tp := range in.Partitions {
-		err := s.checkCommit(&Commit{TopicPartition: tp})
+		err := s.checkPartition(tp, noTopicID)
 		if err == nil && subscribed.includes(tp.Topic) {
 			err = kerr.GroupSubscribedToTopic
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 )
 
 func runAll(lines ...string) *world {
@@ -76,6 +77,21 @@ func TestSizeEstimatesCoverWhatIsWritten(t *testing.T) {
 	c := Commit{TopicPartition: TopicPartition{Topic: "x"}, Position: Position{Metadata: strings.Repeat("m", 100)}}
 	if got, limit := b.Size()-record.HeaderSize, offsetRecordBytes("g", &c); got > limit {
 		t.Errorf("the record takes %d bytes, and the estimate is %d", got, limit)
+	}
+}
+
+func TestCommitToKnownPartitionsAllocatesNothing(t *testing.T) {
+	w := runAll("create-topic x", "join a", "sync a", "commit a x/0:1 x/1:1")
+	in := commitRequest(parseCommand("commit a x/0:2 x/1:2"), Identity{MemberID: w.clients["a"].memberID}, 1)
+	var turn machine.Turn
+	written := int32(0)
+	allocs := testing.AllocsPerRun(100, func() {
+		turn.Begin(w.now, w.image, w.maxBatchBytes)
+		w.shard.Step(&turn, 1, in)
+		must(0, turn.End(func(b record.Batch) error { written = b.Count(); return nil }, func(machine.Reply) {}))
+	})
+	if allocs != 0 || written != 2 {
+		t.Errorf("a commit wrote %d records with %v allocations, want 2 with none", written, allocs)
 	}
 }
 
