@@ -9,7 +9,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
-	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -109,20 +108,6 @@ func (s *Server) createdConfigs(overrides map[string]string) []kmsg.CreateTopics
 
 func defaultTopic(name string) controller.NewTopic {
 	return controller.NewTopic{Name: name, Partitions: controller.Default, ReplicationFactor: controller.Default}
-}
-
-// ensureInternalTopic returns a coordinator's topic. It yields and waits only if it has to create it,
-// for which the caller needs no right.
-func (s *Server) ensureInternalTopic(c *Call, name string) (*metadata.Topic, error) {
-	if topic := s.image().Topic(name); topic != nil {
-		return topic, nil
-	}
-	errs := []error{nil}
-	s.askToCreate(c, 0, []controller.NewTopic{defaultTopic(name)}, errs, false)
-	if topic := s.image().Topic(name); topic != nil {
-		return topic, nil // Made by this call or by another.
-	}
-	return nil, wire.Errorf(kerr.CoordinatorNotAvailable, "cannot create %s: %v", name, errs[0])
 }
 
 func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) kmsg.Response {

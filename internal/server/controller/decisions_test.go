@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"pgregory.net/rapid"
 
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -18,12 +19,12 @@ import (
 
 // cluster runs decisions with no Raft and no disk.
 type cluster struct {
-	t      *testing.T
+	t      rapid.TB
 	image  *metadata.Image
 	config *config.Config
 }
 
-func newCluster(t *testing.T, brokers int32, topics ...NewTopic) *cluster {
+func newCluster(t rapid.TB, brokers int32, topics ...NewTopic) *cluster {
 	c := &cluster{t, metadata.Empty(), config.Default()}
 	for id := range brokers {
 		c.apply(register(c.image, metadata.Broker{ID: id + 1}))
@@ -257,4 +258,38 @@ func TestConfigChangesAddToOrReplaceWhatIsThere(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
+}
+
+// A record that does not fit would stop the node, so no request may lead to one.
+func TestEveryDecisionFitsItsImage(t *testing.T) {
+	name := rapid.SampledFrom([]string{"a", "b.c", "b_c", "", "..", metadata.OffsetsTopic, "__consumer.offsets"})
+	count := rapid.IntRange(-2, 4)
+	assignment := rapid.SliceOfN(rapid.SliceOfN(rapid.Int32Range(0, 2), 0, 2), 0, 2)
+	creations := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) NewTopic {
+		if rapid.Bool().Draw(t, "assigned") {
+			return assigned(name.Draw(t, "name"), assignment.Draw(t, "assignment")...)
+		}
+		return plain(name.Draw(t, "name"), count.Draw(t, "count"))
+	}), 0, 4)
+	growths := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) NewPartitions {
+		return NewPartitions{name.Draw(t, "name"), count.Draw(t, "count"), assignment.Draw(t, "assignment")}
+	}), 0, 4)
+	rapid.Check(t, func(t *rapid.T) {
+		c := newCluster(t, 2)
+		for range 5 {
+			c.create(creations.Draw(t, "creations")...)
+			c.grow(growths.Draw(t, "growths")...)
+			var refs []TopicRef
+			for _, name := range rapid.SliceOfN(name, 0, 3).Draw(t, "deletions") {
+				if topic := c.image.Topic(name); topic != nil && rapid.Bool().Draw(t, "by id") {
+					refs = append(refs, TopicRef{ID: topic.ID})
+				} else {
+					refs = append(refs, TopicRef{Name: name})
+				}
+			}
+			_, records := deleteTopics(c.image, refs)
+			c.apply(records)
+			c.apply(register(c.image, metadata.Broker{ID: 1}))
+		}
+	})
 }
