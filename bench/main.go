@@ -21,6 +21,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/rig"
 )
 
 type options struct {
@@ -51,6 +53,12 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	opts, err := parseFlags(args, progress)
 	if err != nil {
 		return err
+	}
+	if opts.addr == "" && opts.hasKlamm() {
+		// Now, so that a broken build does not show only after Kafka's warm-up.
+		if _, err := rig.BuildKlamm(); err != nil {
+			return err
+		}
 	}
 	if opts.dir, err = os.MkdirTemp(opts.dir, "klamm-bench-"); err != nil {
 		return err
@@ -91,14 +99,17 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 	if opts.systems, err = choose("system", allSystems, *systemNames); err != nil {
 		return options{}, err
 	}
-	hasKlamm := slices.ContainsFunc(opts.systems, func(s system) bool { return !s.isKafka() })
-	if *quick || opts.addr != "" && hasKlamm {
+	if *quick || opts.addr != "" && opts.hasKlamm() {
 		opts.systems = slices.DeleteFunc(opts.systems, system.isKafka)
 	}
 	if opts.addr != "" {
 		opts.workloads = slices.DeleteFunc(opts.workloads, func(w workload) bool { return w.ownBroker })
 	}
 	return opts, opts.check()
+}
+
+func (o options) hasKlamm() bool {
+	return slices.ContainsFunc(o.systems, func(s system) bool { return !s.isKafka() })
 }
 
 func (o options) check() error {
