@@ -32,6 +32,9 @@ type client struct {
 
 func dial(t *testing.T) *client {
 	t.Helper()
+	if err := startBroker(); err != nil {
+		t.Fatal(err)
+	}
 	conn, err := net.DialTimeout("tcp", broker.Addr, patience)
 	if err != nil {
 		t.Fatal(err)

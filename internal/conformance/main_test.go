@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,27 +19,41 @@ const (
 	foreverMillis = 10 * 60 * 1000
 )
 
-var broker *rig.Broker
+var (
+	brokerDir string
+	broker    *rig.Broker // Set by the first dial.
+)
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so the number of cores should not limit them. The command line still wins.
-	if err := flag.Set("test.parallel", "64"); err != nil {
-		panic(err)
-	}
-	flag.Parse()
 	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run(m *testing.M) error {
-	dir, err := os.MkdirTemp("", "klamm-conformance-")
-	if err != nil {
+func run(m *testing.M) (err error) {
+	// The tests mostly wait, so the number of cores should not limit them. The command line still wins.
+	if err := flag.Set("test.parallel", "64"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	if brokerDir, err = os.MkdirTemp("", "klamm-conformance-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(brokerDir)
 
+	failed := m.Run() != 0
+	if broker == nil {
+		return nil
+	}
+	if failed {
+		fmt.Fprintf(os.Stderr, "The broker's log ends:\n%s\n", broker.Log())
+	}
+	return broker.Stop()
+}
+
+// startBroker runs inside a test, not in TestMain: only there does the go command note the variables
+// and the source files that rig reads, without which it would reuse a result that no longer holds.
+var startBroker = sync.OnceValue(func() (err error) {
 	settings := map[string]string{
 		"num.partitions":                   "3",
 		"offsets.topic.num.partitions":     "3",
@@ -50,14 +65,9 @@ func run(m *testing.M) error {
 	if rig.TestingKafka() {
 		settings["log.initial.task.delay.ms"] = "0" // Or retention starts after 30 s.
 	}
-	if broker, err = rig.Start(context.Background(), rig.Options{Dir: dir, Settings: settings}); err != nil {
-		return err
-	}
-	if m.Run() != 0 {
-		fmt.Fprintf(os.Stderr, "The broker's log ends:\n%s\n", broker.Log())
-	}
-	return broker.Stop()
-}
+	broker, err = rig.Start(context.Background(), rig.Options{Dir: brokerDir, Settings: settings})
+	return err
+})
 
 // restart kills the broker, starts it again, and returns a new connection.
 func restart(t *testing.T) *client {

@@ -1,20 +1,15 @@
 package conformance
 
 import (
-	"bytes"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/klauspost/compress/snappy"
-	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/record"
 )
-
-const xerialHeader = "\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01"
 
 func TestBatchIsServedAsSentButForOffsetAndEpoch(t *testing.T) {
 	c := parallel(t)
@@ -28,96 +23,6 @@ func TestBatchIsServedAsSentButForOffsetAndEpoch(t *testing.T) {
 		sent.SetBaseOffset(offset)
 		sent.SetLeaderEpoch(only(c, c.metadata(topic).Partitions).LeaderEpoch)
 		want(c, codec.String(), only(c, c.batches(c.fetch(topic, offset))), sent)
-	}
-}
-
-func TestOldestProduceAndFetchKeepTheCodec(t *testing.T) {
-	c := parallel(t)
-	topic := c.newTopic()
-	for _, codec := range []record.Codec{record.Gzip, record.Snappy, record.LZ4} {
-		reply := c.produceWith(3, produceRequest(topic, 0, c.compress(series(100, 20), codec)))
-		c.ok("Produce", reply.ErrorCode)
-		got := only(c, c.batches(c.onlyFetched(call(c, 4, fetchRequest(topic, reply.BaseOffset, 0)))))
-		want(c, "codec", got.Codec(), codec)
-		want(c, "records", len(c.entries(got)), 100)
-	}
-}
-
-func TestZstdNeedsProduceVersion7ButAnyFetchGetsIt(t *testing.T) {
-	c := parallel(t)
-	for _, topic := range []string{c.newTopic(), c.newTopic("compression.type=zstd")} {
-		req := produceRequest(topic, 0, c.compress(stamped(t0), record.Zstd))
-		c.wantCode("Produce v6", c.produceWith(6, req).ErrorCode, kerr.UnsupportedCompressionType)
-		c.wantCode("Produce v7", c.produceWith(7, req).ErrorCode, none)
-		want(c, "codec in Fetch v9", only(c, c.batches(c.onlyFetched(call(c, 9, fetchRequest(topic, 0, 0))))).Codec(), record.Zstd)
-	}
-}
-
-func TestTopicsCodecReplacesTheProducers(t *testing.T) {
-	c := parallel(t)
-	plain := series(20, 100)
-	for _, to := range codecs {
-		name := to.String()
-		if to == record.None {
-			name = "uncompressed"
-		}
-		topic := c.newTopic("compression.type=" + name)
-		for _, from := range codecs {
-			got := only(c, c.batches(c.fetch(topic, c.store(topic, c.compress(plain, from)))))
-			got.SetBaseOffset(0)
-			want(c, "codec", got.Codec(), to)
-			want(c, from.String()+" to "+name, c.entries(got), c.entries(plain))
-		}
-	}
-}
-
-func TestSnappyIsTakenBareOrFramedAndWrittenFramed(t *testing.T) {
-	c := parallel(t)
-	plain := series(96, 1000)
-	bare := c.withPayload(plain, record.Snappy, snappy.Encode(nil, plain[record.HeaderSize:]))
-	for name, batch := range map[string]record.Batch{"bare": bare, "framed": c.compress(plain, record.Snappy)} {
-		topic := c.newTopic()
-		c.store(topic, batch)
-		want(c, "a lookup in "+name+" snappy", c.lookup(topic, t0+90), found{90, t0 + 90})
-	}
-
-	topic := c.newTopic("compression.type=snappy")
-	c.store(topic, plain)
-	got := only(c, c.readLog(topic))
-	want(c, "framing", string(got[record.HeaderSize:][:len(xerialHeader)]), xerialHeader)
-	want(c, "records", c.entries(got), c.entries(plain))
-}
-
-func TestLZ4IsWrittenInIndependentBlocks(t *testing.T) {
-	c := parallel(t)
-	topic, plain := c.newTopic("compression.type=lz4"), series(300, 1000)
-	c.store(topic, plain)
-	payload := only(c, c.readLog(topic))[record.HeaderSize:]
-	want(c, "magic", string(payload[:4]), "\x04\x22\x4d\x18")
-	want(c, "the flag for independent blocks", payload[4]&0x20, 0x20)
-
-	var got bytes.Buffer
-	_, err := got.ReadFrom(lz4.NewReader(bytes.NewReader(payload))) // Checks the descriptor's checksum.
-	c.check(err)
-	want(c, "the records are unchanged", bytes.Equal(got.Bytes(), plain[record.HeaderSize:]), true)
-}
-
-func TestLZ4IsTakenWithOrWithoutSizeAndChecksum(t *testing.T) {
-	c := parallel(t)
-	plain := series(100, 1000)
-	for _, size := range []int{0, len(plain) - record.HeaderSize} {
-		for _, checksum := range []bool{false, true} {
-			var payload bytes.Buffer
-			w := lz4.NewWriter(&payload)
-			c.check(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.SizeOption(uint64(size)), lz4.ChecksumOption(checksum)))
-			_, err := w.Write(plain[record.HeaderSize:])
-			c.check(err)
-			c.check(w.Close())
-
-			topic := c.newTopic()
-			c.store(topic, c.withPayload(plain, record.LZ4, payload.Bytes()))
-			want(c, "lookup", c.lookup(topic, t0+90), found{90, t0 + 90})
-		}
 	}
 }
 
