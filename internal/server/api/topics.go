@@ -133,10 +133,17 @@ func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) km
 	return resp
 }
 
+// deletion is a topic as DeleteTopics names it, where an empty name is not the same as none.
+type deletion struct {
+	controller.TopicRef
+	named bool
+}
+
 func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
-	topics, errs := distinct(topicsToDelete(req), func(ref controller.TopicRef) controller.TopicRef { return ref })
-	for i, ref := range topics {
-		errs[i] = cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, ref))
+	asked, errs := distinct(deletionsOf(req), func(d deletion) deletion { return d })
+	topics := make([]controller.TopicRef, len(asked))
+	for i, d := range asked {
+		topics[i], errs[i] = d.TopicRef, cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, d))
 	}
 	outcomes := askController(c, req.TimeoutMillis, topics, errs, s.controller.DeleteTopics)
 	resp := kmsg.NewPtrDeleteTopicsResponse()
@@ -147,7 +154,7 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 		reply := kmsg.DeleteTopicsResponseTopic{
 			TopicID: deleted.ID, ErrorCode: codeFor(deleted.Err), ErrorMessage: messageFor(deleted.Err),
 		}
-		if deleted.Name != "" || deleted.ID == [16]byte{} {
+		if asked[i].named || deleted.Name != "" {
 			reply.Topic = new(deleted.Name)
 		}
 		resp.Topics = append(resp.Topics, reply)
@@ -155,18 +162,18 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 	return resp
 }
 
-func topicsToDelete(req *kmsg.DeleteTopicsRequest) (topics []controller.TopicRef) {
+func deletionsOf(req *kmsg.DeleteTopicsRequest) (deletions []deletion) {
 	for _, name := range req.TopicNames {
-		topics = append(topics, controller.TopicRef{Name: name})
+		deletions = append(deletions, deletion{controller.TopicRef{Name: name}, true})
 	}
 	for _, t := range req.Topics {
-		ref := controller.TopicRef{ID: t.TopicID}
-		if t.Topic != nil {
-			ref.Name = *t.Topic
+		d := deletion{controller.TopicRef{ID: t.TopicID}, t.Topic != nil}
+		if d.named {
+			d.Name = *t.Topic
 		}
-		topics = append(topics, ref)
+		deletions = append(deletions, d)
 	}
-	return topics
+	return deletions
 }
 
 func (s *Server) checkDeletionEnabled(version int16) error {
@@ -180,13 +187,13 @@ func (s *Server) checkDeletionEnabled(version int16) error {
 	return wire.Errorf(kind, "topics cannot be deleted while delete.topic.enable is false")
 }
 
-func (s *Server) checkDeletion(c *Call, ref controller.TopicRef) error {
-	if byName, byID := ref.Name != "", ref.ID != [16]byte{}; byName == byID {
+func (s *Server) checkDeletion(c *Call, d deletion) error {
+	if hasID := d.ID != [16]byte{}; hasID == d.named {
 		return wire.Errorf(kerr.InvalidRequest, "give either the name or the id of a topic to delete")
 	}
-	name := ref.Name
-	if name == "" {
-		topic, err := ref.Find(s.image())
+	name := d.Name
+	if !d.named {
+		topic, err := d.Find(s.image())
 		if err != nil {
 			return err
 		}

@@ -150,8 +150,8 @@ func TestDeleteTopicsTakesANameOrAnID(t *testing.T) {
 		made := wantTopicOutcomes(t, c, req, "a=ok b=ok c=ok").(*kmsg.CreateTopicsResponse).Topics
 		resp := wantTopicOutcomes(t, c, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{
 			{TopicID: made[0].TopicID}, {Topic: new("b")}, {Topic: new("c"), TopicID: made[2].TopicID}, {TopicID: [16]byte{9}},
-			{}, {Topic: new("c")}, {Topic: new("c")},
-		}}, "a=ok b=ok c=INVALID_REQUEST null=UNKNOWN_TOPIC_ID =INVALID_REQUEST c=INVALID_REQUEST")
+			{}, {Topic: new("c")}, {Topic: new("c")}, {Topic: new("")},
+		}}, "a=ok b=ok c=INVALID_REQUEST null=UNKNOWN_TOPIC_ID null=INVALID_REQUEST c=INVALID_REQUEST =UNKNOWN_TOPIC_OR_PARTITION")
 		if got := resp.(*kmsg.DeleteTopicsResponse).Topics; got[0].TopicID != made[0].TopicID || got[1].TopicID != made[1].TopicID {
 			t.Errorf("deleted %+v", got[:2])
 		}
