@@ -254,3 +254,17 @@ func TestListConfigResources(t *testing.T) {
 		}
 	})
 }
+
+func TestChangedLimitOnDecompressedRecordsAppliesAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := nodetest.Start(t, nil)
+		m.CreateTopic("x", 1, nil)
+		client := m.Client(kgo.ProducerBatchCompression(kgo.GzipCompression()))
+		for limit, want := range map[string]error{"20000": nil, "5000": kerr.InvalidRecord} {
+			wantAltered(t, m.Dial(), stepsRequest(topicSettings("x"), setConfig("max.decompressed.message.bytes", limit)), nil)
+			if err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "x", Value: make([]byte, 10000)}).FirstErr(); !errors.Is(err, want) {
+				t.Errorf("with a limit of %s, Produce gives %v, want %v", limit, err, want)
+			}
+		}
+	})
+}
