@@ -5,12 +5,9 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
-	"strings"
 
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/node"
@@ -38,7 +35,7 @@ type Broker struct{ node *node.Node }
 // The context bounds only the start. To stop the broker, call [Broker.Close].
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	logger := cmp.Or(cfg.Logger, slog.New(warningsOnly{slog.Default().Handler()}))
-	settings, notices, err := cfg.load()
+	settings, notices, err := config.Load(config.Sources{Set: cfg.Settings, DataDir: cfg.DataDir, Listen: cfg.Listen})
 	if err != nil {
 		return nil, fmt.Errorf("start broker: %w", err)
 	}
@@ -50,24 +47,6 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 		return nil, fmt.Errorf("start broker: %w", err)
 	}
 	return &Broker{n}, nil
-}
-
-func (c Config) load() (*config.Config, []config.Notice, error) {
-	set := map[string]string{}
-	maps.Copy(set, c.Settings)
-	if strings.Contains(c.DataDir, ",") { // It would be read as a list of folders.
-		return nil, nil, errors.New("the path of DataDir has a comma in it; choose another folder")
-	}
-	if c.DataDir != "" {
-		set["log.dirs"] = c.DataDir
-	}
-	if c.Listen != "" {
-		if _, _, err := net.SplitHostPort(c.Listen); err != nil {
-			return nil, nil, fmt.Errorf("the Listen address is %q; give a host and a port, such as localhost:9092", c.Listen)
-		}
-		set["listeners"] = "PLAINTEXT://" + c.Listen
-	}
-	return config.Load(config.Sources{Set: set})
 }
 
 // Addr returns the host and port to give to a client on this machine, such as "127.0.0.1:9092".

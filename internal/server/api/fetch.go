@@ -7,14 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// firstZstdFetchVersion is the first whose clients can read zstd (KIP-110).
-const firstZstdFetchVersion = 10
 
 // fetch is a Fetch request being served.
 type fetch struct {
@@ -31,6 +27,7 @@ type fetch struct {
 }
 
 // fetch serves every client as a consumer, whatever replica id it gives, so none reads past the high watermark.
+// Like Kafka 4, it sends zstd at any version: some clients that read it have stayed below the v10 of KIP-110.
 func (s *Server) fetch(c *Call, body []byte) error {
 	decoded, err := wire.DecodeRequest(c.header, body)
 	if err != nil {
@@ -100,9 +97,6 @@ func (f *fetch) read() {
 func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) (err error) {
 	if p.leader, err = lookup.leader(p.partition, p.leaderEpoch); err != nil {
 		return err
-	}
-	if f.call.header.Version < firstZstdFetchVersion && lookup.topic.Rules.Compression.Codec == record.Zstd {
-		return kerr.UnsupportedCompressionType
 	}
 	p.seen = p.leader.Version()
 	diverging, err := p.divergence()

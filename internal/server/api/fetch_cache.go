@@ -26,7 +26,7 @@ const (
 // fetchSessionCache keeps sessions between their requests, within a number of slots and of bytes.
 type fetchSessionCache struct {
 	slots int
-	spare pool[fetchSession]
+	spare sync.Pool // Of *fetchSession, for requests that want none.
 
 	mu        sync.Mutex
 	byID      map[int32]*fetchSession
@@ -61,14 +61,29 @@ func (c *fetchSessionCache) checkOut(req *kmsg.FetchRequest) (s *fetchSession, f
 	if req.SessionID != 0 {
 		c.close(req.SessionID)
 	}
-	s = c.spare.get()
-	s.init()
+	s = c.blank(req)
 	req.ForgottenTopics = nil
 	s.update(req)
 	if req.SessionEpoch == openSessionEpoch && len(s.partitions) > 0 {
 		c.admit(s, req.Version >= firstTopicIDVersion)
 	}
 	return s, true, nil
+}
+
+// blank returns an empty session for a full Fetch. It reuses one only if that is not much too large,
+// because a small request would be slow to clear it, and would pin it while it waits.
+func (c *fetchSessionCache) blank(req *kmsg.FetchRequest) *fetchSession {
+	if req.SessionEpoch == openSessionEpoch {
+		return newFetchSession()
+	}
+	count := 0
+	for _, topic := range req.Topics {
+		count += len(topic.Partitions)
+	}
+	if s, ok := c.spare.Get().(*fetchSession); ok && len(s.spare) <= 4*count+16 {
+		return s
+	}
+	return newFetchSession()
 }
 
 func (c *fetchSessionCache) resume(req *kmsg.FetchRequest) (*fetchSession, error) {
@@ -111,14 +126,18 @@ func (c *fetchSessionCache) admit(s *fetchSession, topicIDs bool) {
 // checkIn ends a request's use of its session. A session that has outgrown the cache is dropped.
 func (c *fetchSessionCache) checkIn(s *fetchSession) {
 	if s.id == 0 {
-		c.recycle(s)
+		s.close()
+		if len(s.partitions) <= maxPooledPartitions {
+			s.reset()
+			c.spare.Put(s)
+		}
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.checkedOut = false
 	if s.element == nil {
-		c.recycle(s)
+		s.close()
 		return
 	}
 	if c.charge(s, s.sizeBytes); c.sizeBytes > maxFetchSessionBytes {
@@ -141,7 +160,7 @@ func (c *fetchSessionCache) remove(s *fetchSession) {
 	c.charge(s, 0)
 	s.element = nil
 	if !s.checkedOut {
-		c.recycle(s)
+		s.close()
 	}
 }
 
@@ -153,9 +172,4 @@ func (c *fetchSessionCache) touch(s *fetchSession) {
 func (c *fetchSessionCache) charge(s *fetchSession, bytes int) {
 	c.sizeBytes += bytes - s.chargedBytes
 	s.chargedBytes = bytes
-}
-
-func (c *fetchSessionCache) recycle(s *fetchSession) {
-	s.reset()
-	c.spare.put(s)
 }

@@ -22,6 +22,7 @@ const fetchPartitionBytes = 400
 type fetchSession struct {
 	partitions map[partitionRef]*fetchPartition
 	pending    []*fetchPartition // In the order in which they get their share of a reply.
+	spare      []*fetchPartition // Left by an earlier request, for reuse.
 	sizeBytes  int
 	timer      *time.Timer
 
@@ -61,15 +62,14 @@ type fetchPartition struct {
 
 type partitionBounds struct{ highWatermark, lastStable, start int64 }
 
-func (s *fetchSession) init() {
-	if s.partitions == nil {
-		s.partitions = map[partitionRef]*fetchPartition{}
+func newFetchSession() *fetchSession {
+	s := &fetchSession{
+		partitions: map[partitionRef]*fetchPartition{},
+		wake:       make(chan struct{}, 1),
+		timer:      time.NewTimer(time.Hour),
 	}
-	if s.wake == nil {
-		s.wake = make(chan struct{}, 1)
-		s.timer = time.NewTimer(time.Hour)
-		s.timer.Stop()
-	}
+	s.timer.Stop()
+	return s
 }
 
 // update takes in the partitions that a request adds, changes and drops. Of two mentions, the later counts.
@@ -97,7 +97,12 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) {
 func (s *fetchSession) partition(ref partitionRef) *fetchPartition {
 	p := s.partitions[ref]
 	if p == nil {
-		p = &fetchPartition{session: s, partitionRef: ref, told: partitionBounds{-1, -1, -1}}
+		if last := len(s.spare) - 1; last >= 0 {
+			p, s.spare = s.spare[last], s.spare[:last]
+		} else {
+			p = new(fetchPartition)
+		}
+		*p = fetchPartition{session: s, partitionRef: ref, told: partitionBounds{-1, -1, -1}}
 		p.watch.Watcher = p
 		s.partitions[ref] = p
 		s.sizeBytes += fetchPartitionBytes + len(ref.name)
@@ -216,17 +221,17 @@ func (s *fetchSession) rotate() {
 	s.served = emptied(s.served)
 }
 
-// reset drops every partition, so that the session can be used for another consumer.
-func (s *fetchSession) reset() {
+// close withdraws the session from the partitions.
+func (s *fetchSession) close() {
 	s.releaseRecords()
 	for _, p := range s.partitions {
 		p.watch.Disarm()
 	}
-	// Clearing a map costs as much as its largest size ever, which a later, small Fetch should not pay.
-	if clear(s.partitions); s.sizeBytes > 16*fetchPartitionBytes {
-		s.partitions = nil
-	}
-	s.pending, s.changed = emptied(s.pending), emptied(s.changed)
-	s.outcomes, s.reply.Topics = emptied(s.outcomes), emptied(s.reply.Topics)
-	s.sizeBytes, s.cached = 0, cached{}
+}
+
+// reset empties a closed session that lasted one request, and keeps its memory for another.
+func (s *fetchSession) reset() {
+	s.spare = append(s.spare, s.pending...)
+	clear(s.partitions)
+	s.pending, s.changed, s.sizeBytes = emptied(s.pending), emptied(s.changed), 0
 }

@@ -20,8 +20,8 @@ const (
 	minProduceTimeout = time.Second
 	// firstZstdProduceVersion is the first whose clients may send zstd (KIP-110).
 	firstZstdProduceVersion = 7
-	// maxRecordErrors bounds the records that one reply names as faulty.
-	maxRecordErrors = 1000
+	// maxExplanations bounds the messages in one reply, on partitions and on records. Codes are always given.
+	maxExplanations = 1000
 	// producePartitionBytes is roughly what a waiting Produce holds for each partition.
 	producePartitionBytes = 128
 )
@@ -46,14 +46,17 @@ type produce struct {
 	unready int
 
 	nowMillis    int64
-	recordErrors int
+	explanations int
 	firstRefusal error
 }
 
 // produce appends the request's batches in order and leaves the wait for them to the connection, which
 // meanwhile goes on to the next Produce.
 func (s *Server) produce(c *Call, body []byte) error {
-	p := s.produces.get()
+	p, pooled := s.produces.Get().(*produce)
+	if !pooled {
+		p = new(produce)
+	}
 	p.server, p.header = s, c.header
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
@@ -149,14 +152,18 @@ func (p *produce) refuse(outcome *wire.ProduceReplyPartition, code int16, err er
 	*outcome = wire.ProduceReplyPartition{
 		Partition: outcome.Partition, ErrorCode: code, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
 	}
+	if p.explanations == maxExplanations {
+		return
+	}
 	if message := messageFor(err); message != nil {
 		outcome.ErrorMessage = *message
+		p.explanations++
 	}
 	if faulty, ok := errors.AsType[*record.FaultsError](err); ok {
-		for _, fault := range faulty.Faults[:min(len(faulty.Faults), maxRecordErrors-p.recordErrors)] {
+		for _, fault := range faulty.Faults[:min(len(faulty.Faults), maxExplanations-p.explanations)] {
 			outcome.RecordErrors = append(outcome.RecordErrors, wire.RecordError(fault))
 		}
-		p.recordErrors += len(outcome.RecordErrors)
+		p.explanations += len(outcome.RecordErrors)
 	}
 }
 
@@ -181,6 +188,6 @@ func (p *produce) Finish(out *wire.Buffer) {
 
 func (p *produce) release() {
 	p.reply.Topics, p.outcomes, p.acks = emptied(p.reply.Topics), emptied(p.outcomes), emptied(p.acks)
-	p.recordErrors, p.firstRefusal = 0, nil
-	p.server.produces.put(p)
+	p.explanations, p.firstRefusal = 0, nil
+	p.server.produces.Put(p)
 }

@@ -9,6 +9,7 @@ package api
 
 import (
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -51,8 +52,8 @@ type Server struct {
 	throttler  quota.Throttler
 	logger     *slog.Logger
 
-	apis          []*api // By key; nil where there is none.
-	produces      pool[produce]
+	apis          []*api    // By key; nil where there is none.
+	produces      sync.Pool // Of *produce.
 	fetchSessions *fetchSessionCache
 	producerIDs   producerIDs
 }

@@ -2,11 +2,11 @@ package api
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// Caps on a request's frame. A frame can decode into some tens of times its size.
+// Caps on a request's frame. A crafted frame can decode into a hundred times its size.
 const (
 	smallFrame = 64 << 10
 	listFrame  = 1 << 20 // Tens of thousands of partitions.
-	largeFrame = 8 << 20 // Holds the subscriptions or assignments of a whole group.
+	largeFrame = 4 << 20 // Holds the subscriptions or assignments of a whole group.
 	anyFrame   = 0       // Only socket.request.max.bytes.
 )
 

@@ -11,7 +11,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"slices"
 	"sync"
@@ -67,13 +66,6 @@ func asTopic(value any, _ bool) *Topic {
 	return topic
 }
 
-// Topics yields every topic, in no order.
-func (m *Manager) Topics() iter.Seq[*Topic] {
-	return func(yield func(*Topic) bool) {
-		m.byID.Range(func(_, value any) bool { return yield(asTopic(value, true)) })
-	}
-}
-
 // Partition returns a partition that this node leads, in its current epoch.
 func (m *Manager) Partition(topic string, n int32) (*Partition, error) {
 	t := m.Topic(topic)
@@ -104,8 +96,8 @@ func (m *Manager) Apply(image *metadata.Image, delta metadata.Delta) {
 
 // Close ends every epoch. It leaves the store open.
 func (m *Manager) Close() {
-	for topic := range m.Topics() {
-		topic.resign(kerr.NotLeaderForPartition)
+	for _, topic := range m.byID.Range {
+		topic.(*Topic).resign(kerr.NotLeaderForPartition)
 	}
 }
 

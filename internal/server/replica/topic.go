@@ -36,12 +36,13 @@ func newTopic(meta *metadata.Topic, cfg config.Topic) *Topic {
 
 func rulesOf(cfg *config.Topic) record.Rules {
 	rules := record.Rules{
-		MaxBytes:             max(int(cfg.MaxMessageBytes), 1), // To the rules, 0 is no bound.
-		RequireKeys:          cfg.Compact,
-		LogAppendTime:        cfg.LogAppendTime,
-		BoundTimestamps:      true,
-		TimestampBeforeMaxMs: cfg.TimestampBeforeMaxMs,
-		TimestampAfterMaxMs:  cfg.TimestampAfterMaxMs,
+		MaxBytes:               max(int(cfg.MaxMessageBytes), 1), // To the rules, 0 is no bound.
+		MaxExpandedRecordBytes: int(cfg.MaxDecompressedBytes),
+		RequireKeys:            cfg.Compact,
+		LogAppendTime:          cfg.LogAppendTime,
+		BoundTimestamps:        true,
+		TimestampBeforeMaxMs:   cfg.TimestampBeforeMaxMs,
+		TimestampAfterMaxMs:    cfg.TimestampAfterMaxMs,
 	}
 	rules.Compression, rules.Recompress = compressionOf(cfg)
 	return rules
@@ -64,13 +65,12 @@ func compressionOf(cfg *config.Topic) (_ record.Compression, fixed bool) {
 	return record.Compression{}, false
 }
 
-// PartitionCount returns the number of the topic's partitions, on whichever nodes they are.
-func (t *Topic) PartitionCount() int32 { return int32(len(t.replicas)) }
+func (t *Topic) has(n int32) bool { return 0 <= n && int(n) < len(t.replicas) }
 
 // Partition returns a partition that this node leads.
 func (t *Topic) Partition(n int32) (*Partition, error) {
 	switch {
-	case n < 0 || n >= t.PartitionCount():
+	case !t.has(n):
 		return nil, kerr.UnknownTopicOrPartition
 	case t.replicas[n].leader == nil:
 		return nil, kerr.NotLeaderForPartition
@@ -80,7 +80,7 @@ func (t *Topic) Partition(n int32) (*Partition, error) {
 
 // SizeBytes returns the size of this node's copy of a partition, if it keeps one.
 func (t *Topic) SizeBytes(n int32) (size int64, kept bool) {
-	if n < 0 || n >= t.PartitionCount() || t.replicas[n].log == nil {
+	if !t.has(n) || t.replicas[n].log == nil {
 		return 0, false
 	}
 	return t.replicas[n].log.SizeBytes(), true
