@@ -1,0 +1,13 @@
+// Package interop holds scenarios that run stock Kafka clients against a real
+// broker process:
+//
+//	go test -count=1 ./...                          # klamm, built from this checkout
+//	KLAMM_TEST_BROKER=kafka go test -count=1 ./...  # Apache Kafka
+//
+// A scenario must pass on Kafka before it may judge klamm. Pass -count=1,
+// because the go command cannot see that the broker's source has changed.
+//
+// The tests need a JDK (17 or later), Maven, Python (3.10 or later) with pip,
+// Node.js with npm, and kcat. They install the clients in the user's cache
+// folder on first use. A client that cannot be run fails its tests.
+package interop
