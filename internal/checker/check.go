@@ -1,0 +1,101 @@
+package checker
+
+import "fmt"
+
+// Anomaly is a kind of broken promise.
+type Anomaly string
+
+// The anomalies that [Check] finds.
+const (
+	Lost        Anomaly = "lost"        // An acknowledged record is missing from a scan.
+	Vanished    Anomaly = "vanished"    // A record that was read is missing from a scan.
+	Doubled     Anomaly = "doubled"     // A scan has a record twice.
+	Moved       Anomaly = "moved"       // A record has been at two offsets.
+	Reused      Anomaly = "reused"      // An offset has had two records.
+	Reordered   Anomaly = "reordered"   // A scan has offsets, or a producer's records, out of order.
+	Phantom     Anomaly = "phantom"     // A partition has a record or a commit that nobody sent to it.
+	Resurrected Anomaly = "resurrected" // A scan has a record whose deletion was acknowledged.
+	Rewound     Anomaly = "rewound"     // A committed offset went back.
+	Reissued    Anomaly = "reissued"    // A producer id was given out twice.
+)
+
+// Finding is one broken promise.
+type Finding struct {
+	Anomaly Anomaly
+	Event   int // The one that shows it, counting from 1.
+	Detail  string
+}
+
+func (f Finding) String() string {
+	return fmt.Sprintf("%s at event %d: %s", f.Anomaly, f.Event, f.Detail)
+}
+
+// Check returns all that is wrong with a history, in the order in which it shows.
+func Check(events []Event) []Finding {
+	c := checker{partitions: map[string]*partition{}, commits: map[commitKey]*commits{}, granted: map[int64]bool{}}
+	for i, e := range events {
+		c.event = i + 1
+		c.apply(e)
+	}
+	return c.findings
+}
+
+type checker struct {
+	partitions map[string]*partition
+	commits    map[commitKey]*commits
+	granted    map[int64]bool
+
+	event    int
+	findings []Finding
+}
+
+func (c *checker) report(anomaly Anomaly, format string, args ...any) {
+	c.findings = append(c.findings, Finding{anomaly, c.event, fmt.Sprintf(format, args...)})
+}
+
+func (c *checker) apply(e Event) {
+	switch e.Kind {
+	case Send, Ack, Read, Scan, Trim, Trimmed:
+		if c.partitions[e.Partition] == nil {
+			c.partitions[e.Partition] = newPartition(c, e.Partition)
+		}
+		c.partitions[e.Partition].apply(e)
+	case Commit, Committed, FetchCommit:
+		c.applyCommit(e)
+	case Grant:
+		if c.granted[e.ProducerID] {
+			c.report(Reissued, "producer id %d", e.ProducerID)
+		}
+		c.granted[e.ProducerID] = true
+	case Fault:
+	default:
+		panic(fmt.Sprintf("checker: unknown kind of event %q", e.Kind))
+	}
+}
+
+type commitKey struct{ group, partition string }
+
+// commits is what a group has done in one partition.
+type commits struct {
+	tried map[int64]bool
+	floor int64 // The highest offset that has been acknowledged or fetched.
+}
+
+func (c *checker) applyCommit(e Event) {
+	const none = -1
+	key := commitKey{e.Group, e.Partition}
+	if c.commits[key] == nil {
+		c.commits[key] = &commits{tried: map[int64]bool{none: true}, floor: none}
+	}
+	known := c.commits[key]
+	switch {
+	case e.Kind == Commit:
+		known.tried[e.Offset] = true
+	case !known.tried[e.Offset]:
+		c.report(Phantom, "group %q never committed %d in %s", e.Group, e.Offset, e.Partition)
+	case e.Offset < known.floor:
+		c.report(Rewound, "group %q went from %d to %d in %s", e.Group, known.floor, e.Offset, e.Partition)
+	default:
+		known.floor = e.Offset
+	}
+}

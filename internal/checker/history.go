@@ -1,0 +1,93 @@
+// Package checker judges what clients saw of a broker that was under faults. It knows no protocol and no broker:
+// clients add events to a [History], and [Check] says which promises they break. It relies on these:
+//   - An attempt is added before it is made, and its outcome afterwards. An attempt with no outcome may or may not
+//     have taken effect.
+//   - Each producer numbers its records in the order in which it sends them, and is idempotent.
+//   - One client at a time commits and fetches the offsets of a group, and its commits only rise.
+//   - Nothing is written to a partition or deleted from it during a scan.
+package checker
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+)
+
+// Kind says what happened in an [Event].
+type Kind string
+
+// The kinds of event, each with the fields that it uses beside Partition.
+const (
+	Send Kind = "send" // Record is about to be sent, with a Key if the partition is compacted.
+	Ack  Kind = "ack"  // Record was acknowledged at Offset.
+	Read Kind = "read" // A consumer got Record at Offset.
+	Scan Kind = "scan" // Entries are all that the partition holds.
+
+	Trim    Kind = "trim"    // The records before Offset are about to be deleted.
+	Trimmed Kind = "trimmed" // That was acknowledged.
+
+	Commit      Kind = "commit"       // Group is about to commit Offset.
+	Committed   Kind = "committed"    // That was acknowledged.
+	FetchCommit Kind = "fetch-commit" // The broker gave Offset, or -1, as the one that Group has committed.
+
+	Grant Kind = "grant" // The broker gave out ProducerID. There is no Partition.
+	Fault Kind = "fault" // Note says what was done to the broker. It is only for whoever reads the history.
+)
+
+// Event is one thing that a client did or learned.
+type Event struct {
+	Kind Kind
+	// Partition is any name, but a topic that is created again needs new ones.
+	Partition  string  `json:",omitzero"`
+	Record     Record  `json:",omitzero"`
+	Key        string  `json:",omitzero"`
+	Offset     int64   `json:",omitzero"`
+	Entries    []Entry `json:",omitzero"`
+	Group      string  `json:",omitzero"`
+	ProducerID int64   `json:",omitzero"`
+	Note       string  `json:",omitzero"`
+}
+
+// Record identifies a record in the whole history.
+type Record struct{ Producer, Number int }
+
+func (r Record) String() string { return fmt.Sprintf("record %d of producer %d", r.Number, r.Producer) }
+
+// Entry is a record where a scan found it.
+type Entry struct {
+	Offset int64
+	Record Record
+}
+
+// History is a list of events that many goroutines may add to. The zero value is empty.
+type History struct {
+	mu     sync.Mutex
+	events []Event
+}
+
+// Add appends an event.
+func (h *History) Add(e Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.events = append(h.events, e)
+}
+
+// Events returns the events so far.
+func (h *History) Events() []Event {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clip(h.events)
+}
+
+// Save writes each event as a line of JSON, so that a [Finding] has the number of its line.
+func (h *History) Save(w io.Writer) error {
+	encoder := json.NewEncoder(w)
+	for _, e := range h.Events() {
+		if err := encoder.Encode(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
