@@ -1,0 +1,74 @@
+package client
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+var (
+	// ErrClosed is the outcome of a call on a client that is closed, or that Close cut short.
+	ErrClosed = transport.ErrClosed
+	// ErrTimeout matches an error that comes of a time limit, whether a setting or the deadline of
+	// a context. The error also wraps the last failure that was retried, if there was one.
+	ErrTimeout = transport.ErrTimeout
+	// ErrAuthentication matches a [ConnectionError] in which the client did not accept the broker's
+	// certificate, or the broker the client's. It is reported at once, and not retried.
+	ErrAuthentication = transport.ErrAuthentication
+	// ErrProtocol matches a [ConnectionError] in which a reply was damaged or too large, or the
+	// peer spoke some other protocol, as happens with a wrong port.
+	ErrProtocol = transport.ErrProtocol
+)
+
+// ConnectionError says why a connection to a broker could not be made, or ended. Its fields are:
+//
+//	ID      int32  // The broker's id. It is negative for an address from Brokers.
+//	Address string // The host and port that were dialled.
+//	Step    Step   // A string: "connect", "TLS handshake", "check API versions", "send request", "read reply" or "idle".
+//	Err     error  // The cause, which it wraps.
+type ConnectionError = transport.Error
+
+// BrokerError is a broker's refusal of a request, or of part of one. Its fields are:
+//
+//	Code    int16  // The error's number in the protocol.
+//	Name    string // What Kafka calls it, such as "TOPIC_ALREADY_EXISTS".
+//	Message string // The broker's explanation, or a general one if it gave none.
+//
+// [errors.Is] matches it by code: to values such as [ErrUnknownTopic], to any other *BrokerError,
+// and to the errors of franz-go's package kerr.
+type BrokerError = cluster.BrokerError
+
+// The refusals that programs most often act on. Each matches any [*BrokerError] with its code.
+var (
+	// ErrUnknownTopic means that a topic, or a partition of it, does not exist.
+	ErrUnknownTopic = refusalOf(kerr.UnknownTopicOrPartition)
+	// ErrTopicExists means that a topic cannot be created because it exists.
+	ErrTopicExists = refusalOf(kerr.TopicAlreadyExists)
+	// ErrInvalidTopic means that a topic's name is not allowed.
+	ErrInvalidTopic = refusalOf(kerr.InvalidTopicException)
+	// ErrMessageTooLarge means that a record, or its batch, is above a size limit.
+	ErrMessageTooLarge = refusalOf(kerr.MessageTooLarge)
+	// ErrOffsetOutOfRange means that an offset is before the start of a partition, or past its end.
+	ErrOffsetOutOfRange = refusalOf(kerr.OffsetOutOfRange)
+	// ErrNotEnoughReplicas means that a partition has fewer replicas in sync than min.insync.replicas.
+	ErrNotEnoughReplicas = refusalOf(kerr.NotEnoughReplicas)
+	// ErrInvalidConfig means that a topic's or broker's setting is unknown or has a bad value.
+	ErrInvalidConfig = refusalOf(kerr.InvalidConfig)
+	// ErrUnknownGroup means that a group does not exist.
+	ErrUnknownGroup = refusalOf(kerr.GroupIDNotFound)
+	// ErrGroupNotEmpty means that a group cannot be deleted while it has members.
+	ErrGroupNotEmpty = refusalOf(kerr.NonEmptyGroup)
+	// ErrFencedInstance means that another consumer has joined the group with the same instance id.
+	ErrFencedInstance = refusalOf(kerr.FencedInstanceID)
+	// ErrTopicAuthorization means that the client lacks a right on a topic.
+	ErrTopicAuthorization = refusalOf(kerr.TopicAuthorizationFailed)
+	// ErrGroupAuthorization means that the client lacks a right on a group.
+	ErrGroupAuthorization = refusalOf(kerr.GroupAuthorizationFailed)
+	// ErrClusterAuthorization means that the client lacks a right on the cluster.
+	ErrClusterAuthorization = refusalOf(kerr.ClusterAuthorizationFailed)
+	// ErrUnsupportedVersion means that the broker is too old, or too new, for a request.
+	ErrUnsupportedVersion = refusalOf(kerr.UnsupportedVersion)
+)
+
+func refusalOf(kind *kerr.Error) error { return cluster.Refusal(kind.Code, nil) }
