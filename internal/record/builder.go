@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 )
 
@@ -13,28 +14,67 @@ type Builder struct {
 	maxTimestamp  int64
 }
 
+// maxRecordOverhead is the most that a record's length, attributes, timestamp delta and offset delta take.
+const maxRecordOverhead = 5 + 1 + 10 + 5
+
+// Entry is a record that is yet to join a batch. A nil key or value is null.
+type Entry struct {
+	Timestamp   int64 // Milliseconds since 1970.
+	Key, Value  []byte
+	Headers     Headers // As [AppendHeader] encodes them.
+	HeaderCount int
+}
+
+// AppendHeader encodes one more header.
+func AppendHeader(dst Headers, key string, value []byte) Headers {
+	return appendNullable(append(binary.AppendVarint(dst, int64(len(key))), key...), value)
+}
+
+// MaxBatchSize is Kafka's upper bound on the size of a batch that holds only e.
+func (e *Entry) MaxBatchSize() int { return HeaderSize + maxRecordOverhead + e.fieldsSize() }
+
+func (e *Entry) fieldsSize() int {
+	return fieldSize(e.Key) + fieldSize(e.Value) + varintSize(int64(e.HeaderCount)) + len(e.Headers)
+}
+
 // Add copies a record into the batch. A nil key or value is null.
 func (b *Builder) Add(timestampMillis int64, key, value []byte, headers ...Header) {
+	e := Entry{Timestamp: timestampMillis, Key: key, Value: value, HeaderCount: len(headers)}
+	for _, h := range headers {
+		e.Headers = AppendHeader(e.Headers, string(h.Key), h.Value)
+	}
+	b.AddWithin(&e, math.MaxInt)
+}
+
+// AddWithin copies a record into the batch, unless that would make it larger than maxBytes.
+// An empty batch takes any record.
+func (b *Builder) AddWithin(e *Entry, maxBytes int) bool {
 	if b.count == 0 {
 		b.buf = append(b.buf[:0], make([]byte, HeaderSize)...)
-		b.baseTimestamp, b.maxTimestamp = timestampMillis, noTimestamp
+		b.baseTimestamp, b.maxTimestamp = e.Timestamp, noTimestamp
+		maxBytes = math.MaxInt
 	}
-	tailBytes := varintSize(int64(b.count)) + fieldSize(key) + fieldSize(value) + varintSize(int64(len(headers)))
-	for _, h := range headers {
-		tailBytes += fieldSize(h.Key) + fieldSize(h.Value)
+	timestampDelta := e.Timestamp - b.baseTimestamp
+	length := 1 + varintSize(timestampDelta) + varintSize(int64(b.count)) + e.fieldsSize()
+	if len(b.buf)+varintSize(int64(length))+length > maxBytes {
+		return false
 	}
 
-	buf := appendRecordHead(b.buf, timestampMillis-b.baseTimestamp, tailBytes)
-	buf = binary.AppendVarint(buf, int64(b.count))
-	buf = appendNullable(appendNullable(buf, key), value)
-	buf = binary.AppendVarint(buf, int64(len(headers)))
-	for _, h := range headers {
-		buf = appendNullable(appendField(buf, h.Key), h.Value)
+	buf := append(binary.AppendVarint(b.buf, int64(length)), 0)
+	buf = binary.AppendVarint(binary.AppendVarint(buf, timestampDelta), int64(b.count))
+	buf = appendNullable(appendNullable(buf, e.Key), e.Value)
+	buf = binary.AppendVarint(buf, int64(e.HeaderCount))
+	if e.HeaderCount > 0 {
+		buf = append(buf, e.Headers...)
 	}
 	b.buf = buf
 	b.count++
-	b.maxTimestamp = max(b.maxTimestamp, timestampMillis)
+	b.maxTimestamp = max(b.maxTimestamp, e.Timestamp)
+	return true
 }
+
+// MoveTo copies what the batch has so far to the start of buf, and builds there from now on.
+func (b *Builder) MoveTo(buf []byte) { b.buf = append(buf[:0], b.buf...) }
 
 // Count is the number of records added.
 func (b *Builder) Count() int { return int(b.count) }
@@ -44,7 +84,10 @@ func (b *Builder) Size() int { return len(b.buf) }
 
 // Build returns the batch, at offset 0 and with no producer, or nil if it has no record.
 // The batch is valid until the next Add or Reset.
-func (b *Builder) Build() Batch {
+func (b *Builder) Build() Batch { return b.BuildFor(-1, -1, -1) }
+
+// BuildFor is Build for an idempotent producer.
+func (b *Builder) BuildFor(producerID int64, epoch int16, baseSequence int32) Batch {
 	if b.count == 0 {
 		return nil
 	}
@@ -57,7 +100,7 @@ func (b *Builder) Build() Batch {
 	batch.putInt64(baseTimestampAt, b.baseTimestamp)
 	batch.putInt64(maxTimestampAt, b.maxTimestamp)
 	batch.putInt32(countAt, b.count)
-	batch.SetProducer(-1, -1, -1)
+	batch.SetProducer(producerID, epoch, baseSequence)
 	return batch
 }
 

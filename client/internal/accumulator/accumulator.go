@@ -1,0 +1,200 @@
+// Package accumulator gathers a producer's records into batches, and tracks each batch to its outcome.
+//
+// It has three sides. Any goroutine may append, which locks only that partition's open batch, and
+// passes each new batch on through the inbox. The Sender's goroutine owns all else: the [Backlog]
+// of unfinished batches, their order and their sequences. A third goroutine runs the callbacks.
+// Invariants:
+//   - A batch has exactly one outcome, and those of a partition are delivered in the order of appending.
+//   - A buffer returns to the pool once, when its batch has an outcome and no request refers to it.
+//   - While all goes well, no step looks at a partition that has nothing to send.
+package accumulator
+
+import (
+	"log/slog"
+	"maps"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/bufferpool"
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+// Never is a time that does not come. Times here count from the making of the accumulator.
+const Never = time.Duration(math.MaxInt64)
+
+// Config holds the settings of an accumulator, with defaults filled in.
+type Config struct {
+	BatchBytes, BufferBytes, MaxRequestBytes int
+	Compression                              record.Compression
+	Linger, MaxBlock, DeliveryTimeout        time.Duration
+
+	Idempotent           bool
+	MaxInFlight, Retries int
+	RetryBackoff         transport.Backoff
+
+	// Adaptive weights the choice of a partition for keyless records by the length of its queue.
+	Adaptive bool
+	// AvailabilityTimeout leaves a broker that is stalled for longer out of that choice. 0 is no limit.
+	AvailabilityTimeout time.Duration
+
+	Logger *slog.Logger
+	// Notify tells one watcher the outcome of its record. It must not panic.
+	Notify func(*Watcher)
+}
+
+// RecordAccumulator takes records from any number of goroutines, and hands their batches to its [Backlog].
+type RecordAccumulator struct {
+	config      Config
+	maxRawBytes int // The most that a batch of several records holds before compression.
+	pool        *bufferpool.BufferPool
+	coder       *record.Coder
+	dispatcher  *dispatcher
+	unseen      ledger
+	counters    counters
+	wake        chan struct{}
+
+	start      time.Time
+	wallOffset atomic.Int64 // Added to Now, it gives nanoseconds since 1970.
+	closed     atomic.Bool
+	usedQueues atomic.Int64
+	topics     atomic.Pointer[map[string]*Topic]       // Copied on write.
+	stalled    atomic.Pointer[map[int32]time.Duration] // Since when each broker has not taken ready data. Copied on write.
+
+	mu     sync.Mutex // May be taken while a queue's is held.
+	inbox  inbox
+	wakeAt time.Duration // When the Sender will look at the inbox unasked.
+}
+
+// inbox is the news for the Sender.
+type inbox struct {
+	opened  []*ProducerBatch
+	hurried []*queue // A batch of each is full or awaited.
+	flushes []chan struct{}
+	closed  bool
+}
+
+// maxCompressionGain bounds how far a good compression ratio lets a batch outgrow BatchBytes.
+const maxCompressionGain = 16
+
+// New returns an accumulator. Its [Backlog] must be run until it has finished.
+func New(config Config) *RecordAccumulator {
+	a := &RecordAccumulator{
+		config: config, maxRawBytes: config.BatchBytes, coder: record.NewCoder(),
+		wake: make(chan struct{}, 1), start: time.Now(), wakeAt: Never,
+	}
+	if config.Compression.Codec != record.None {
+		roomy := min(maxCompressionGain*int64(config.BatchBytes), int64(config.MaxRequestBytes), int64(config.BufferBytes/8))
+		a.maxRawBytes = max(config.BatchBytes, int(roomy))
+	}
+	a.pool = bufferpool.New(config.BufferBytes, a.maxRawBytes, a.Wake)
+	a.dispatcher = newDispatcher(config.Notify)
+	a.unseen.logger = config.Logger
+	a.wallOffset.Store(a.start.UnixNano())
+	a.topics.Store(&map[string]*Topic{})
+	a.stalled.Store(&map[int32]time.Duration{})
+	return a
+}
+
+// Now reads the monotonic clock alone, which costs half of time.Now.
+func (a *RecordAccumulator) Now() time.Duration { return time.Since(a.start) }
+
+// UnixMilli turns a reading of Now into a record's timestamp.
+func (a *RecordAccumulator) UnixMilli(now time.Duration) int64 {
+	return (a.wallOffset.Load() + int64(now)) / int64(time.Millisecond)
+}
+
+// syncClock is Now, and also makes UnixMilli follow a wall clock that was set or that ran on during a suspend.
+func (a *RecordAccumulator) syncClock() time.Duration {
+	wall := time.Now()
+	now := wall.Sub(a.start)
+	if offset := wall.UnixNano() - int64(now); time.Duration(offset-a.wallOffset.Load()).Abs() > time.Millisecond {
+		a.wallOffset.Store(offset)
+	}
+	return now
+}
+
+// After is now+d, short of overflow.
+func After(now, d time.Duration) time.Duration { return now + min(d, Never-now) }
+
+// Topic returns the named topic, or nil before [RecordAccumulator.AddTopic].
+func (a *RecordAccumulator) Topic(name string) *Topic { return (*a.topics.Load())[name] }
+
+// AddTopic returns the named topic, which it makes on first use. It is kept for good, with its sequences.
+func (a *RecordAccumulator) AddTopic(name string) *Topic {
+	for {
+		old := a.topics.Load()
+		if t := (*old)[name]; t != nil {
+			return t
+		}
+		topics := maps.Clone(*old)
+		topics[name] = newTopic(a, name)
+		a.topics.CompareAndSwap(old, &topics)
+	}
+}
+
+// Wake ends the Sender's sleep, or its next one.
+func (a *RecordAccumulator) Wake() { signal(a.wake) }
+
+// announce passes a new batch to the Sender, unless the accumulator is closed.
+func (a *RecordAccumulator) announce(b *ProducerBatch) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.inbox.closed {
+		return false
+	}
+	a.inbox.opened = append(a.inbox.opened, b)
+	if due := After(b.created, a.config.Linger); due < a.wakeAt {
+		a.wakeAt = 0
+		a.Wake()
+	}
+	return true
+}
+
+// hurry ends the linger of a batch.
+func (a *RecordAccumulator) hurry(r *Result) {
+	if r.hurried.Swap(true) {
+		return
+	}
+	a.mu.Lock()
+	a.inbox.hurried = append(a.inbox.hurried, r.queue)
+	a.mu.Unlock()
+	a.Wake()
+}
+
+// Flush ends the linger of every batch so far. The channel is closed when their outcomes have
+// been delivered. It is nil if the accumulator is closed.
+func (a *RecordAccumulator) Flush() <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.inbox.closed {
+		return nil
+	}
+	done := make(chan struct{})
+	a.inbox.flushes = append(a.inbox.flushes, done)
+	a.Wake()
+	return done
+}
+
+// Close refuses new batches, releases those who wait for memory and ends all lingering.
+// It reports whether this was the first call.
+func (a *RecordAccumulator) Close() bool {
+	first := !a.closed.Swap(true)
+	a.mu.Lock()
+	a.inbox.closed = true
+	a.mu.Unlock()
+	a.pool.Close()
+	a.Wake()
+	return first
+}
+
+// Closed reports whether Close has been called.
+func (a *RecordAccumulator) Closed() bool { return a.closed.Load() }
+
+// InCallback reports whether the caller is on the goroutine that delivers outcomes, and so must not wait for one.
+func (a *RecordAccumulator) InCallback() bool { return a.dispatcher.isCaller() }
+
+// Unseen returns an error for the failures since the last call that no callback or Wait has received.
+func (a *RecordAccumulator) Unseen() error { return a.unseen.report() }

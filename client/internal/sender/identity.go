@@ -1,0 +1,40 @@
+package sender
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+)
+
+// identify fetches a producer id in the background, if the backlog waits for one.
+func (s *Sender) identify(ctx context.Context) {
+	if s.identifying || !s.backlog.NeedsProducerID() {
+		return
+	}
+	s.identifying = true
+	s.helpers.Go(func() {
+		// The limit ends the attempts soon after the last batch that waited has expired.
+		ctx, cancel := context.WithTimeout(ctx, s.config.RequestTimeout)
+		defer cancel()
+		req := kmsg.NewPtrInitProducerIDRequest()
+		reply, err := cluster.Call(ctx, s.cluster, cluster.AnyBroker(), req, func(r *kmsg.InitProducerIDResponse) error {
+			return cluster.Refusal(r.ErrorCode, nil)
+		})
+		permanent := ctx.Err() == nil
+		s.post(func(time.Duration) {
+			s.identifying = false
+			if err == nil {
+				s.backlog.SetProducerID(reply.ProducerID, reply.ProducerEpoch)
+				return
+			}
+			err = fmt.Errorf("get a producer id, which only IdempotenceOff does without: %w", err)
+			if s.backlog.LackProducerID(err); permanent {
+				s.backlog.FailAll(err)
+			}
+		})
+	})
+}

@@ -1,0 +1,195 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/accumulator"
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/client/internal/sender"
+)
+
+var (
+	// ErrBufferFull means that a send found no memory within ProducerConfig.MaxBlock.
+	// Such an error also matches [ErrTimeout].
+	ErrBufferFull = errors.New("the producer's buffer is full")
+	// ErrOutcomeUnknown marks an error after which the record may be in the log, or may yet get
+	// there. To send it again is to risk a duplicate.
+	ErrOutcomeUnknown = accumulator.ErrOutcomeUnknown
+	// ErrSharedBatch means that nothing is wrong with the record, but the broker refused its batch
+	// for another one. It was not stored, and may be sent again.
+	ErrSharedBatch = sender.ErrSharedBatch
+	// ErrInCallback is what [Producer.Flush] and [Future.Wait] return in place of a deadlock, when
+	// one of the producer's own callbacks calls them.
+	ErrInCallback = accumulator.ErrInCallback
+)
+
+// Producer sends records to a cluster. It gathers them into a batch for each partition, and sends
+// the batches in the background. It is safe for concurrent use, and one serves a whole program.
+//
+// One goroutine's records to one partition are stored in the order of sending. Every record has
+// exactly one outcome, which goes to the interceptors, then its callback, then its future. A failure
+// that neither a callback nor a Wait receives is logged, and returned by the next Flush or Close.
+type Producer struct {
+	cluster *cluster.Cluster
+	acc     *accumulator.RecordAccumulator
+	sender  *sender.Sender
+	limits  accumulator.Config
+	logger  *slog.Logger
+
+	interceptors     []ProducerInterceptor
+	partitioner      Partitioner
+	valuePartitioner ValuePartitioner // The same, if it is one.
+	ignoreKeys       bool
+
+	metadataWait atomic.Int64    // In nanoseconds.
+	closing      context.Context // Ends when Close begins.
+	beginClosing context.CancelFunc
+	closed       chan struct{} // Closed when nothing of the producer runs any more.
+}
+
+// NewProducer returns a producer, which must be closed. It does not wait for a broker.
+func NewProducer(cfg ProducerConfig) (*Producer, error) {
+	checked, err := cfg.check()
+	if err != nil {
+		return nil, err
+	}
+	p := &Producer{
+		cluster: cluster.New(checked.cluster), limits: checked.accumulator, logger: checked.accumulator.Logger,
+		interceptors: slices.Clone(cfg.Interceptors), partitioner: cfg.Partitioner, ignoreKeys: cfg.IgnoreKeys,
+		closed: make(chan struct{}),
+	}
+	p.valuePartitioner, _ = cfg.Partitioner.(ValuePartitioner)
+	p.closing, p.beginClosing = context.WithCancel(context.Background())
+	checked.accumulator.Notify = p.notify
+	p.acc = accumulator.New(checked.accumulator)
+	p.sender = sender.New(checked.sender, p.acc, p.cluster)
+	go p.run()
+	return p, nil
+}
+
+func (p *Producer) run() {
+	defer close(p.closed)
+	p.sender.Run()
+	for _, interceptor := range p.interceptors {
+		p.closeHook(interceptor)
+	}
+	p.closeHook(p.partitioner)
+}
+
+func (p *Producer) closeHook(hook any) {
+	defer p.survive("Close", hook)
+	if closer, ok := hook.(io.Closer); ok {
+		if err := closer.Close(); err != nil {
+			p.logHookFailure("Close", hook, err)
+		}
+	}
+}
+
+// Send copies a record into the buffer and returns. It blocks only for a new topic's metadata and
+// while the buffer is full. The ctx bounds that wait and reaches the interceptors; it never cancels
+// a record that has been buffered. Any failure, early or late, comes through the future.
+func (p *Producer) Send(ctx context.Context, r Record) Future { return p.sendBytes(ctx, &r, nil) }
+
+// SendFunc is Send with a callback, which runs exactly once, with the outcome.
+//
+// For a record that was buffered, it runs on a goroutine of the producer's, one at a time and in
+// the order of each partition, so a slow callback delays the others. It may send, and such a send
+// does not wait for memory. For a record that fails sooner, it runs before SendFunc returns.
+// A panic in it is logged.
+func (p *Producer) SendFunc(ctx context.Context, r Record, callback func(Metadata, error)) {
+	p.sendBytes(ctx, &r, callback)
+}
+
+// Partitions returns the layout of a topic. If that is not yet known it waits, as the first send
+// would, or for as long as ctx allows if MaxBlock is [Off].
+func (p *Producer) Partitions(ctx context.Context, topic string) (TopicLayout, error) {
+	if p.acc.Closed() {
+		return TopicLayout{}, ErrClosed
+	}
+	layout, err := p.awaitLayout(ctx, topic, 1, cmp.Or(p.limits.MaxBlock, accumulator.Never))
+	if err != nil {
+		return TopicLayout{}, fmt.Errorf("list the partitions of topic %q: %w", topic, err)
+	}
+	return TopicLayout{Leaders: slices.Clone(layout.Leaders), Available: slices.Clone(layout.Available)}, nil
+}
+
+// Flush sends what is buffered without lingering, and waits until each record sent before the call
+// has had its outcome. It returns an error if any record since the last Flush has failed and neither
+// a callback nor a Wait has received that failure.
+func (p *Producer) Flush(ctx context.Context) error {
+	if p.acc.InCallback() {
+		return ErrInCallback
+	}
+	flushed := p.acc.Flush()
+	if flushed == nil {
+		return ErrClosed
+	}
+	select {
+	case <-flushed:
+		return p.acc.Unseen()
+	case <-ctx.Done():
+		return errors.Join(fmt.Errorf("flush: %w", cluster.Expired(ctx, p.cluster.Network().LastError())), p.acc.Unseen())
+	}
+}
+
+// closeGrace is the most time that Close sets aside for the callbacks of the records that it gives up.
+const closeGrace = 100 * time.Millisecond
+
+// Close refuses new sends, releases those that are blocked, delivers what is buffered and frees
+// the producer's resources. It reports unseen failures as Flush does. Later calls return [ErrClosed].
+//
+// It returns by the deadline of ctx. Just before that, the records that are left fail with
+// [ErrClosed]. If ctx is cancelled they fail at once, and Close waits at most 100 ms more for their
+// callbacks. Called from a callback, it fails them and does not wait.
+func (p *Producer) Close(ctx context.Context) error {
+	if !p.acc.Close() {
+		return ErrClosed
+	}
+	p.beginClosing()
+	if p.acc.InCallback() {
+		p.abort()
+		return p.acc.Unseen()
+	}
+
+	grace, patience := closeGrace, ctx
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
+		grace = min(grace, time.Until(deadline)/10)
+		var cancel context.CancelFunc
+		patience, cancel = context.WithDeadline(ctx, deadline.Add(-grace))
+		defer cancel()
+	}
+	select {
+	case <-p.closed:
+		return p.acc.Unseen()
+	case <-patience.Done():
+	}
+	cause := cluster.Expired(patience, p.cluster.Network().LastError())
+	return errors.Join(p.giveUp(grace, cause), p.acc.Unseen())
+}
+
+func (p *Producer) abort() {
+	p.sender.Abort(fmt.Errorf("%w before the record was acknowledged", ErrClosed))
+}
+
+func (p *Producer) giveUp(grace time.Duration, cause error) error {
+	p.abort()
+	timer := time.NewTimer(grace)
+	defer timer.Stop()
+	select {
+	case <-p.closed:
+	case <-timer.C:
+		return fmt.Errorf("close: a callback or interceptor is still running: %w", cause)
+	}
+	if records := p.acc.Stats().Abandoned; records > 0 {
+		return fmt.Errorf("close: gave up on %d records: %w", records, cause)
+	}
+	return nil
+}

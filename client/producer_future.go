@@ -1,0 +1,37 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/accumulator"
+)
+
+// Future is the outcome of one record, which may still be to come. It is a small value that may be
+// copied, kept for as long as you like, waited on any number of times, or ignored.
+type Future struct{ ticket accumulator.Ticket }
+
+// Wait returns the record's outcome, after the callbacks of its batch have run. It ends the linger
+// of that batch, so a send that is waited on leaves at once.
+//
+// If ctx ends first, the record is still sent. The error then matches both that of ctx and
+// [ErrOutcomeUnknown], and a later Wait gets the outcome.
+func (f Future) Wait(ctx context.Context) (Metadata, error) {
+	if f.ticket.Result == nil {
+		return Metadata{Partition: -1, Offset: -1}, errors.New("wait on a Future that no send returned")
+	}
+	ticket, err := f.ticket.Wait(ctx)
+	if err != nil {
+		return metadataOf(&ticket, -1, ticket.Timestamp), err
+	}
+	offset, timestamp, err := ticket.Outcome()
+	return metadataOf(&ticket, offset, timestamp), err
+}
+
+func metadataOf(t *accumulator.Ticket, offset, timestampMillis int64) Metadata {
+	return Metadata{
+		Topic: t.Result.Topic, Partition: t.Result.Partition, Offset: offset,
+		Timestamp: time.UnixMilli(timestampMillis), KeySize: int(t.KeySize), ValueSize: int(t.ValueSize),
+	}
+}
