@@ -1,0 +1,167 @@
+package fetcher
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+// Versions of Fetch.
+const (
+	minFetchVersion    = 4 // The first with record batches.
+	maxFetchByName     = 12
+	maxFetchVersion    = 18
+	magicPosition      = 16 // In a batch, and in the messages that came before batches.
+	firstBatchingMagic = 2
+)
+
+var errOldFormat = errors.New("it is in the message format of Kafka 0.10 or older")
+
+// fetch sends one Fetch, and hands its reply to the streams.
+func (f *Fetcher) fetch(ctx context.Context, src *source, node transport.Node, asks []ask, maxBytes int, maxWait time.Duration) {
+	req := src.session.request(asks, min(f.config.PartitionBytes, maxBytes))
+	req.MinBytes, req.MaxBytes = int32(min(f.config.MinBytes, maxBytes)), int32(maxBytes)
+	req.MaxWaitMillis = int32(maxWait.Milliseconds())
+	bounded := transport.Request{Request: req, Min: minFetchVersion, Max: maxFetchByName}
+	if src.session.byID {
+		bounded.Max = maxFetchVersion
+	}
+	answer, err := f.cluster.Network().Do(ctx, transport.Target{Node: node, Purpose: transport.Fetch}, bounded)
+	resp, _ := answer.(*kmsg.FetchResponse)
+	if err == nil {
+		err = cluster.Refusal(resp.ErrorCode, nil)
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.replan()
+	src.fetching = false
+	switch {
+	case err == nil:
+		src.session.advance(resp.SessionID)
+		src.retry, f.lastErr = retry{}, nil
+		f.absorb(src, resp)
+	case req.SessionEpoch != 0 && sessionLost(err):
+		src.session.reset()
+	default:
+		src.session.reset()
+		f.requestFailed(src, asks, err)
+	}
+}
+
+func sessionLost(err error) bool {
+	return errors.Is(err, kerr.FetchSessionIDNotFound) || errors.Is(err, kerr.InvalidFetchSessionEpoch) ||
+		errors.Is(err, kerr.FetchSessionTopicIDError) || errors.Is(err, kerr.InconsistentTopicID)
+}
+
+func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
+	f.totals.Fetches++
+	memory := &reply{source: src}
+	var hints []cluster.Hint
+	for i := range resp.Topics {
+		topic := src.session.name(&resp.Topics[i])
+		for j := range resp.Topics[i].Partitions {
+			p := &resp.Topics[i].Partitions[j]
+			memory.bytes += len(p.RecordBatches)
+			a, asked := src.session.partitions[TopicPartition{Topic: topic, Partition: p.Partition}]
+			if !asked || !a.current() {
+				continue
+			}
+			f.absorbPartition(a, p, memory)
+			if leader := p.CurrentLeader; p.ErrorCode != 0 && leader.LeaderID >= 0 && leader.LeaderEpoch > a.leaderEpoch {
+				hints = append(hints, cluster.Hint{Topic: topic, Partition: p.Partition, Leader: leader.LeaderID, LeaderEpoch: leader.LeaderEpoch})
+				if a.stream.retry.failures == 1 {
+					a.stream.retry.at = time.Time{} // The new leader is known (KIP-951).
+				}
+			}
+		}
+	}
+	f.totals.FetchedBytes += int64(memory.bytes)
+	if memory.chunks > 0 {
+		src.heldBytes += memory.bytes
+		f.changed.Broadcast()
+	} else if memory.bytes > 0 {
+		src.retry.failed(f.config.Backoff) // Nothing in it was of use, and asking again may bring the same.
+	}
+	if len(hints) > 0 {
+		brokers := make([]cluster.Broker, len(resp.Brokers))
+		for i, b := range resp.Brokers {
+			brokers[i] = cluster.NewBroker(b.NodeID, b.Host, b.Port, b.Rack)
+		}
+		f.cluster.ApplyHints(hints, brokers)
+	}
+}
+
+func (f *Fetcher) absorbPartition(a ask, p *kmsg.FetchResponseTopicPartition, memory *reply) {
+	s := a.stream
+	switch {
+	case p.ErrorCode == kerr.OffsetOutOfRange.Code:
+		s.outOfRange = true
+	case p.ErrorCode != 0:
+		f.refused(s, cluster.Refusal(p.ErrorCode, nil))
+	case p.DivergingEpoch.EndOffset >= 0:
+		f.diverged(s, p.DivergingEpoch)
+	default:
+		s.retry, s.highWatermark = retry{}, p.HighWatermark
+		batches, err := s.scan(p.RecordBatches)
+		if len(batches) > 0 {
+			s.chunks = append(s.chunks, chunk{batches: batches, reply: memory})
+			s.served = f.totals.Fetches
+			memory.chunks++
+			f.offer(s)
+		}
+		if err != nil {
+			f.setFault(s, corrupt(s.TopicPartition, s.next, err))
+		}
+	}
+}
+
+// diverged deals with a leader whose log does not have our last epoch up to our offset (KIP-320, KIP-595).
+func (f *Fetcher) diverged(s *Stream, at kmsg.FetchResponseTopicPartitionDivergingEpoch) {
+	// The leader names its last epoch that is not above ours. What we have read of any later one is not in its log.
+	end := at.EndOffset
+	for i, start := range s.epochs {
+		if i > 0 && start.epoch > at.Epoch {
+			end = min(end, start.offset)
+		}
+	}
+	if end < s.next {
+		f.setFault(s, &DataLossError{Topic: s.Topic, Partition: s.Partition, Offset: s.next, Resume: end, Truncated: true})
+		return
+	}
+	s.epochs = nil // The epoch came from a commit, and was not that of a record.
+}
+
+// scan returns the whole batches at the start of data, and moves next past them. A broker may cut the last one short.
+// Their CRCs are left to the reader, which is about to bring the bytes into its cache anyway.
+func (s *Stream) scan(data []byte) ([]byte, error) {
+	start, rest := s.next, data
+	var err error
+	for len(rest) > 0 {
+		var b record.Batch
+		if b, rest, err = record.Split(rest); err != nil {
+			break
+		}
+		if b.LastOffset() >= s.next {
+			s.epochs.add(b.LeaderEpoch(), max(b.BaseOffset(), s.next))
+			s.next = b.LastOffset() + 1
+		}
+	}
+	switch {
+	case len(rest) > magicPosition && rest[magicPosition] < firstBatchingMagic:
+		err = errOldFormat
+	case errors.Is(err, record.ErrShort):
+		err = nil
+	}
+	if s.reached = max(s.reached, s.next); s.next == start {
+		return nil, err
+	}
+	return data[:len(data)-len(rest)], err
+}

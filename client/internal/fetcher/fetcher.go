@@ -1,0 +1,293 @@
+// Package fetcher reads partitions from their leaders, a little ahead of the one loop that consumes them.
+// It knows nothing of groups. Invariants:
+//   - A [Stream] gives out its records in offset order, and passes over none without a [DataLossError].
+//   - Bytes that a record points into are never reused.
+//   - Replies and expanded batches stay within [Config.BufferBytes], but for a batch that is too large to fit.
+//   - Every partition that is not paused gets its turn, at the broker and in the loop.
+//   - Giving out a record takes no lock, reads no clock and allocates nothing.
+package fetcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+// TopicPartition names a partition.
+type TopicPartition = cluster.TopicPartition
+
+// Config has no defaults.
+type Config struct {
+	BufferBytes    int // For all brokers together.
+	MinBytes       int
+	MaxBytes       int
+	PartitionBytes int
+	MaxWait        time.Duration
+	Backoff        transport.Backoff
+	Logger         *slog.Logger
+}
+
+// Fetcher is safe for concurrent use.
+type Fetcher struct {
+	config  Config
+	cluster *cluster.Cluster
+	coder   *record.Coder
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	wake    chan struct{} // Makes the scheduler plan again.
+
+	interrupted   atomic.Bool // The reader must take the lock before it gives out another record.
+	expandedBytes atomic.Int64
+
+	mu        sync.Mutex
+	changed   sync.Cond
+	streams   map[TopicPartition]*Stream
+	sources   map[int32]*source
+	ready     []*Stream // Those with something for the reader, in the order of their turns.
+	paused    map[TopicPartition]bool
+	allPaused bool // Holds for the partitions that paused does not have.
+	loop      loopState
+	refresh   retry // Of the metadata, while a partition has no leader.
+	err       error // Ends every loop.
+	lastErr   error // Why the last request failed, if it did.
+	totals    Totals
+}
+
+// loopState is what the Fetcher knows of its reader.
+type loopState struct {
+	started     bool    // There has been one.
+	open        bool    // There is one.
+	busy        bool    // It has given out records, and not yet come back for more.
+	stream      *Stream // The one that it is visiting.
+	suspensions int
+}
+
+// New returns a Fetcher with no partitions. It sends no Fetch before the first call of [Fetcher.Open].
+func New(c *cluster.Cluster, config Config) *Fetcher {
+	ctx, cancel := context.WithCancel(context.Background())
+	f := &Fetcher{
+		config:  config,
+		cluster: c,
+		coder:   record.NewCoder(),
+		cancel:  cancel,
+		wake:    make(chan struct{}, 1),
+		streams: map[TopicPartition]*Stream{},
+		sources: map[int32]*source{},
+		paused:  map[TopicPartition]bool{},
+	}
+	f.changed.L = &f.mu
+	f.tasks.Go(func() { f.schedule(ctx) })
+	return f
+}
+
+// Close ends the loop and all requests. What has been finished can still be asked for.
+func (f *Fetcher) Close() {
+	f.mu.Lock()
+	f.err = transport.ErrClosed
+	f.interrupt()
+	f.mu.Unlock()
+	f.cancel()
+	f.tasks.Wait()
+}
+
+// Fail ends this and every later loop with err, unless there is such an error already.
+func (f *Fetcher) Fail(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.err == nil {
+		f.err = err
+		f.interrupt()
+	}
+}
+
+// Assign adds partitions. Each is read from its committed offset, or from start if that is negative.
+func (f *Fetcher) Assign(partitions map[TopicPartition]Offset, start Position) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for tp, committed := range partitions {
+		if committed.Offset < 0 {
+			f.restart(tp, start)
+			continue
+		}
+		s := f.restart(tp, At(committed.Offset))
+		s.committed = committed.Offset
+		s.epochs.add(committed.LeaderEpoch, committed.Offset-1)
+	}
+}
+
+// Unassign removes partitions, and drops what was buffered of them.
+func (f *Fetcher) Unassign(partitions []TopicPartition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, tp := range partitions {
+		if s := f.streams[tp]; s != nil {
+			f.retire(s)
+		}
+	}
+}
+
+// Seek moves partitions, and waits until their offsets are known. They move even if ctx ends first.
+func (f *Fetcher) Seek(ctx context.Context, to Position, partitions []TopicPartition) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, tp := range partitions {
+		if f.streams[tp] == nil {
+			return fmt.Errorf("%w: %s", ErrNotAssigned, describe(tp))
+		}
+	}
+	moved := make([]*Stream, len(partitions))
+	for i, tp := range partitions {
+		moved[i] = f.restart(tp, to)
+	}
+	for _, s := range moved {
+		var failure error
+		settled := func() bool {
+			failure = cmp.Or(s.fault, f.err, f.unreachable())
+			return s.located || s.retired || failure != nil
+		}
+		if err := f.await(ctx, settled); err != nil {
+			return err
+		}
+		if !s.located && !s.retired {
+			return failure
+		}
+	}
+	return f.err
+}
+
+// SetPaused pauses or resumes partitions, whether or not they are assigned. None means all.
+func (f *Fetcher) SetPaused(paused bool, partitions []TopicPartition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(partitions) == 0 {
+		f.allPaused = paused
+		clear(f.paused)
+		for _, s := range f.streams {
+			s.paused = paused
+			f.reconsider(s)
+		}
+	}
+	for _, tp := range partitions {
+		if f.paused[tp] = paused; paused == f.allPaused {
+			delete(f.paused, tp)
+		}
+		if s := f.streams[tp]; s != nil {
+			s.paused = paused
+			f.reconsider(s)
+		}
+	}
+}
+
+// Suspend waits until the loop has come back for more records, or has ended, and gives it none until resume is
+// called. It does not wait once ctx has ended or the Fetcher is closed.
+func (f *Fetcher) Suspend(ctx context.Context) (resume func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.loop.suspensions++
+	f.interrupt()
+	_ = f.await(ctx, func() bool { return !f.loop.busy || errors.Is(f.err, transport.ErrClosed) })
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.loop.suspensions--
+		f.changed.Broadcast()
+		f.replan()
+	}
+}
+
+// restart gives a partition a new stream.
+func (f *Fetcher) restart(tp TopicPartition, from Position) *Stream {
+	s := &Stream{TopicPartition: tp, fetcher: f, from: from, committed: none, highWatermark: none}
+	if old := f.streams[tp]; old != nil {
+		s.topicID = old.topicID
+		f.retire(old)
+	}
+	var own bool
+	if s.paused, own = f.paused[tp]; !own {
+		s.paused = f.allPaused
+	}
+	if from.kind == exact {
+		s.locate(from.value)
+	}
+	f.streams[tp] = s
+	f.replan()
+	return s
+}
+
+func (f *Fetcher) retire(s *Stream) {
+	delete(f.streams, s.TopicPartition)
+	s.retired = true
+	s.dropChunks()
+	f.reconsider(s)
+}
+
+// reconsider tells the reader and the scheduler that s may have stopped or started.
+func (f *Fetcher) reconsider(s *Stream) {
+	if f.loop.stream == s && !s.active() {
+		f.interrupted.Store(true)
+	}
+	f.offer(s)
+	f.changed.Broadcast()
+	f.replan()
+}
+
+// offer gives s a place in line, if it has something for the reader.
+func (f *Fetcher) offer(s *Stream) {
+	if !s.queued && f.loop.stream != s && s.readable() {
+		s.queued = true
+		f.ready = append(f.ready, s)
+	}
+}
+
+func (f *Fetcher) interrupt() {
+	f.interrupted.Store(true)
+	f.changed.Broadcast()
+}
+
+func (f *Fetcher) replan() {
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}
+
+// await gives up the lock until done returns true, or ctx ends.
+func (f *Fetcher) await(ctx context.Context, done func() bool) error {
+	if done() {
+		return nil
+	}
+	defer context.AfterFunc(ctx, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.changed.Broadcast()
+	})()
+	for !done() {
+		if ctx.Err() != nil {
+			return f.expired(ctx)
+		}
+		f.changed.Wait()
+	}
+	return nil
+}
+
+// unreachable returns why there is no metadata, if waiting will not cure it.
+func (f *Fetcher) unreachable() error {
+	if err := f.cluster.Snapshot().Err; err != nil && !transport.Retriable(err) {
+		return err
+	}
+	return nil
+}
+
+// expired returns the error of a ctx that has ended, along with the reason if no broker was answering.
+func (f *Fetcher) expired(ctx context.Context) error {
+	return cluster.Expired(ctx, cmp.Or(f.lastErr, f.cluster.Snapshot().Err))
+}

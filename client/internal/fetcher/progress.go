@@ -1,0 +1,111 @@
+package fetcher
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Offset is a place to commit: the next offset to read, and the leader epoch of the record before it.
+type Offset struct {
+	Offset      int64
+	LeaderEpoch int32
+}
+
+// Progress is an offset that a stream has got to, and that has not been committed.
+type Progress struct {
+	Stream *Stream
+	Offset
+}
+
+// Uncommitted returns how far each partition is finished, if that is not what was last committed.
+func (f *Fetcher) Uncommitted() (progress []Progress) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, s := range f.streams {
+		if at := s.resumeAt(); s.located && at != s.committed {
+			progress = append(progress, s.progress(at))
+		}
+	}
+	return progress
+}
+
+// Finish marks a partition's records below next as finished. It returns what to commit, which is nothing if a later
+// offset has been committed, and fails if the partition's present stream has not got that far.
+func (f *Fetcher) Finish(tp TopicPartition, next int64) (_ Progress, uncommitted bool, _ error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := f.streams[tp]
+	switch {
+	case s == nil:
+		return Progress{}, false, fmt.Errorf("%s is not assigned to it", describe(tp))
+	case !s.located || next > s.reached:
+		return Progress{}, false, fmt.Errorf("%s has been moved or reassigned since offset %d was read", describe(tp), next-1)
+	}
+	s.Finish(next)
+	return s.progress(next), next > s.committed, nil
+}
+
+func (s *Stream) progress(at int64) Progress {
+	return Progress{Stream: s, Offset: Offset{Offset: at, LeaderEpoch: s.epochs.before(at)}}
+}
+
+// Committed notes that the group has stored p.
+func (f *Fetcher) Committed(p Progress) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p.Stream.committed = p.Offset.Offset
+}
+
+// Assignment returns the partitions, sorted.
+func (f *Fetcher) Assignment() []TopicPartition {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(f.streams), Compare)
+}
+
+// Compare orders partitions by topic, and then by number.
+func Compare(a, b TopicPartition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}
+
+// Totals counts what a Fetcher has done.
+type Totals struct {
+	Fetches, FetchedBytes, Records, DataLosses int64
+}
+
+// PartitionState has -1 for each offset that is not known.
+type PartitionState struct {
+	Finished, Committed, HighWatermark int64
+	Paused                             bool
+}
+
+// Stats is a Fetcher's state at one moment.
+type Stats struct {
+	Totals
+	BufferedBytes int64
+	Partitions    map[TopicPartition]PartitionState
+}
+
+// Stats counts records when the reader leaves a stream, so its count may be a batch behind.
+func (f *Fetcher) Stats() Stats {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	stats := Stats{
+		Totals:        f.totals,
+		BufferedBytes: f.expandedBytes.Load(),
+		Partitions:    make(map[TopicPartition]PartitionState, len(f.streams)),
+	}
+	for _, src := range f.sources {
+		stats.BufferedBytes += int64(src.heldBytes)
+	}
+	for tp, s := range f.streams {
+		state := PartitionState{Finished: none, Committed: s.committed, HighWatermark: s.highWatermark, Paused: s.paused}
+		if s.located {
+			state.Finished = s.resumeAt()
+		}
+		stats.Partitions[tp] = state
+	}
+	return stats
+}

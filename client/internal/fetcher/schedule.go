@@ -1,0 +1,304 @@
+package fetcher
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+const (
+	// maxChunks lets one reply arrive while the one before it is read.
+	maxChunks = 2
+	// expandedShare is the part of the buffer, as a divisor, at which the reader stops expanding batches for a loop
+	// that still holds the earlier ones.
+	expandedShare = 4
+	// briefWait is the longest that a Fetch waits while it leaves out a partition that will soon be back.
+	briefWait = 20 * time.Millisecond
+	// warnAfterFailures keeps a change of leader or a quick restart out of the log.
+	warnAfterFailures = 8
+)
+
+// source is a broker that leads some of the partitions. It has at most one Fetch and one lookup in flight.
+type source struct {
+	node      transport.Node
+	session   session // Belongs to the Fetch in flight.
+	heldBytes int     // Of its replies that still have chunks.
+	retry     retry
+
+	fetching, lookingUp bool
+	survey
+}
+
+// survey is what one round of planning found of a source's partitions.
+type survey struct {
+	leads     bool
+	fetchable []ask
+	unlocated []ask
+	backlog   int  // The most chunks that an active stream has.
+	partial   bool // A partition is left out, but not for long.
+}
+
+// ask is one partition of a request, as it was when the request was planned.
+type ask struct {
+	stream *Stream
+	served int64
+	from   Position
+	fetchState
+}
+
+// retry spaces out the attempts at something that keeps failing.
+type retry struct {
+	failures int
+	at       time.Time
+}
+
+func (r *retry) failed(backoff transport.Backoff) {
+	r.failures++
+	r.at = time.Now().Add(backoff.Delay(r.failures))
+}
+
+// round is one pass of the scheduler over all streams.
+type round struct {
+	now      time.Time
+	snapshot *cluster.Snapshot
+	again    time.Time // When the first backoff ends, or zero.
+	missing  map[string]bool
+}
+
+// due reports whether r's backoff is over. If not, there will be another round when it is.
+func (p *round) due(r retry) bool {
+	if !r.at.After(p.now) {
+		return true
+	}
+	if p.again.IsZero() || r.at.Before(p.again) {
+		p.again = r.at
+	}
+	return false
+}
+
+// schedule starts each request as soon as there is a use and room for its reply.
+func (f *Fetcher) schedule(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		p := round{now: time.Now(), snapshot: f.cluster.Snapshot()}
+		f.plan(ctx, &p)
+		if timer.Stop(); !p.again.IsZero() {
+			timer.Reset(p.again.Sub(p.now))
+		}
+		select {
+		case <-f.wake:
+		case <-p.snapshot.Changed():
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (f *Fetcher) plan(ctx context.Context, p *round) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.err != nil {
+		return
+	}
+	if f.unreachable() != nil {
+		f.changed.Broadcast()
+	}
+	for _, src := range f.sources {
+		src.survey = survey{}
+	}
+	for _, s := range f.streams {
+		f.place(p, s)
+	}
+	f.findLeaders(p)
+
+	leaders := 0
+	for id, src := range f.sources {
+		if src.leads {
+			leaders++
+		} else if !src.fetching && !src.lookingUp && src.heldBytes == 0 {
+			delete(f.sources, id)
+		}
+	}
+	for _, src := range f.sources {
+		switch {
+		case !src.leads || src.lookingUp || !p.due(src.retry):
+		case len(src.unlocated) > 0:
+			f.startLookup(ctx, src)
+		case f.loop.started && f.loop.suspensions == 0:
+			f.startFetch(ctx, src, leaders)
+		}
+	}
+}
+
+// place adds a stream to the survey of its leader.
+func (f *Fetcher) place(p *round, s *Stream) {
+	topic := p.snapshot.Topic(s.Topic)
+	if topic != nil && topic.Err != nil && !transport.Retriable(topic.Err) && s.fault == nil {
+		f.halt(s, topic.Err)
+	}
+	node, epoch, ok := p.snapshot.Leader(s.Topic, s.Partition)
+	if !ok {
+		if p.missing == nil {
+			p.missing = map[string]bool{}
+		}
+		p.missing[s.Topic] = true
+		return
+	}
+	if !f.bind(s, topic.ID) {
+		return
+	}
+	src := f.sources[node.ID]
+	if src == nil {
+		src = new(source)
+		f.sources[node.ID] = src
+	}
+	src.node, src.leads = node, true
+	if s.active() {
+		src.backlog = max(src.backlog, len(s.chunks))
+	}
+
+	a := ask{stream: s, served: s.served, from: s.from, fetchState: fetchState{
+		topicID: topic.ID, offset: s.next, leaderEpoch: epoch, lastEpoch: s.epochs.before(s.next),
+	}}
+	switch {
+	case s.fault != nil:
+	case !p.due(s.retry):
+		src.partial = true
+	case s.outOfRange:
+		a.from = Position{}
+		fallthrough
+	case !s.located:
+		src.unlocated = append(src.unlocated, a)
+	case s.held:
+		src.partial = true
+	case !s.paused && !src.fetching:
+		src.fetchable = append(src.fetchable, a)
+	}
+}
+
+// bind ties a stream to one life of its topic. If the topic has been deleted and created again, the stream's offsets
+// mean nothing: bind gives the partition a new one, for the next round, and returns false.
+func (f *Fetcher) bind(s *Stream, topicID [16]byte) bool {
+	if topicID == s.topicID || topicID == [16]byte{} {
+		return true
+	}
+	if s.topicID == [16]byte{} {
+		s.topicID = topicID
+		return true
+	}
+	f.warn("the topic was deleted and created again; reading it from the start", "topic", s.Topic, "partition", s.Partition)
+	f.restart(s.TopicPartition, Position{}).topicID = topicID
+	return false
+}
+
+// findLeaders asks again and again for the metadata of topics in which a partition has no leader.
+func (f *Fetcher) findLeaders(p *round) {
+	if len(p.missing) == 0 {
+		f.refresh = retry{}
+		return
+	}
+	if !p.due(f.refresh) {
+		return
+	}
+	f.refresh.failed(f.config.Backoff)
+	p.due(f.refresh)
+	for topic := range p.missing {
+		f.cluster.Refresh(topic)
+		if f.refresh.failures == warnAfterFailures {
+			f.warn("waiting for a partition that does not exist or has no leader", "topic", topic)
+		}
+	}
+}
+
+// startFetch sends a Fetch if the reader will soon need it and the reply will fit. Each leader has an equal part of
+// the buffer, so that a Fetch that waits at one broker takes no room from another.
+func (f *Fetcher) startFetch(ctx context.Context, src *source, leaders int) {
+	if src.fetching || len(src.fetchable) == 0 || src.backlog >= maxChunks {
+		return
+	}
+	maxBytes := max(1, min(f.config.MaxBytes, f.config.BufferBytes/leaders/(maxChunks+1)))
+	room := (f.config.BufferBytes - int(f.expandedBytes.Load())) / leaders
+	if src.heldBytes > 0 && src.heldBytes+maxBytes > room {
+		if src.backlog > 0 {
+			return
+		}
+		f.evict(src, room-maxBytes)
+	}
+	maxWait := f.config.MaxWait
+	if src.partial {
+		maxWait = min(maxWait, briefWait)
+	}
+	src.fetching = true
+	node, asks := src.node, src.fetchable
+	f.tasks.Go(func() { f.fetch(ctx, src, node, asks, maxBytes, maxWait) })
+}
+
+// evict drops what stopped streams have buffered from a source, until it holds no more than limit.
+func (f *Fetcher) evict(src *source, limit int) {
+	for _, s := range f.streams {
+		if src.heldBytes <= limit {
+			return
+		}
+		if !s.active() && s != f.loop.stream && len(s.chunks) > 0 && s.chunks[0].reply.source == src {
+			s.refetch(s.position)
+		}
+	}
+}
+
+// requestFailed deals with a request that got no usable reply.
+func (f *Fetcher) requestFailed(src *source, asks []ask, err error) {
+	if f.err != nil {
+		return
+	}
+	f.lastErr = err
+	if src.retry.failed(f.config.Backoff); src.retry.failures == warnAfterFailures {
+		f.warn("cannot read from a broker; still trying", "broker", src.node.Address, "error", err)
+	}
+	if transport.Retriable(err) {
+		f.cluster.Refresh()
+		return
+	}
+	for _, a := range asks {
+		if a.current() {
+			f.halt(a.stream, err)
+		}
+	}
+}
+
+// refused deals with a broker's error for one partition.
+func (f *Fetcher) refused(s *Stream, err error) {
+	if !transport.Retriable(err) {
+		f.halt(s, err)
+		return
+	}
+	f.lastErr = fmt.Errorf("read %s: %w", describe(s.TopicPartition), err)
+	f.cluster.Refresh(s.Topic)
+	if s.retry.failed(f.config.Backoff); s.retry.failures == warnAfterFailures {
+		f.warn("cannot read a partition; still trying", "topic", s.Topic, "partition", s.Partition, "error", err)
+	}
+}
+
+// halt stops a stream until the next loop, and ends this one with err.
+func (f *Fetcher) halt(s *Stream, err error) {
+	f.setFault(s, fmt.Errorf("read %s: %w", describe(s.TopicPartition), err))
+}
+
+func (f *Fetcher) setFault(s *Stream, fault error) {
+	s.fault = fault
+	f.reconsider(s)
+}
+
+// warn logs on a goroutine of its own, because the caller holds the lock and a log handler may block or call Stats.
+func (f *Fetcher) warn(message string, args ...any) {
+	f.tasks.Go(func() { f.config.Logger.Warn(message, args...) })
+}
+
+// current reports whether the stream still wants what was asked for.
+func (a *ask) current() bool {
+	return !a.stream.retired && a.stream.fault == nil && a.stream.next == a.offset
+}

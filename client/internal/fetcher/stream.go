@@ -1,0 +1,151 @@
+package fetcher
+
+import (
+	"slices"
+	"sync/atomic"
+)
+
+// none stands for an unknown offset or epoch, as in the protocol.
+const none = -1
+
+// Stream is one unbroken reading of a partition. A seek, or anything else that breaks it, gives the partition a new
+// Stream, so that work on the old one's records cannot move the new one's offsets.
+type Stream struct {
+	TopicPartition
+	fetcher  *Fetcher
+	finished atomic.Int64 // Every record below it is finished.
+
+	// The Fetcher's mutex guards the rest.
+	from    Position
+	topicID [16]byte
+	located bool // from has become an offset, and those below have meaning.
+
+	delivered     int64 // After the last record that was given out, as of the reader's last visit.
+	position      int64 // Where the next visit begins. There is no record between delivered and here.
+	next          int64 // Where the next Fetch begins.
+	reached       int64 // The highest that next has been.
+	committed     int64
+	highWatermark int64
+	epochs        epochs
+
+	chunks     []chunk
+	served     int64 // Orders streams by when a broker last sent records of them.
+	retry      retry
+	outOfRange bool  // The broker refused next, and the start of the log is being looked up.
+	fault      error // Stops fetching. The reader gets it after the chunks.
+	reported   bool  // The reader has had the fault.
+
+	paused, held, retired bool
+	queued                bool // It is in the Fetcher's ready list.
+}
+
+// chunk is whole batches of one partition, inside a reply.
+type chunk struct {
+	batches []byte
+	reply   *reply
+}
+
+// reply accounts for the memory of one Fetch reply, which is in use until the last of its chunks is dropped.
+type reply struct {
+	source *source
+	bytes  int
+	chunks int
+}
+
+// Finish marks every record below next as finished. It takes no lock.
+func (s *Stream) Finish(next int64) {
+	for old := s.finished.Load(); old < next && !s.finished.CompareAndSwap(old, next); {
+		old = s.finished.Load()
+	}
+}
+
+// Hold stops or restarts the stream for a reader that has enough of it for now.
+// It is apart from pausing, and ends when the next loop opens.
+func (s *Stream) Hold(held bool) {
+	s.fetcher.mu.Lock()
+	defer s.fetcher.mu.Unlock()
+	if s.held != held {
+		s.held = held
+		s.fetcher.reconsider(s)
+	}
+}
+
+func (s *Stream) active() bool { return !s.paused && !s.held && !s.retired }
+
+func (s *Stream) readable() bool {
+	return s.active() && (len(s.chunks) > 0 || s.fault != nil && !s.reported)
+}
+
+func (s *Stream) locate(offset int64) {
+	s.located = true
+	s.delivered, s.position, s.next, s.reached = offset, offset, offset, offset
+	s.finished.Store(offset)
+}
+
+// resumeAt is where another reader should go on: at the first unfinished record, or past any markers and gaps that
+// follow the last record.
+func (s *Stream) resumeAt() int64 {
+	finished := s.finished.Load()
+	if finished >= s.delivered {
+		return max(finished, s.position)
+	}
+	return finished
+}
+
+// refetch drops what is buffered, to fetch it again from an offset that is not above position.
+func (s *Stream) refetch(offset int64) {
+	s.dropChunks()
+	s.delivered, s.position, s.next = min(s.delivered, offset), offset, offset
+	s.fault, s.reported, s.outOfRange = nil, false, false
+}
+
+func (s *Stream) dropChunks() {
+	for len(s.chunks) > 0 {
+		s.dropChunk()
+	}
+}
+
+func (s *Stream) dropChunk() {
+	r := s.chunks[0].reply
+	s.chunks = slices.Delete(s.chunks, 0, 1)
+	if r.chunks--; r.chunks == 0 {
+		r.source.heldBytes -= r.bytes
+		s.fetcher.replan()
+	}
+}
+
+// maxEpochs bounds a stream's memory of leaders. An offset from before them is committed with no epoch.
+const maxEpochs = 64
+
+// epochs has the offset at which each leader epoch was first seen, oldest first.
+type epochs []epochStart
+
+type epochStart struct {
+	epoch  int32
+	offset int64
+}
+
+// add notes that the log has the epoch at an offset, in place of whatever was known from there on.
+func (e *epochs) add(epoch int32, offset int64) {
+	known := *e
+	for len(known) > 0 && known[len(known)-1].offset >= offset {
+		known = known[:len(known)-1]
+	}
+	if len(known) == maxEpochs {
+		known = slices.Delete(known, 0, 1)
+	}
+	if len(known) == 0 || known[len(known)-1].epoch != epoch {
+		known = append(known, epochStart{epoch, offset})
+	}
+	*e = known
+}
+
+// before returns the epoch of the record before an offset, which is what a leader checks for truncation.
+func (e epochs) before(offset int64) int32 {
+	for _, start := range slices.Backward(e) {
+		if start.offset < offset {
+			return start.epoch
+		}
+	}
+	return none
+}
