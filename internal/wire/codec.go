@@ -44,14 +44,16 @@ func (d *decoder) arrayLen() int {
 }
 
 // skipTags is kmsg.SkipTags, whose interface argument would move the decoder to the heap.
-func (d *decoder) skipTags() {
+func (d *decoder) skipTags() (skipped int) {
 	if !d.flexible {
-		return
+		return 0
 	}
 	for n := d.Uvarint(); n > 0 && d.Ok(); n-- {
 		d.Uvarint()
 		d.Span(int(d.Uvarint()))
+		skipped++
 	}
+	return skipped
 }
 
 // encoder appends the fields of one version of a message.

@@ -35,11 +35,14 @@ func ParseRequest(frame []byte) (h RequestHeader, clientID, body []byte, err err
 }
 
 // DecodeRequest decodes a body with kmsg. The result does not point into body, although kmsg's byte
-// fields otherwise would. It can be a hundred times larger than body, so callers cap the frame.
+// fields otherwise would. It can be far larger than body: see [MaxDecodedBytes].
 func DecodeRequest(h RequestHeader, body []byte) (kmsg.Request, error) {
 	req := kmsg.RequestForKey(h.Key)
 	if req == nil || h.Version < 0 || h.Version > req.MaxVersion() {
 		return nil, fmt.Errorf("%w: unknown API key %d or version %d", ErrMalformed, h.Key, h.Version)
+	}
+	if err := checkEntries(h, body); err != nil {
+		return nil, err
 	}
 	req.SetVersion(h.Version)
 	if err := req.ReadFrom(bytes.Clone(body)); err != nil {

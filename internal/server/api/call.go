@@ -32,11 +32,10 @@ type Call struct {
 	refused      refusedBatches
 
 	// These describe the present request.
-	api          *api
-	header       wire.RequestHeader
-	request      *network.Request
-	requestBytes int
-	deferred     bool
+	api      *api
+	header   wire.RequestHeader
+	request  *network.Request
+	deferred bool
 }
 
 // Context ends when the node stops or the client has gone.
@@ -109,7 +108,7 @@ func (c *Call) Defer() (finish func(kmsg.Response)) {
 	const never = 100 * 365 * 24 * time.Hour
 	reply := &deferredReply{header: c.header, throttleMillis: c.throttle(0)}
 	c.deferred = true
-	c.request.Defer(reply, never, c.requestBytes)
+	c.request.Defer(reply, never, c.request.KeptBytes)
 	return reply.set
 }
 

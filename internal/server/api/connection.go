@@ -48,7 +48,11 @@ func (conn *connection) Classify(key, version int16) (network.Class, error) {
 		return network.Class{}, fmt.Errorf("%s v%d is not served, only v%d to v%d; let the client negotiate its versions",
 			a.key.Name(), version, a.minVersion, a.maxVersion)
 	}
-	return network.Class{MaxBytes: a.maxBytes, Pipelined: a.pipelined}, nil
+	class := network.Class{MaxBytes: a.maxBytes, Pipelined: a.pipelined}
+	if a.key != kmsg.Produce { // It alone is decoded in place.
+		class.DecodedBytes = wire.MaxDecodedBytes
+	}
+	return class, nil
 }
 
 func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
@@ -82,7 +86,7 @@ func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handl
 		if err != nil {
 			return err
 		}
-		c.requestBytes = len(body)
+		c.request.KeptBytes = wire.DecodedBytes(req, len(body))
 		switch resp := method(s, c, req.(R)); {
 		case c.deferred:
 		case resp == nil:

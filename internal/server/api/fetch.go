@@ -58,8 +58,11 @@ func (f *fetch) satisfied() bool {
 
 // wait reads again after each change to a partition, until there is enough to send or the time is up.
 func (f *fetch) wait(maxWait time.Duration) {
-	f.call.Yield()
 	s := f.session
+	if s.id == 0 { // The cache counts the others.
+		f.call.request.KeptBytes = s.sizeBytes
+	}
+	f.call.Yield()
 	s.timer.Reset(maxWait)
 	defer s.timer.Stop()
 	for expired := false; !expired && !f.satisfied(); f.read() {

@@ -2,7 +2,7 @@ package api
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// Caps on a request's frame. A crafted frame can decode into a hundred times its size.
+// Caps on a request's frame. Above listFrame, wire.DecodeRequest must know how to count the request's entries.
 const (
 	smallFrame = 64 << 10
 	listFrame  = 1 << 20 // Tens of thousands of partitions.

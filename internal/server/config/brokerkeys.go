@@ -111,7 +111,7 @@ func (d *draft) requestKeys() []key {
 		},
 		{
 			name: "queued.max.response.bytes", def: "268435456", value: number(&d.QueuedMaxResponseBytes, 1<<20, maxLong),
-			doc: "The memory for replies that clients have yet to read. Kafka has no such key.",
+			doc: "The memory for replies that clients have yet to read, and for requests that wait for data, a sync or a rebalance. Kafka has no such key.",
 		},
 		{
 			name: "socket.request.max.bytes", def: "104857600", value: number(&d.SocketRequestMaxBytes, 1, maxInt),

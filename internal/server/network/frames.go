@@ -141,6 +141,15 @@ func (f *frameReader) reserve(ctx context.Context, have, size int) (int, error) 
 	return room, f.budget.grow(ctx, &f.claim, int64(room))
 }
 
+// chargeMore waits until the budget covers bytes beside the last frame. What a small frame can take is bounded by
+// the number of handler slots, so it never waits.
+func (f *frameReader) chargeMore(ctx context.Context, bytes int) error {
+	if !f.charged {
+		return nil
+	}
+	return f.budget.grow(ctx, &f.claim, int64(len(*f.large)+bytes))
+}
+
 // receive reads into buf, after the bytes that it has, until it holds at least want.
 func (f *frameReader) receive(buf []byte, have, want int) ([]byte, error) {
 	f.claim.receiving.Store(true)

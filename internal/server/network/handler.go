@@ -37,6 +37,9 @@ type Session interface {
 type Class struct {
 	// MaxBytes caps the frame, below [Options.MaxRequestBytes]. Zero adds no cap.
 	MaxBytes int
+	// DecodedBytes, if set, bounds the memory that decoding a frame of some size takes. That is charged to the
+	// budget beside the frame, before the request runs.
+	DecodedBytes func(frameBytes int) int
 	// Pipelined lets the request run while earlier replies are still owed. Any other request waits until
 	// those have been written.
 	Pipelined bool
@@ -62,10 +65,14 @@ type Request struct {
 	// Frame is the header and the body, without the length prefix. The handler may write to it.
 	// Yield sets it to nil, so that a long wait need not keep it; slices that were taken from it stay valid.
 	Frame []byte
+	// KeptBytes is roughly the memory that the handler keeps while it waits. It is set before Yield, which
+	// counts it as a reply that is owed, so that the connection may be closed if such memory runs out.
+	KeptBytes int
 
 	processor *Processor
 	hasSlot   bool
 	yielded   bool
+	kept      int // KeptBytes as it was charged.
 	replied   bool
 	deferred  owedReply
 	muteFor   time.Duration

@@ -135,6 +135,11 @@ func (p *Processor) beginRequest() error {
 	if err != nil {
 		return err
 	}
+	if class.DecodedBytes != nil {
+		if err := p.frames.chargeMore(p.alive, class.DecodedBytes(next.size)); err != nil {
+			return err
+		}
+	}
 	if !class.Bypass {
 		if err := p.acquireSlot(); err != nil {
 			return err
@@ -181,6 +186,8 @@ func (p *Processor) yield() {
 	p.releaseSlot()
 	p.frames.disown()
 	p.request.Frame = nil
+	p.request.kept = p.request.KeptBytes
+	p.server.replies.add(&p.socket.claim, p.request.kept)
 	if !p.request.replied { // Otherwise the handler has the buffer.
 		p.flush()
 	}
@@ -192,6 +199,7 @@ func (p *Processor) endRequest() {
 	p.releaseSlot()
 	p.frames.release()
 	if p.request.yielded {
+		p.server.replies.add(&p.socket.claim, -p.request.kept)
 		p.socket.touch()
 		p.peer.end()
 	}

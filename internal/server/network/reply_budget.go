@@ -9,11 +9,12 @@ import (
 // freeReplyBytes is the reply memory that a connection may hold without being charged.
 const freeReplyBytes = 16 << 10
 
-var errStalledReader = errors.New("it was the slowest to read its replies when the memory for replies ran out")
+var errStalledReader = errors.New("it was the slowest to read its replies, or had waited longest for one, " +
+	"when the memory for replies ran out; if that load is normal, raise queued.max.response.bytes")
 
-// replyBudget bounds the memory of replies that have not been written yet. A reply's size is known only
-// once it exists, so waiting would save nothing: when the budget is exceeded, the connections that have gone
-// longest without taking any bytes are closed. One reply alone may exceed it.
+// replyBudget bounds the memory of replies that have not been written yet, and of the requests that wait for
+// theirs. Its size is known only once it exists, so waiting would save nothing: when the budget is exceeded, the
+// connections that have gone longest without taking any bytes are closed. One reply alone may exceed it.
 type replyBudget struct {
 	limit int64
 	ticks atomic.Int64 // Orders the progress of claims.
