@@ -67,8 +67,9 @@ var (
 	ErrGroupAuthorization = refusalOf(kerr.GroupAuthorizationFailed)
 	// ErrClusterAuthorization means that the client lacks a right on the cluster.
 	ErrClusterAuthorization = refusalOf(kerr.ClusterAuthorizationFailed)
-	// ErrUnsupportedVersion means that the broker is too old, or too new, for a request.
-	ErrUnsupportedVersion = refusalOf(kerr.UnsupportedVersion)
+	// ErrUnsupportedVersion means that the broker is too old, or too new, for a request. It also
+	// matches when the client sees as much for itself, and sends nothing.
+	ErrUnsupportedVersion error = kerr.UnsupportedVersion
 )
 
 func refusalOf(kind *kerr.Error) error { return cluster.Refusal(kind.Code, nil) }

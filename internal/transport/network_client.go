@@ -144,16 +144,9 @@ func (c *NetworkClient) DisconnectAll() {
 	c.selector.disconnect(func(Target) bool { return true })
 }
 
-// LastError returns the latest failure of any connection, for the message of a call that has timed
-// out. It is nil if that broker has since been reached.
-func (c *NetworkClient) LastError() error {
-	c.selector.mu.Lock()
-	defer c.selector.mu.Unlock()
-	if c.selector.lastErr == nil {
-		return nil
-	}
-	return c.selector.lastErr
-}
+// LastError returns a likely cause, or nil, for the message of a call that has timed out. That is
+// the latest failure, unless its broker has since been reached, or else an answer that is awaited.
+func (c *NetworkClient) LastError() error { return c.selector.lastError() }
 
 // Stats returns the client's totals.
 func (c *NetworkClient) Stats() Stats { return c.selector.stats() }

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -14,6 +15,8 @@ const (
 	// minFailureAge is the least time for which Ready reports a failed attempt. It is enough for a
 	// caller that was woken to see it, and too short for a cause that has since been put right.
 	minFailureAge = time.Second
+	// maxFailureAge is how long a failure can serve to explain a timeout.
+	maxFailureAge = 2 * time.Minute
 	// forgetAfter is how long a channel is remembered after it was last able to reconnect.
 	forgetAfter = 10 * time.Minute
 )
@@ -26,12 +29,13 @@ type Selector struct {
 	running sync.WaitGroup
 
 	// mu guards these fields and the state of every channel and connection. No I/O happens under it.
-	mu       sync.Mutex
-	closed   bool
-	channels map[Target]*channel
-	brokers  map[int32]*Traffic
-	counts   ConnectionCounts
-	lastErr  *Error
+	mu        sync.Mutex
+	closed    bool
+	channels  map[Target]*channel
+	brokers   map[int32]*Traffic
+	counts    ConnectionCounts
+	lastErr   *Error
+	lastErrAt time.Time
 }
 
 // channel is the succession of connections to one Target. Its methods need the Selector's mutex.
@@ -42,6 +46,7 @@ type channel struct {
 
 	active   bool        // A goroutine is backing off, connecting or serving.
 	conn     *connection // Nil until set-up is complete.
+	step     Step        // Empty unless set-up is under way.
 	failures int         // Attempts that have failed in a row.
 	err      *Error      // Why the last attempt failed. Nil if it did not.
 	endedAt  time.Time
@@ -94,9 +99,14 @@ func (s *Selector) run(ch *channel, delay, timeout time.Duration) *Error {
 		return newError(ch.to.Node, StepConnect, ErrClosed)
 	}
 	sock := &socket{cfg: &s.cfg, node: ch.to.Node}
-	err := sock.setUp(s.ctx, timeout)
+	err := sock.setUp(s.ctx, timeout, func(step Step) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		ch.step = step
+	})
 
 	s.mu.Lock()
+	ch.step = ""
 	ch.stats.add(sock.setupTraffic)
 	s.counts.attempted(err, s.cfg.TLS != nil)
 	if err != nil {
@@ -105,7 +115,7 @@ func (s *Selector) run(ch *channel, delay, timeout time.Duration) *Error {
 	}
 	conn := newConnection(s.ctx, ch, sock)
 	ch.conn, ch.err, ch.failures = conn, nil, 0
-	if s.lastErr != nil && s.lastErr.Node == ch.to.Node {
+	if s.lastErr != nil && (s.lastErr.Node == ch.to.Node || s.lastErr.ID < 0 && ch.to.ID < 0) {
 		s.lastErr = nil
 	}
 	ch.wake()
@@ -127,7 +137,7 @@ func (s *Selector) ended(ch *channel, err *Error) {
 	if !err.Local() {
 		ch.retryAt = ch.endedAt.Add(s.cfg.ReconnectBackoff.Delay(ch.failures))
 		if err.Step != StepIdle {
-			s.lastErr = err
+			s.lastErr, s.lastErrAt = err, ch.endedAt
 		}
 	}
 	level := slog.LevelDebug
@@ -152,6 +162,25 @@ func (s *Selector) disconnect(match func(Target) bool) {
 			ch.conn.abort(errDisconnected)
 		}
 	}
+}
+
+// lastError returns the latest failure or, if there is none, what a broker has yet to answer.
+func (s *Selector) lastError() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lastErr != nil && time.Since(s.lastErrAt) < maxFailureAge {
+		return s.lastErr
+	}
+	for to, ch := range s.channels {
+		step := ch.step
+		if ch.conn != nil && !to.Purpose.held() && len(ch.conn.unanswered) > 0 {
+			step = StepReceive
+		}
+		if step != "" {
+			return fmt.Errorf("%v: %s: no answer yet", to.Node, step)
+		}
+	}
+	return nil
 }
 
 func (s *Selector) close() {

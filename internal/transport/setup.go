@@ -50,11 +50,12 @@ var setupSteps = []struct {
 	{StepVersions, (*socket).checkVersions},
 }
 
-// setUp runs the steps. If it fails, the socket is closed.
-func (s *socket) setUp(ctx context.Context, timeout time.Duration) *Error {
+// setUp runs the steps, and tells begin of each. If it fails, the socket is closed.
+func (s *socket) setUp(ctx context.Context, timeout time.Duration, begin func(Step)) *Error {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w after %v", ErrTimeout, timeout.Round(time.Millisecond)))
 	defer cancel()
 	for _, step := range setupSteps {
+		begin(step.name)
 		if err := s.interruptibly(ctx, step.run); err != nil {
 			if s.close != nil {
 				s.close()

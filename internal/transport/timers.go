@@ -56,10 +56,13 @@ func (c *connection) tick() {
 	c.wakeIfReady()
 }
 
+// maxThrottle keeps a damaged throttle time from silencing a connection for days.
+const maxThrottle = 5 * time.Minute
+
 // throttle holds new requests back for as long as the broker asked (KIP-219). The broker does not
 // read during that time, so it does not count against the requests in flight. The caller holds mu.
 func (c *connection) throttle(now time.Time, d time.Duration) {
-	if d <= 0 {
+	if d = min(d, maxThrottle); d <= 0 {
 		return
 	}
 	until := now.Add(d)

@@ -34,7 +34,7 @@ type trackedTopic struct {
 // The caller holds mu.
 func (c *Cluster) merge(req *kmsg.MetadataRequest, reply *kmsg.MetadataResponse) (next Snapshot, news bool) {
 	old := c.Snapshot()
-	next = Snapshot{Controller: reply.ControllerID, Brokers: map[int32]Broker{}, Topics: map[string]*Topic{}}
+	next = Snapshot{Controller: reply.ControllerID, Brokers: map[int32]Broker{}, Topics: map[string]*Topic{}, learnedAt: time.Now()}
 	if reply.ClusterID != nil {
 		next.ClusterID = *reply.ClusterID
 	}

@@ -164,7 +164,11 @@ func (c *Cluster) anyBroker(ctx context.Context) (transport.Node, error) {
 			return node, err
 		}
 	}
-	return c.network.LeastLoaded(ctx, c.bootstrap)
+	node, err := c.network.LeastLoaded(ctx, c.bootstrap)
+	if err == nil {
+		c.Refresh() // Learn the other brokers, so as not to depend on this one.
+	}
+	return node, err
 }
 
 // groupCoordinator is FindCoordinator's type of key for groups.

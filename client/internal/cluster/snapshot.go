@@ -20,9 +20,10 @@ type Snapshot struct {
 	// Err is why the latest refresh failed, or nil. The rest is then from before it.
 	Err error
 
-	round   uint64 // The number of the latest refresh.
-	takenAt time.Time
-	changed chan struct{}
+	round     uint64    // The number of the latest refresh.
+	takenAt   time.Time // When it ended.
+	learnedAt time.Time // When the latest that succeeded did.
+	changed   chan struct{}
 }
 
 // Broker is a member of the cluster.
@@ -46,7 +47,8 @@ type Topic struct {
 	// ID is zero if the cluster has no topic ids.
 	ID [16]byte
 	// Generation grows when the topic is found to have been deleted and created again. Offsets
-	// and leader epochs of different generations have nothing to do with each other.
+	// and leader epochs of different generations have nothing to do with each other. The count
+	// starts again if the topic drops out of use, so one who relies on it must hold the topic.
 	Generation int
 	Internal   bool
 	// Err is the cluster's refusal to describe the topic, which then has no Partitions.
@@ -72,6 +74,14 @@ type TopicPartition struct {
 
 // Changed returns a channel that is closed once there is a newer snapshot, or the Cluster is closed.
 func (s *Snapshot) Changed() <-chan struct{} { return s.changed }
+
+// Age is the time since a refresh last succeeded, or zero before the first.
+func (s *Snapshot) Age() time.Duration {
+	if s.learnedAt.IsZero() {
+		return 0
+	}
+	return time.Since(s.learnedAt)
+}
 
 // Topic returns a topic, or nil if it is not known, and notes that it is in use.
 func (s *Snapshot) Topic(name string) *Topic {
