@@ -289,5 +289,5 @@ func (f *Fetcher) unreachable() error {
 
 // expired returns the error of a ctx that has ended, along with the reason if no broker was answering.
 func (f *Fetcher) expired(ctx context.Context) error {
-	return cluster.Expired(ctx, cmp.Or(f.lastErr, f.cluster.Snapshot().Err))
+	return cluster.Expired(ctx, cmp.Or(f.lastErr, f.cluster.Snapshot().Err, f.cluster.Network().LastError()))
 }

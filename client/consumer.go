@@ -1,0 +1,195 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/client/internal/fetcher"
+	"github.com/klamm-io/klamm/client/internal/membership"
+)
+
+var (
+	// ErrNotAssigned means that a call names a partition that the consumer is not reading.
+	ErrNotAssigned = fetcher.ErrNotAssigned
+	// ErrPartitionLost means that a commit came too late: the partition has been given to another member, or has been
+	// moved, since the record was read. The record will be read again unless someone has committed past it.
+	ErrPartitionLost = membership.ErrLost
+	// ErrCorruptBatch means that a batch failed its CRC check or is malformed. The partition stays where it is, and the
+	// next loop fetches the batch again. Use [Consumer.Seek] to go on without it.
+	ErrCorruptBatch = fetcher.ErrCorruptBatch
+)
+
+// DataLossError says that records are gone from a partition: retention deleted them before they were read, or the
+// log was cut short after they were read. It ends the loop, unless there is a [ConsumerConfig.OnDataLoss].
+// Each loss is reported once, and the next loop goes on from Resume. Its fields are:
+//
+//	Topic     string
+//	Partition int32
+//	Offset    int64 // Where reading had got to.
+//	Resume    int64 // Where it goes on: the start of the log, or the place at which it was truncated.
+//	Truncated bool  // A new leader lacks the records from Resume on. If false, the error matches ErrOffsetOutOfRange.
+//
+// A topic that is deleted and created again is read from its start, with a warning in the log.
+type DataLossError = fetcher.DataLossError
+
+// Consumer reads records, by itself or as a member of a group. It runs one loop at a time: [Consumer.Records],
+// [Consumer.Batches], their typed forms on [Topic], or Process. Its other methods may be called from any goroutine,
+// and from the body of the loop.
+//
+// Delivery is at least once. A record is finished when the loop asks for the next one while its context is live, or
+// when it is passed to [Consumer.Commit], and only finished records are committed. After a break, a return or a
+// panic the record comes again, in the next loop or to the partition's next owner.
+//
+// Broker restarts, changes of leader and rebalances are dealt with inside, and show as nothing but a pause.
+type Consumer struct {
+	config   ConsumerConfig
+	settings consumerSettings
+	logger   *slog.Logger
+	cluster  *cluster.Cluster
+	fetcher  *fetcher.Fetcher
+	member   *membership.Member // Nil if there is no group.
+
+	life     context.Context // Ends when Close begins.
+	end      context.CancelFunc
+	starting sync.Once
+	closed   atomic.Bool // Close has begun.
+	released atomic.Bool // Close has given up the partitions.
+	tasks    sync.WaitGroup
+
+	discovered   chan struct{} // Closed once a consumer that is no member knows its partitions, or cannot.
+	discovering  sync.Once
+	discoveryErr error // Set before discovered is closed.
+
+	handover   *semaphore.Weighted // Held while the assignment changes.
+	releaseErr error               // Of a revocation that Close had to wait for. Guarded by handover.
+	committing *semaphore.Weighted // Held for each commit. Taken after handover.
+	drain      atomic.Pointer[drainFunc]
+
+	commits, failedCommits atomic.Int64
+}
+
+// NewConsumer checks cfg and returns a Consumer, which must be closed. It does not wait for a broker, and it joins its
+// group only when its first loop begins. From then until Close it holds its partitions, even between loops.
+func NewConsumer(cfg ConsumerConfig) (*Consumer, error) {
+	cfg.Topics, cfg.Partitions = slices.Clone(cfg.Topics), slices.Clone(cfg.Partitions)
+	cfg.Interceptors = slices.Clone(cfg.Interceptors)
+	checked, err := cfg.check()
+	if err != nil {
+		return nil, err
+	}
+	c := &Consumer{
+		config:     cfg,
+		settings:   checked,
+		logger:     checked.fetcher.Logger,
+		cluster:    cluster.New(checked.cluster),
+		discovered: make(chan struct{}),
+		handover:   semaphore.NewWeighted(1),
+		committing: semaphore.NewWeighted(1),
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.fetcher = fetcher.New(c.cluster, checked.fetcher)
+	if cfg.Group != "" {
+		c.member = membership.New(c.cluster, checked.member, groupListener{c})
+	}
+	return c, nil
+}
+
+// start sets about getting partitions, unless that has been done or the consumer is closed.
+func (c *Consumer) start() {
+	c.starting.Do(func() {
+		if c.config.joins() {
+			c.member.Start()
+		} else {
+			c.tasks.Go(c.discover)
+		}
+		if c.settings.commitInterval > 0 {
+			c.tasks.Go(c.commitPeriodically)
+		}
+	})
+}
+
+// Close ends the loop with [ErrClosed], commits what is finished, leaves the group and closes all connections.
+// It returns when ctx ends at the latest, and reports a commit that failed. Later calls return nil.
+//
+// It does not wait for the body of a loop, whose record is then not finished. To have as few records as possible
+// come twice, call it after the loop has ended.
+func (c *Consumer) Close(ctx context.Context) error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	c.starting.Do(func() {})
+	c.end()
+	c.fetcher.Close()
+	defer c.cluster.Close()
+
+	var committed atomic.Bool
+	committed.Store(c.settings.commitInterval == 0)
+	done := make(chan error, 1)
+	go func() { // This runs hooks, which may not heed ctx.
+		err := c.releaseAll(ctx)
+		if err == nil {
+			committed.Store(true)
+		}
+		done <- errors.Join(err, c.shutDown(ctx))
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		if err = cluster.Expired(ctx, c.cluster.Network().LastError()); !committed.Load() {
+			err = fmt.Errorf("the last commit did not complete, so finished records may come again: %w", err)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("close consumer: %w", err)
+	}
+	return nil
+}
+
+func (c *Consumer) shutDown(ctx context.Context) (err error) {
+	if c.member != nil {
+		err = c.member.Close(ctx)
+	}
+	c.tasks.Wait()
+	c.closeInterceptors()
+	return err
+}
+
+// Assignment returns the partitions that the consumer is reading, sorted by topic and number.
+func (c *Consumer) Assignment() []TopicPartition { return publicPartitions(c.fetcher.Assignment()) }
+
+// Pause stops the loop from getting records of the partitions, from its next step on, while the consumer keeps them
+// and stays in its group. With no arguments it pauses all. It also holds for partitions that are assigned later, and
+// lasts through rebalances.
+func (c *Consumer) Pause(partitions ...TopicPartition) {
+	c.fetcher.SetPaused(true, internalPartitions(partitions))
+}
+
+// Resume undoes [Consumer.Pause] for the partitions, or for all if none is given.
+func (c *Consumer) Resume(partitions ...TopicPartition) {
+	c.fetcher.SetPaused(false, internalPartitions(partitions))
+}
+
+func publicPartitions(partitions []cluster.TopicPartition) []TopicPartition {
+	out := make([]TopicPartition, len(partitions))
+	for i, tp := range partitions {
+		out[i] = TopicPartition(tp)
+	}
+	return out
+}
+
+func internalPartitions(partitions []TopicPartition) []cluster.TopicPartition {
+	out := make([]cluster.TopicPartition, len(partitions))
+	for i, tp := range partitions {
+		out[i] = cluster.TopicPartition(tp)
+	}
+	return out
+}

@@ -1,0 +1,121 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/client/internal/fetcher"
+	"github.com/klamm-io/klamm/client/internal/membership"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+// discoverInterval is how often a consumer with no group looks for new topics and partitions.
+const discoverInterval = 5 * time.Second
+
+var noOffset = membership.Offset{Offset: -1, LeaderEpoch: -1}
+
+// discover finds the partitions of a consumer that is no member of a group.
+func (c *Consumer) discover() {
+	find := c.followTopics
+	if len(c.config.Partitions) > 0 {
+		find = c.assignNamed
+	}
+	if err := find(c.life); err != nil && c.life.Err() == nil {
+		c.fetcher.Fail(err)
+		c.markDiscovered(err)
+	}
+}
+
+func (c *Consumer) markDiscovered(err error) {
+	c.discovering.Do(func() {
+		c.discoveryErr = err
+		close(c.discovered)
+	})
+}
+
+func (c *Consumer) assignNamed(ctx context.Context) (err error) {
+	partitions := internalPartitions(c.config.Partitions)
+	committed := map[cluster.TopicPartition]membership.Offset{}
+	if c.member != nil {
+		if committed, err = c.member.Committed(ctx, partitions); err != nil {
+			return err
+		}
+	}
+	for _, tp := range partitions {
+		if _, ok := committed[tp]; !ok {
+			committed[tp] = noOffset
+		}
+	}
+	c.assign(ctx, committed, c.config.Start.at)
+	return nil
+}
+
+// followTopics keeps the assignment equal to the partitions of the subscribed topics, until ctx ends.
+func (c *Consumer) followTopics(ctx context.Context) error {
+	defer c.cluster.Hold(c.config.Topics...)()
+	if c.config.Pattern != nil {
+		defer c.cluster.HoldAll()()
+	}
+	snapshot, err := c.cluster.Update(ctx, c.config.Topics...)
+	if err != nil {
+		return err
+	}
+	ticker := time.NewTicker(discoverInterval)
+	defer ticker.Stop()
+	// A partition that appears later is read from its start, or its first records would be missed.
+	for start := c.config.Start.at; ; start, snapshot = (fetcher.Position{}), c.cluster.Snapshot() {
+		if err := c.follow(ctx, snapshot, start); err != nil {
+			return err
+		}
+		c.markDiscovered(nil)
+		select {
+		case <-snapshot.Changed():
+		case <-ticker.C:
+			c.cluster.Refresh()
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+	}
+}
+
+// follow adds the partitions that are new in a snapshot, and drops those that a topic no longer has.
+func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, start fetcher.Position) error {
+	added := map[cluster.TopicPartition]membership.Offset{}
+	for name, topic := range snapshot.Topics {
+		named := slices.Contains(c.config.Topics, name)
+		if named && topic.Err != nil && !transport.Retriable(topic.Err) {
+			return fmt.Errorf("read topic %q: %w", name, topic.Err)
+		}
+		if named || c.config.Pattern != nil && !topic.Internal && c.config.Pattern.MatchString(name) {
+			for n := range topic.Partitions {
+				added[cluster.TopicPartition{Topic: name, Partition: int32(n)}] = noOffset
+			}
+		}
+	}
+	var gone []cluster.TopicPartition
+	for _, tp := range c.fetcher.Assignment() {
+		if _, listed := added[tp]; !listed && partitionDeleted(snapshot, tp) {
+			gone = append(gone, tp)
+		}
+		delete(added, tp)
+	}
+	if len(gone) > 0 {
+		c.revoke(ctx, gone, false)
+	}
+	if len(added) > 0 {
+		c.assign(ctx, added, start)
+	}
+	return nil
+}
+
+// partitionDeleted tells a partition that is gone from one that a broker merely failed to describe.
+func partitionDeleted(snapshot *cluster.Snapshot, tp cluster.TopicPartition) bool {
+	topic := snapshot.Topics[tp.Topic]
+	return topic == nil || topic.Err == nil || errors.Is(topic.Err, ErrUnknownTopic)
+}
