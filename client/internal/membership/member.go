@@ -1,0 +1,215 @@
+// Package membership keeps a consumer in its group by the classic protocol, and commits and
+// fetches the group's offsets.
+//
+// One goroutine joins, and tells a [Listener] what comes of it. Another sends heartbeats, so a slow
+// listener does not end the session. Invariants:
+//   - The listener has given a partition up before the member joins without claiming it.
+//   - A commit goes out only for a partition that has been the member's ever since Commit was
+//     called, so a late commit cannot undo the work of the next owner.
+//   - A partition that another member may have by now is reported as lost, not as revoked.
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/assign"
+	"github.com/klamm-io/klamm/internal/transport"
+)
+
+// ErrLost is the outcome of a commit for a partition that is no longer the member's.
+var ErrLost = errors.New("the partition no longer belongs to this consumer")
+
+const (
+	// patience is how long a step may go on failing before the log hears of it.
+	patience = 10 * time.Second
+	// leaveTimeout bounds the goodbye. Without one the group only notices later.
+	leaveTimeout = 5 * time.Second
+)
+
+var backoff = transport.Backoff{Base: 100 * time.Millisecond, Max: 5 * time.Second}
+
+// Config holds the settings of a [Member]. It has no defaults.
+type Config struct {
+	Group string
+	// InstanceID, unless it is empty, makes the member static (KIP-345).
+	InstanceID string
+	// The subscription is Topics, and the topics that match Pattern and are not internal.
+	Topics  []string
+	Pattern *regexp.Regexp
+	// Assignors are in order of preference.
+	Assignors []assign.Assignor
+
+	SessionTimeout, RebalanceTimeout, HeartbeatInterval time.Duration
+	Logger                                              *slog.Logger
+}
+
+// Listener hears of a member's partitions. Calls come one at a time and never with nothing, and
+// their context ends when Close begins.
+type Listener interface {
+	// Assigned brings partitions that are new to the member, with the group's offset for each.
+	Assigned(ctx context.Context, committed map[cluster.TopicPartition]Offset)
+	// Revoked takes partitions away. Unless they are lost, they can be committed until it returns.
+	Revoked(ctx context.Context, partitions []cluster.TopicPartition, lost bool)
+	// Failed says why the member has stopped for good. It has no partitions by then.
+	Failed(err error)
+}
+
+// Member is one member of a group. It is safe for concurrent use.
+type Member struct {
+	cluster  *cluster.Cluster
+	cfg      Config
+	listener Listener
+	logger   *slog.Logger
+	session  *session
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	start   sync.Once
+	stopped chan struct{}
+
+	// These belong to the goroutine that joins.
+	announced   map[cluster.TopicPartition]int // What the listener takes to be its own, by tenure.
+	cooperative bool                           // The kind of the latest generation's assignor.
+	missing     map[string]bool                // Topics whose absence has been logged.
+}
+
+// New returns a Member that has not yet joined. Until it does, it commits as one outside the group.
+func New(c *cluster.Cluster, cfg Config, l Listener) *Member {
+	m := &Member{
+		cluster: c, cfg: cfg, listener: l, logger: cfg.Logger.With("group", cfg.Group), session: newSession(),
+		stopped: make(chan struct{}), announced: map[cluster.TopicPartition]int{}, missing: map[string]bool{},
+	}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	return m
+}
+
+// Start begins to join the group, and does not wait.
+func (m *Member) Start() {
+	m.start.Do(func() {
+		m.session.open()
+		go func() {
+			defer close(m.stopped)
+			if err := m.run(); m.ctx.Err() == nil {
+				m.session.fail(err)
+				m.reportLost()
+				m.listener.Failed(m.explain(err))
+			}
+		}()
+	})
+}
+
+// Close stops the member and leaves the group, without a word to the listener. A static member
+// does not leave, so that it finds its partitions again if it is back within the session timeout.
+func (m *Member) Close(ctx context.Context) error {
+	m.stop()
+	m.start.Do(func() { close(m.stopped) })
+	var err error
+	select {
+	case <-m.stopped:
+		if id := m.session.close(); id != "" && m.cfg.InstanceID == "" {
+			err = m.leave(ctx, id)
+		}
+	case <-ctx.Done():
+		if m.session.close() != "" {
+			err = cluster.Expired(ctx, nil)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("leave group %q: %w", m.cfg.Group, err)
+	}
+	return nil
+}
+
+// run goes from one generation to the next, until Close or an error that will not pass.
+func (m *Member) run() error {
+	ctx, cancel := context.WithCancel(m.ctx)
+	var heart sync.WaitGroup
+	defer heart.Wait()
+	defer cancel()
+	heart.Go(func() { m.keepAlive(ctx) })
+	defer m.cluster.Hold(m.cfg.Topics...)()
+	if m.cfg.Pattern != nil {
+		defer m.cluster.HoldAll()()
+	}
+
+	for failures := 0; ctx.Err() == nil; {
+		err := m.round(ctx)
+		if fatal := m.session.failure(); fatal != nil {
+			return fatal
+		}
+		switch {
+		case err == nil || errors.Is(err, context.Canceled):
+			failures = 0
+			continue
+		case errors.Is(err, kerr.RebalanceInProgress) || isExpulsion(err):
+			m.logger.Debug("joining the group again", "cause", err)
+		case errors.Is(err, transport.ErrTimeout) || errors.Is(err, kerr.UnknownServerError) || transport.Retriable(err):
+			m.logger.Warn("cannot join the group yet; still trying", "error", err)
+		default:
+			return err
+		}
+		m.reportLost()
+		if failures++; failures > 1 {
+			_ = transport.Sleep(ctx, backoff.Delay(failures-1)) // The loop's condition sees why it ended.
+		}
+	}
+	return ctx.Err()
+}
+
+func (m *Member) leave(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	req := &kmsg.LeaveGroupRequest{
+		Group: m.cfg.Group, MemberID: id,
+		Members: []kmsg.LeaveGroupRequestMember{{MemberID: id, Reason: new("the consumer is closing")}},
+	}
+	_, err := cluster.Call(ctx, m.cluster, m.route(transport.Heartbeat), req, func(r *kmsg.LeaveGroupResponse) error {
+		if r.ErrorCode == 0 && len(r.Members) > 0 {
+			return cluster.Refusal(r.Members[0].ErrorCode, nil)
+		}
+		return cluster.Refusal(r.ErrorCode, nil)
+	})
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.GroupIDNotFound) {
+		return nil
+	}
+	return err
+}
+
+// explain adds the remedy to an error that has stopped the member.
+func (m *Member) explain(err error) error {
+	var remedy string
+	switch {
+	case errors.Is(err, kerr.FencedInstanceID):
+		remedy = fmt.Sprintf(" (another consumer has joined with InstanceID %q; give each its own)", m.cfg.InstanceID)
+	case errors.Is(err, kerr.InconsistentGroupProtocol):
+		var names []string
+		for _, a := range m.cfg.Assignors {
+			names = append(names, a.Name)
+		}
+		remedy = fmt.Sprintf(" (this consumer offers %q; Assignors needs one that all the other members offer)", names)
+	case errors.Is(err, kerr.InvalidSessionTimeout):
+		remedy = fmt.Sprintf(" (SessionTimeout is %v)", m.cfg.SessionTimeout)
+	}
+	return fmt.Errorf("group %q: %w%s", m.cfg.Group, err, remedy)
+}
+
+func (m *Member) route(purpose transport.Purpose) cluster.Route {
+	return cluster.GroupCoordinator(m.cfg.Group, purpose)
+}
+
+func (m *Member) instanceID() *string {
+	if m.cfg.InstanceID == "" {
+		return nil
+	}
+	return &m.cfg.InstanceID
+}
