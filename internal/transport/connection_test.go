@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -211,6 +213,34 @@ func TestConnectionIsNotReplacedUntilItsCallsHaveFailed(t *testing.T) {
 			w.Fatalf("connected again after %v", got)
 		}
 	})
+}
+
+// On loopback, where callers write for themselves and race with the reader and with each close.
+func TestConcurrentCallersGetTheirOwnRepliesThroughCutConnections(t *testing.T) {
+	w := newWorld(t, nil, transport.Config{ReconnectBackoff: transport.Backoff{Base: time.Microsecond}})
+	w.onMetadata(func(c *clienttest.Call) {
+		if c.N%29 == 0 {
+			c.Close()
+		}
+	})
+	var callers sync.WaitGroup
+	for caller := range 8 {
+		callers.Go(func() {
+			for answered := 0; answered < 100; {
+				name := strconv.Itoa(caller*100 + answered)
+				resp, err := w.Do(t.Context(), w.broker(0), &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+				if transport.Retriable(err) {
+					continue
+				}
+				if err != nil || *resp.(*kmsg.MetadataResponse).Topics[0].Topic != name {
+					t.Errorf("asked about %s, and got %+v, %v", name, resp, err)
+					return
+				}
+				answered++
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestPanicInAHandlerLeavesTheClientRunning(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,8 +39,8 @@ func TestFramesHaveKafkasLayout(t *testing.T) {
 			}
 		})
 		var plain, tagged []byte
-		<-w.send(to, keepReply(opaqueCall([]byte("a"), nil, []byte("b")), &plain))
-		<-w.send(to, keepReply(&transport.Call{Version: 9, Body: [][]byte{[]byte("c")}}, &tagged))
+		w.must(<-w.send(to, keepReply(opaqueCall([]byte("a"), nil, []byte("b")), &plain)))
+		w.must(<-w.send(to, keepReply(&transport.Call{Version: 9, Body: [][]byte{[]byte("c")}}, &tagged)))
 		want := []string{"\x00\x00\x00\x03\x00\x00\x00\x01\x00\x02meab", "\x00\x00\x00\x09\x00\x00\x00\x02\x00\x02me\x00c"}
 		if !slices.Equal(requests, want) || string(plain) != "plain" || string(tagged) != "tagged" {
 			w.Fatalf("sent %q, and got %q and %q", requests, plain, tagged)
@@ -88,7 +89,7 @@ func TestKeptReplyHasABufferOfItsOwnSize(t *testing.T) {
 		})
 		replies := make([][]byte, 3)
 		for i := range replies {
-			<-w.send(to, keepReply(opaqueCall(), &replies[i]))
+			w.must(<-w.send(to, keepReply(opaqueCall(), &replies[i])))
 		}
 		for i, reply := range replies {
 			if len(reply) == 0 || cap(reply) != len(reply) || bytes.Count(reply, []byte{byte(i)}) != len(reply) {
@@ -213,7 +214,7 @@ func TestRequestAndReplyAllocateNothing(t *testing.T) {
 	to, call := w.kafkaPeer(echo), opaqueCall([]byte("one"), []byte("two"))
 	done, wake := w.send(to, call), make(chan struct{}, 1)
 	allocations := testing.AllocsPerRun(200, func() {
-		<-done
+		w.must(<-done)
 		for ok, _ := w.Ready(to, wake); !ok; ok, _ = w.Ready(to, wake) {
 			<-wake
 		}
@@ -251,7 +252,7 @@ func FuzzReply(f *testing.F) {
 				}
 			})
 			resp, err := w.Do(w.Context(), to, transport.Request{Request: req, Max: int16(version)})
-			if (resp == nil) == (err == nil) || errors.Is(err, transport.ErrTimeout) || err != nil && bytes.Contains([]byte(err.Error()), []byte("panic: ")) {
+			if (resp == nil) == (err == nil) || errors.Is(err, transport.ErrTimeout) || err != nil && strings.Contains(err.Error(), "panic: ") {
 				w.Fatalf("got %v, %v", resp, err)
 			}
 		})

@@ -102,7 +102,12 @@ func (w *world) ask(to transport.Target) error {
 
 func (w *world) mustAsk(to transport.Target) {
 	w.Helper()
-	if err := w.ask(to); err != nil {
+	w.must(w.ask(to))
+}
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
 		w.Fatal(err)
 	}
 }

@@ -87,7 +87,7 @@ func TestRefusedAddressIsARetriableFailure(t *testing.T) {
 func TestBootstrapListIsChecked(t *testing.T) {
 	for address, want := range map[string]string{
 		"localhost:9092": "", "[::1]:9092": "",
-		"localhost": "must be host:port", ":9092": "must be host:port", " a:1": "must be host:port",
+		"localhost": "must be host:port", ":9092": "must be host:port", "a b:1": "must be host:port",
 		"a:0": "port from 1", "a:65536": "port from 1", "a:http": "port from 1",
 		"PLAINTEXT://a:1": "no scheme", "a:1,b:2": "an entry of its own",
 	} {

@@ -144,7 +144,7 @@ func TestRefreshComesByAgeAndUnusedTopicsDropOut(t *testing.T) {
 func TestOnlyOneRefreshIsOutstanding(t *testing.T) {
 	inBubble(t, cluster.Config{}, func(w *world) {
 		w.on(kmsg.Metadata, func(c *clienttest.Call) { c.Sleep(10 * time.Second) })
-		for _, name := range strings.Split("abcdefghi", "") {
+		for name := range strings.SplitSeq("abcdefghi", "") {
 			w.Refresh(name)
 			time.Sleep(time.Second)
 		}
