@@ -23,7 +23,8 @@ var errNoGroup = errors.New("commit: there is nowhere to store offsets; set Cons
 // body is working on. It retries until ctx ends.
 //
 // A message never moves a partition's offset back. If the partition is no longer this consumer's, the error matches
-// [ErrPartitionLost], and the other partitions are still committed.
+// [ErrPartitionLost], and the other partitions are still committed. Do not pass a message that was read before a
+// [Consumer.Seek] further back, since it would finish the records in between.
 func (c *Consumer) Commit(ctx context.Context, messages ...Committable) error {
 	switch {
 	case c.member == nil:

@@ -35,6 +35,7 @@ type ConsumerConfig struct {
 	// group's offsets, but does not join it.
 	Partitions []TopicPartition
 	// Start is where to begin in a partition that has no committed offset. Default: [FromEarliest].
+	// In a group it holds for partitions that are added later too, so [FromLatest] may miss their first records.
 	Start Position
 
 	// CommitInterval is how often finished records are committed. They are also committed when a partition is revoked,

@@ -101,6 +101,9 @@ func (r *Reader) Wait(ctx context.Context) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if ctx.Err() != nil && f.err == nil {
+		return f.expired(ctx) // The visit is left to Close, since its last record may be unfinished.
+	}
 	r.rest()
 	var failure error
 	err := f.await(ctx, func() bool {
