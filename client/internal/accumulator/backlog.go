@@ -177,7 +177,7 @@ func (l *Backlog) expire(now time.Duration) (expired bool) {
 
 // holdUp returns the likely reason why b has not been delivered, or nil.
 func (l *Backlog) holdUp(b *ProducerBatch) error {
-	if err := cmp.Or(b.lastErr, l.producerErr); err != nil {
+	if err := cmp.Or(b.result.queue.lastErr, l.producerErr); err != nil {
 		return err
 	}
 	if t := l.snapshot.Topics[b.Topic()]; t != nil && t.Err != nil {

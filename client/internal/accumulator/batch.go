@@ -35,7 +35,6 @@ type ProducerBatch struct {
 	attempts        int
 	retryAt         time.Duration
 	leaderEpoch     int32 // At the last attempt.
-	lastErr         error
 	stamp           stamp
 }
 

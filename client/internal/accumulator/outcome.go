@@ -25,7 +25,7 @@ func (l *Backlog) land(b *ProducerBatch, now time.Duration, decide func(q *queue
 func (l *Backlog) Succeed(b *ProducerBatch, baseOffset, appendTime int64, now time.Duration) {
 	l.land(b, now, func(q *queue) {
 		b.result.baseOffset, b.result.appendTime = baseOffset, appendTime
-		q.knownUntil = now + producerMemory
+		q.knownUntil, q.lastErr = now+producerMemory, nil
 		l.acc.counters.sent.Add(int64(b.count))
 		l.settle(b)
 	})
@@ -90,7 +90,7 @@ func (l *Backlog) retry(q *queue, b *ProducerBatch, err error, now time.Duration
 		return
 	}
 	b.attempts++
-	b.lastErr, b.retryAt = err, After(now, l.config.RetryBackoff.Delay(b.attempts))
+	q.lastErr, b.retryAt = err, After(now, l.config.RetryBackoff.Delay(b.attempts))
 	l.acc.counters.retried.Add(int64(b.count))
 }
 

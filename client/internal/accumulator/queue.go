@@ -27,6 +27,7 @@ type queue struct {
 	inFlight    int     // Requests, including those whose batch has expired.
 	flyingTo    *Broker // Where they all went.
 	alone       bool    // Nothing may follow the one in flight.
+	lastErr     error   // What caused the latest retry, until a success.
 
 	next       stamp         // For the next batch that needs one.
 	gap        bool          // The broker may have missed a sequence, so next is of no use.
