@@ -54,12 +54,6 @@ func (c *Consumer) Commit(ctx context.Context, messages ...Committable) error {
 	return errors.Join(append(lost, err)...)
 }
 
-// finish marks a message, and those before it in its partition, as finished.
-func (c *Consumer) finish(m Committable) {
-	tp, next := m.after()
-	_, _, _ = c.fetcher.Finish(cluster.TopicPartition(tp), next) // It fails only if there is nothing left to finish.
-}
-
 // commit stores what choose returns. One commit runs at a time, and chooses only when its turn has come, so that an
 // older offset cannot overtake a newer one.
 func (c *Consumer) commit(ctx context.Context, choose func() []fetcher.Progress) error {

@@ -29,7 +29,7 @@ func (c *Consumer) intercept(ctx context.Context, m RawMessage) RawMessage {
 			offered.Headers = slices.Clone(m.Headers) // One that fails must leave no trace.
 			next, err := interceptor.OnConsume(ctx, offered)
 			if err == nil {
-				m.Key, m.Value, m.Tombstone = next.Key, next.Value, next.Value == nil
+				m.Key, m.Value, m.NullKey, m.Tombstone = next.Key, next.Value, next.Key == nil, next.Value == nil
 				m.Headers, m.Timestamp = next.Headers, next.Timestamp
 			}
 			return err

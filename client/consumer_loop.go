@@ -129,7 +129,7 @@ func (l *loop) gather(ctx context.Context) {
 func (l *loop) read(ctx context.Context, m *RawMessage) {
 	stream, r := l.reader.Stream(), &l.reader.Record
 	m.Topic, m.Partition, m.Offset = stream.Topic, stream.Partition, r.Offset
-	m.Key, m.Value, m.Tombstone = r.Key, r.Value, r.Value == nil
+	m.Key, m.Value, m.NullKey, m.Tombstone = r.Key, r.Value, r.Key == nil, r.Value == nil
 	m.Timestamp, m.Headers = time.Time{}, nil
 	if r.Timestamp != -1 {
 		m.Timestamp = time.UnixMilli(r.Timestamp)

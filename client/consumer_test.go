@@ -32,7 +32,7 @@ func TestConsumerReadsEveryFieldInEveryCodec(t *testing.T) {
 			var records []*kgo.Record
 			for i := range 27 {
 				m := client.RawMessage{
-					Topic: "t", Offset: int64(len(want)), Timestamp: time.UnixMilli(int64(1000 + i)), Key: fields[i%3],
+					Topic: "t", Offset: int64(len(want)), Timestamp: time.UnixMilli(int64(1000 + i)), Key: fields[i%3], NullKey: i%3 == 0,
 					Value: fields[i/3%3], Tombstone: i/3%3 == 0, Headers: []client.Header{{Key: "h", Value: fields[i/9]}, {Value: []byte("y")}},
 				}
 				want = append(want, m)
@@ -179,7 +179,8 @@ func TestConsumerRunsOneLoopAtATime(t *testing.T) {
 	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		w.fill(0, 0, 1)
 		c := w.consumer(client.ConsumerConfig{})
-		for range c.Records(t.Context()) {
+		for _, err := range c.Records(t.Context()) {
+			consumerMust(t, err)
 			if _, err := consumerDrain(c, time.Second); err == nil || !strings.Contains(err.Error(), "already has a loop") {
 				t.Errorf("a second loop ended with %v", err)
 			}

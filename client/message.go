@@ -16,7 +16,9 @@ type Message[K, V any] struct {
 	Partition int32
 	// Tombstone is true if the value is null, which in a compacted topic deletes the key.
 	Tombstone bool
-	Offset    int64
+	// NullKey is true if the record has no key, which a decoded Key cannot show.
+	NullKey bool
+	Offset  int64
 	// Timestamp has a precision of one millisecond. It is the zero time if the record has none.
 	Timestamp time.Time
 	Key       K
@@ -60,8 +62,8 @@ func (m Message[K, V]) Clone() Message[K, V] {
 // withContent returns raw with its key and value decoded.
 func withContent[K, V any](raw *RawMessage, key K, value V) Message[K, V] {
 	return Message[K, V]{
-		Topic: raw.Topic, Partition: raw.Partition, Tombstone: raw.Tombstone, Offset: raw.Offset,
-		Timestamp: raw.Timestamp, Key: key, Value: value, Headers: raw.Headers,
+		Topic: raw.Topic, Partition: raw.Partition, Tombstone: raw.Tombstone, NullKey: raw.NullKey,
+		Offset: raw.Offset, Timestamp: raw.Timestamp, Key: key, Value: value, Headers: raw.Headers,
 	}
 }
 
