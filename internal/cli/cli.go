@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,11 @@ func Main() int {
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "klamm:", err)
+		lines := strings.Split(err.Error(), "\n")
+		for i, line := range lines {
+			lines[i] = visible(line) // It may quote a broker.
+		}
+		fmt.Fprintln(os.Stderr, "klamm:", strings.Join(lines, "\n"))
 		return 1
 	}
 	return 0
@@ -37,7 +42,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), logCommand())
+	root.AddCommand(serveCommand(), produceCommand(), consumeCommand(), topicCommand(), logCommand())
 	return root
 }
 

@@ -29,13 +29,16 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"serve":   startServer,
-			"stop":    stopServer,
-			"produce": produce,
-			"flip":    flip,
+			"serve":    startServer,
+			"stop":     stopServer,
+			"produce":  produce,
+			"flip":     flip,
+			"tlsrelay": startTLSRelay,
+			"unescape": unescape,
 		},
 		Setup: func(env *testscript.Env) error {
 			env.Values[serverKey{}] = new(server)
+			env.Values[testKey{}] = t
 			return nil
 		},
 	})

@@ -56,14 +56,7 @@ func checkServeArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return errors.New("serve takes no arguments; give a file with --config, and a setting with --set")
 	}
-	// An empty value most likely comes from a shell variable that is not set. Falling back to
-	// the default would start a broker on the wrong data.
-	for _, name := range []string{"config", "data-dir", "listen"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
-		}
-	}
-	return nil
+	return refuseEmpty(cmd, "config", "data-dir", "listen")
 }
 
 func parsePairs(pairs []string) (map[string]string, error) {

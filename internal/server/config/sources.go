@@ -115,6 +115,9 @@ var (
 	variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 )
 
+// brokersVariable is for the commands that are clients, which may share a shell with the broker.
+const brokersVariable = "KLAMM_BROKERS"
+
 func readEnv(env []string, into map[string]setting) {
 	variables := map[string]string{}
 	for _, pair := range env {
@@ -129,7 +132,7 @@ func readEnv(env []string, into map[string]setting) {
 	for _, prefix := range []string{"KAFKA_", "KAFKA_CFG_", "KLAMM_"} { // Weakest first.
 		for name, text := range variables {
 			rest, ok := strings.CutPrefix(name, prefix)
-			if !ok || strings.HasPrefix(rest, "CFG_") || serviceVariable.MatchString(name+"="+text) {
+			if !ok || strings.HasPrefix(rest, "CFG_") || name == brokersVariable || serviceVariable.MatchString(name+"="+text) {
 				continue
 			}
 			key := variableToKey.Replace(strings.ToLower(rest))
