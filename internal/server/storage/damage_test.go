@@ -106,6 +106,21 @@ func TestAFlippedBitIsFoundByAReadOrByTheScrub(t *testing.T) {
 	}
 }
 
+func TestAReadFindsAFlippedBitInAnOffset(t *testing.T) {
+	for pos := range int64(8) {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", nil), 40)
+			f.restart()
+			f.disk.FlipBit(firstSegment, pos)
+			records, _, err := f.log("t", nil).Read(0, 40, 1<<20, true)
+			must(f, err)
+			defer records.Release()
+			_, err = records.AppendTo(nil)
+			f.wantDamage(err, firstSegment)
+		})
+	}
+}
+
 func TestTheJournalMendsASegmentThatItCovers(t *testing.T) {
 	withStore(t, tinyLimits(), func(f *fixture) {
 		l := f.log("t", nil)

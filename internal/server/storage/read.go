@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"io"
 	"iter"
 	"slices"
@@ -148,15 +149,15 @@ func (s *span) AppendTo(dst []byte) ([]byte, error) {
 	if _, err := s.ReadAt(data, s.from); err != nil {
 		return dst, s.failed(s.from, err)
 	}
-	for rest := data; len(rest) > 0 && s.handle != nil; {
+	for rest, next := data, s.base; len(rest) > 0 && s.handle != nil; {
 		b, after, err := record.Split(rest)
 		if err == nil {
-			err = b.CheckCRC()
+			err = cmp.Or(b.CheckCRC(), checkPlace(b, next, s.next))
 		}
 		if err != nil {
 			return dst, s.failed(s.to-int64(len(rest)), err)
 		}
-		rest = after
+		rest, next = after, b.LastOffset()+1
 	}
 	return dst[:len(dst)+len(data)], nil
 }

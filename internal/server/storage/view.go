@@ -170,8 +170,8 @@ func (v *view) batches(pos, window int64) iter.Seq2[record.Batch, error] {
 		defer scan.close()
 		for next := v.base; scan.more(); {
 			b, err := scan.batch()
-			if err == nil && (b.BaseOffset() < next || b.LastOffset() >= v.end) {
-				err = errMisplaced // The CRC does not cover the offset.
+			if err == nil {
+				err = checkPlace(b, next, v.end)
 			}
 			if err != nil {
 				yield(nil, v.failed(scan.pos, err))
@@ -187,3 +187,11 @@ func (v *view) batches(pos, window int64) iter.Seq2[record.Batch, error] {
 }
 
 var errMisplaced = errors.New("the batch's offset does not fit its place")
+
+// checkPlace checks that a batch lies between two offsets, because its CRC does not cover its own.
+func checkPlace(b record.Batch, from, limit int64) error {
+	if b.BaseOffset() < from || b.LastOffset() >= limit {
+		return errMisplaced
+	}
+	return nil
+}
