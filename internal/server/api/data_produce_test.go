@@ -164,7 +164,11 @@ func TestDamagedPartitionHarmsNoOther(t *testing.T) {
 		for range 2 { // The first finds the damage.
 			mustFetch(t, c, fetchFrom("orders", 0, 0, 1, 2), "0:a 1:KAFKA_STORAGE_ERROR 2:a")
 		}
-		mustFetch(t, c, fetchFrom("orders", 1, 1), "1:KAFKA_STORAGE_ERROR")
+		began := time.Now()
+		mustFetch(t, c, waiting(fetchFrom("orders", 1, 1), time.Second), "1:KAFKA_STORAGE_ERROR")
+		if waited := time.Since(began); waited != time.Second {
+			t.Errorf("the damage was told after %v, which lets a consumer spin", waited)
+		}
 		mustProduce(t, c, produceTo("orders", batchOf("b"), 1), kerr.KafkaStorageError, -1)
 		mustProduce(t, c, produceTo("orders", batchOf("b"), 2), nil, 1)
 	})

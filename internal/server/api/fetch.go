@@ -91,7 +91,8 @@ func (f *fetch) read() {
 			p.found = wire.FetchReplyPartition{
 				ErrorCode: f.call.code(err), HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1,
 			}
-			f.urgent = true
+			// Damage lasts, and a consumer of other partitions too would ask again at once, for ever.
+			f.urgent = f.urgent || !errors.Is(err, storage.ErrDamaged)
 		}
 		p.found.Partition = p.partition
 	}

@@ -150,11 +150,11 @@ func (s *fetchSession) collectPending() []*fetchPartition {
 	return s.pending
 }
 
-// watchPending sees to it that wake gets a send once a pending partition differs from its last reading.
-// None of those readings may have failed.
+// watchPending sees to it that wake gets a send once a pending partition differs from its last reading,
+// unless that failed.
 func (s *fetchSession) watchPending() {
 	for _, p := range s.pending {
-		if !p.watch.Arm(p.leader, p.seen) {
+		if p.found.ErrorCode == 0 && !p.watch.Arm(p.leader, p.seen) {
 			signal(s.wake)
 			return
 		}
