@@ -134,7 +134,7 @@ func listBytes(v reflect.Value) (size int) {
 	const mapBytes, mapEntryBytes = 336, 64
 	switch v.Kind() {
 	case reflect.Struct:
-		for i := range v.NumField() {
+		for i := range v.NumField() { //nolint:modernize // Fields also builds a description of each, which is slow.
 			size += listBytes(v.Field(i))
 		}
 	case reflect.Pointer:

@@ -1,0 +1,201 @@
+package faulttest
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+var budgetMiB = flag.Int("budget", 16, "the real broker's budgets for requests and for replies, in MiB")
+
+// siege is a real broker under hostile load, and a neighbour that must go on working.
+type siege struct {
+	t         *testing.T
+	broker    *rig.Broker
+	neighbour *kgo.Client
+}
+
+const widePartitions = 5000
+
+func newSiege(t *testing.T) *siege {
+	t.Parallel()
+	budget := strconv.Itoa(*budgetMiB << 20)
+	broker := startBroker(t, map[string]string{
+		"queued.max.request.bytes": budget, "socket.request.max.bytes": budget, "queued.max.response.bytes": budget,
+		"socket.send.buffer.bytes": "16384", // So that unread replies stay with the broker, and not with the kernel.
+	})
+	neighbour, err := kgo.NewClient(kgo.SeedBrokers(broker.Addr), kgo.DefaultProduceTopic("neighbour"), kgo.RequestTimeoutOverhead(patience))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(neighbour.Close)
+	for name, partitions := range map[string]int32{"neighbour": 1, targetTopic: widePartitions} {
+		if _, err := kadm.NewClient(neighbour).CreateTopic(t.Context(), partitions, 1, nil, name); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return &siege{t, broker, neighbour}
+}
+
+func (s *siege) dial() *net.TCPConn {
+	conn, err := net.Dial("tcp", s.broker.Addr)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	tcp := conn.(*net.TCPConn)
+	// With no lingering, the ports are free at once.
+	if err := errors.Join(tcp.SetLinger(0), tcp.SetReadBuffer(16<<10), tcp.SetDeadline(time.Now().Add(patience))); err != nil {
+		s.t.Fatal(err)
+	}
+	s.t.Cleanup(func() { _ = conn.Close() })
+	return tcp
+}
+
+// flood has many new connections send the same bytes at once. It returns when all but some have had a byte of
+// a reply or have been closed. They stay open, and the rest is not read.
+func (s *siege) flood(connections, allBut int, data []byte) {
+	var senders sync.WaitGroup
+	s.t.Cleanup(senders.Wait)
+	outcomes := make(chan error, connections)
+	for range connections {
+		conn := s.dial()
+		senders.Go(func() {
+			_, _ = conn.Write(data) // It may be cut off.
+			_, err := conn.Read(make([]byte, 1))
+			outcomes <- err
+		})
+	}
+	for range connections - allBut {
+		if err := <-outcomes; errors.Is(err, os.ErrDeadlineExceeded) {
+			s.t.Fatal("a request was neither answered nor closed")
+		}
+	}
+}
+
+// check fails the test unless the neighbour can write, and the broker has always been within a limit.
+func (s *siege) check(limitMiB int) {
+	s.t.Helper()
+	if err := s.neighbour.ProduceSync(s.t.Context(), &kgo.Record{Value: make([]byte, 100<<10)}).FirstErr(); err != nil {
+		s.t.Errorf("the neighbour cannot write: %v", err)
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.broker.PID()))
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int
+	if _, scanErr := fmt.Sscan(peak, &kib); err != nil || scanErr != nil {
+		s.t.Fatalf("read the broker's peak memory: %v", errors.Join(err, scanErr))
+	}
+	s.t.Logf("the broker's resident memory peaked at %d MiB", kib>>10)
+	if kib>>10 > limitMiB {
+		s.t.Errorf("that is over the limit of %d MiB", limitMiB)
+	}
+}
+
+// budgetLimitMiB allows for buffers that are larger than their content, and for garbage that awaits collection.
+func budgetLimitMiB() int { return 200 + 5**budgetMiB }
+
+func TestTenThousandConnectionsTakeLittleMemory(t *testing.T) {
+	const connections = 10_000
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil || limit.Cur < 3*connections/2 {
+		t.Skipf("a process may open only %d files", limit.Cur)
+	}
+	s := newSiege(t)
+	// Each is served once, and then stalls inside a request that it claims to be huge.
+	stalled := append(binary.BigEndian.AppendUint32(nil, 10<<20), frameOf(produceTo(targetTopic, nil))[4:]...)
+	s.flood(connections, 0, append(frameOf(new(kmsg.ApiVersionsRequest)), stalled...))
+	s.check(300)
+}
+
+func TestClientsThatNeverReadTakeBoundedMemory(t *testing.T) {
+	s := newSiege(t)
+	// Each reply has 130 kB.
+	s.flood(max(1000, 16**budgetMiB), 0, bytes.Repeat(frameOf(new(kmsg.MetadataRequest)), 100))
+	s.check(budgetLimitMiB())
+}
+
+func TestWaitingRequestsTakeBoundedMemory(t *testing.T) {
+	s := newSiege(t)
+	req := &kmsg.FetchRequest{Version: 4, MaxWaitMillis: 1<<31 - 1, MinBytes: 1, MaxBytes: 1, Topics: []kmsg.FetchRequestTopic{{Topic: targetTopic}}}
+	for n := range int32(widePartitions) {
+		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.FetchRequestTopicPartition{Partition: n})
+	}
+	// Each keeps 2 MB while it waits, so only so many can.
+	s.flood(300+*budgetMiB, *budgetMiB, frameOf(req))
+	s.check(budgetLimitMiB())
+}
+
+func TestRequestsCraftedToExpandTakeBoundedMemory(t *testing.T) {
+	s := newSiege(t)
+	var tags kmsg.Tags
+	tags.Set(99, nil)
+	s.flood(12, 0, frameOf(&kmsg.MetadataRequest{
+		Version: 9, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new(""), UnknownTags: tags}}, 250_000),
+	}))
+	s.flood(12, 0, frameOf(&kmsg.JoinGroupRequest{
+		Version: 6, Protocols: slices.Repeat([]kmsg.JoinGroupRequestProtocol{{UnknownTags: tags}}, 800_000),
+	}))
+	s.check(200 + budgetLimitMiB())
+}
+
+func TestBatchThatExpandsWithoutBoundIsRefused(t *testing.T) {
+	s := newSiege(t)
+	req := produceTo(targetTopic, bomb(t))
+	s.flood(16, 0, frameOf(req))
+	conn := s.dial()
+	if _, err := conn.Write(frameOf(req)); err != nil {
+		t.Fatal(err)
+	}
+	var head [9]byte // The length, the correlation id and no tags.
+	_, err := io.ReadFull(conn, head[:])
+	body, resp := make([]byte, max(binary.BigEndian.Uint32(head[:]), 5)-5), &kmsg.ProduceResponse{Version: req.Version}
+	if _, readErr := io.ReadFull(conn, body); errors.Join(err, readErr, resp.ReadFrom(body)) != nil {
+		t.Fatalf("no reply: %v", errors.Join(err, readErr))
+	}
+	if err := refusalOf(resp); err == nil || kerr.IsRetriable(err) {
+		t.Errorf("got %v, want a final refusal", err)
+	}
+	s.check(budgetLimitMiB())
+}
+
+// bomb returns a small batch with a right checksum, whose one record has a value of a gigabyte.
+func bomb(t *testing.T) []byte {
+	const valueBytes, chunkBytes = 1 << 30, 1 << 20
+	encoder, err := zstd.NewWriter(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer encoder.Close()
+	head := binary.AppendVarint([]byte{0, 0, 0, 1}, valueBytes) // Attributes, two deltas and a null key come first.
+	head = append(binary.AppendVarint(nil, int64(len(head))+valueBytes+1), head...)
+	b := encoder.EncodeAll(head, batchOf(nil)[:record.HeaderSize])
+	b = append(b, bytes.Repeat(encoder.EncodeAll(make([]byte, chunkBytes), nil), valueBytes/chunkBytes)...)
+	b = encoder.EncodeAll([]byte{0}, b) // No headers.
+
+	const lengthAt, checksumAt, attributesAt = 8, 17, 21
+	binary.BigEndian.PutUint32(b[lengthAt:], uint32(len(b)-lengthAt-4))
+	binary.BigEndian.PutUint16(b[attributesAt:], uint16(record.Zstd))
+	binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
+	return b
+}
