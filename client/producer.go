@@ -102,8 +102,8 @@ func (p *Producer) Send(ctx context.Context, r Record) Future { return p.sendByt
 //
 // For a record that was buffered, it runs on a goroutine of the producer's, one at a time and in
 // the order of each partition, so a slow callback delays the others. It may send, and such a send
-// does not wait for memory. For a record that fails sooner, it runs before SendFunc returns.
-// A panic in it is logged.
+// does not wait for memory. For a record that fails sooner, it runs on the caller's goroutine before
+// SendFunc returns, and so perhaps beside another callback. A panic in it is logged.
 func (p *Producer) SendFunc(ctx context.Context, r Record, callback func(Metadata, error)) {
 	p.sendBytes(ctx, &r, callback)
 }
@@ -144,21 +144,29 @@ func (p *Producer) Flush(ctx context.Context) error {
 const closeGrace = 100 * time.Millisecond
 
 // Close refuses new sends, releases those that are blocked, delivers what is buffered and frees
-// the producer's resources. It reports unseen failures as Flush does. Later calls return [ErrClosed].
+// the producer's resources. It reports unseen failures as Flush does. Later calls wait in the same
+// way, and return [ErrClosed].
 //
 // It returns by the deadline of ctx. Just before that, the records that are left fail with
 // [ErrClosed]. If ctx is cancelled they fail at once, and Close waits at most 100 ms more for their
 // callbacks. Called from a callback, it fails them and does not wait.
 func (p *Producer) Close(ctx context.Context) error {
-	if !p.acc.Close() {
-		return ErrClosed
-	}
+	first := p.acc.Close()
 	p.beginClosing()
+	var err error
 	if p.acc.InCallback() {
 		p.abort()
-		return p.acc.Unseen()
+	} else {
+		err = p.finish(ctx)
 	}
+	if !first {
+		err = errors.Join(ErrClosed, err)
+	}
+	return errors.Join(err, p.acc.Unseen())
+}
 
+// finish waits for a closing producer to stop, and makes it stop when ctx is about to end.
+func (p *Producer) finish(ctx context.Context) error {
 	grace, patience := closeGrace, ctx
 	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
 		grace = min(grace, time.Until(deadline)/10)
@@ -168,11 +176,10 @@ func (p *Producer) Close(ctx context.Context) error {
 	}
 	select {
 	case <-p.closed:
-		return p.acc.Unseen()
+		return nil
 	case <-patience.Done():
+		return p.giveUp(grace, cluster.Expired(patience, p.cluster.Network().LastError()))
 	}
-	cause := cluster.Expired(patience, p.cluster.Network().LastError())
-	return errors.Join(p.giveUp(grace, cause), p.acc.Unseen())
 }
 
 func (p *Producer) abort() {
@@ -186,7 +193,7 @@ func (p *Producer) giveUp(grace time.Duration, cause error) error {
 	select {
 	case <-p.closed:
 	case <-timer.C:
-		return fmt.Errorf("close: a callback or interceptor is still running: %w", cause)
+		return fmt.Errorf("close: callbacks, interceptors or connections are still running: %w", cause)
 	}
 	if records := p.acc.Stats().Abandoned; records > 0 {
 		return fmt.Errorf("close: gave up on %d records: %w", records, cause)

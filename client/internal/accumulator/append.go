@@ -61,7 +61,7 @@ func sizeOf(field []byte) int32 {
 
 func (q *queue) append(ctx context.Context, r *Record) (Ticket, error) {
 	q.mu.Lock()
-	if !(r.sticky && q.spent(r, 2)) && q.join(r) {
+	if (!r.sticky || !q.spent(r, 2)) && q.join(r) {
 		ticket := q.enrol(ctx, r)
 		q.mu.Unlock()
 		return ticket, nil

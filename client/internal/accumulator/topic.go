@@ -142,15 +142,17 @@ func (l *Layout) draw(now time.Duration) *queue {
 	if len(candidates) == 0 {
 		return l.queues[rand.IntN(len(l.queues))]
 	}
-	var longest int32
-	if l.topic.acc.config.Adaptive {
-		for _, p := range candidates {
-			longest = max(longest, l.queues[p].depth.Load())
-		}
+	if !l.topic.acc.config.Adaptive {
+		return l.queues[candidates[rand.IntN(len(candidates))]]
+	}
+	shortest, longest := int32(math.MaxInt32), int32(0)
+	for _, p := range candidates {
+		depth := l.queues[p].depth.Load()
+		shortest, longest = min(shortest, depth), max(longest, depth)
 	}
 	for { // Rejection gives those weights without a table, and stays right while the queues change.
 		q := l.queues[candidates[rand.IntN(len(candidates))]]
-		if rand.Int32N(longest+1) >= min(q.depth.Load(), longest) {
+		if shortest+rand.Int32N(longest+1-shortest) >= min(q.depth.Load(), longest) {
 			return q
 		}
 	}
