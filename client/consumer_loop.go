@@ -117,27 +117,29 @@ func (l *loop) wait(ctx context.Context) error {
 func (l *loop) gather(ctx context.Context) {
 	before := len(l.batch)
 	for len(l.batch) < l.consumer.settings.maxBatchRecords && l.reader.Next() {
-		l.batch = append(l.batch, RawMessage{})
-		l.read(ctx, &l.batch[len(l.batch)-1])
+		l.batch = append(l.batch, l.message(ctx))
 	}
 	if n := len(l.batch); n > before {
 		l.runs = append(l.runs, streamRun{l.reader.Stream(), l.batch[n-1].Offset + 1})
 	}
 }
 
-// read sets m to the reader's record.
-func (l *loop) read(ctx context.Context, m *RawMessage) {
+// read sets m to the reader's record. It is inlined, so a message on the caller's stack needs no write barriers.
+func (l *loop) read(ctx context.Context, m *RawMessage) { *m = l.message(ctx) }
+
+func (l *loop) message(ctx context.Context) (m RawMessage) {
 	stream, r := l.reader.Stream(), &l.reader.Record
 	m.Topic, m.Partition, m.Offset = stream.Topic, stream.Partition, r.Offset
-	m.Key, m.Value, m.NullKey, m.Tombstone = r.Key, r.Value, r.Key == nil, r.Value == nil
-	m.Timestamp, m.Headers = time.Time{}, nil
+	m.Key, m.Value = r.Key(), r.Value()
+	m.NullKey, m.Tombstone = m.Key == nil, m.Value == nil
 	if r.Timestamp != -1 {
 		m.Timestamp = time.UnixMilli(r.Timestamp)
 	}
-	if len(r.Headers) > 0 {
-		m.Headers = l.headers.decode(r.Headers)
+	if headers := r.Headers(); len(headers) > 0 {
+		m.Headers = l.headers.decode(headers)
 	}
 	if len(l.consumer.config.Interceptors) > 0 {
-		*m = l.consumer.intercept(ctx, *m)
+		return l.consumer.intercept(ctx, m)
 	}
+	return m
 }

@@ -4,7 +4,11 @@ import "bytes"
 
 // Reader steps through the records of one batch. Unlike those of [Coder.Records], they stay valid for as long as the
 // batch does, and the Coder is free meanwhile. The zero value has no records.
+//
+// A step stores no pointer, because while the garbage collector runs that would cost more than the decoding.
 type Reader struct {
+	Offset, Timestamp int64 // Of the current record.
+
 	batch         Batch
 	plain         []byte
 	at            layout
@@ -35,22 +39,27 @@ func (c *Coder) Open(b Batch) (Reader, error) {
 // Size is the size of all the batch's records in bytes, uncompressed.
 func (r *Reader) Size() int { return len(r.plain) }
 
-// Next reads the next record into rec. After it has returned false, only Err may be called.
-func (r *Reader) Next(rec *Record) bool {
+// Next moves to the next record. After it has returned false, only Err may be called.
+func (r *Reader) Next() bool {
 	if r.left <= 0 || !r.at.next(r.plain) {
 		return false
 	}
 	r.left--
-	rec.Offset = r.baseOffset + r.at.offsetDelta
-	rec.Timestamp = r.baseTimestamp
+	r.Offset, r.Timestamp = r.baseOffset+r.at.offsetDelta, r.baseTimestamp
 	if !r.appendTime {
-		rec.Timestamp += r.at.timestampDelta
+		r.Timestamp += r.at.timestampDelta
 	}
-	rec.Key = r.at.key.in(r.plain)
-	rec.Value = r.at.value.in(r.plain)
-	rec.Headers = r.plain[r.at.headers:r.at.end:r.at.end]
 	return true
 }
+
+// Key returns the current record's key, which is nil if it is null.
+func (r *Reader) Key() []byte { return r.at.key.in(r.plain) }
+
+// Value returns the current record's value, which is nil if it is null.
+func (r *Reader) Value() []byte { return r.at.value.in(r.plain) }
+
+// Headers returns the current record's headers.
+func (r *Reader) Headers() Headers { return r.plain[r.at.headers:r.at.end:r.at.end] }
 
 // Err says why Next returned false. It is nil at the end of a well-formed batch.
 func (r *Reader) Err() error {

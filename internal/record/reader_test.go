@@ -35,8 +35,8 @@ func FuzzReaderAgreesWithRecords(f *testing.F) {
 		var got []Record
 		r, err := coder.Open(data)
 		if err == nil {
-			for rec := (Record{}); r.Next(&rec); {
-				got = append(got, rec)
+			for r.Next() {
+				got = append(got, Record{r.Offset, r.Timestamp, r.Key(), r.Value(), r.Headers()})
 			}
 			err = r.Err()
 		}

@@ -15,18 +15,18 @@ const visitRecords = 512
 // Reader gives out records to one loop. It visits one stream at a time: [Reader.Wait] or [Reader.More] begins a
 // visit, and [Reader.Next] steps through it. The stream learns how far a visit got only when it ends.
 type Reader struct {
-	Record record.Record // The last that Next found.
-
 	fetcher       *Fetcher
 	expandedBytes int // Of the batches read since Wait, which the loop may all still hold.
 	visit
 }
 
 type visit struct {
+	// Record stands at the record that Next found. Only Next may move it.
+	Record record.Reader
+
 	stream    *Stream
 	batches   []byte       // The rest of the stream's first chunk, from the open batch on.
 	batch     record.Batch // The open one, if any.
-	records   record.Reader
 	position  int64
 	end       int64 // After the open batch.
 	delivered int64
@@ -140,10 +140,10 @@ func (r *Reader) More() bool {
 	return true
 }
 
-// Next reads the visit's next record into r.Record. It never blocks.
+// Next moves r.Record to the visit's next record. It never blocks.
 func (r *Reader) Next() bool {
 	for !r.over && !r.fetcher.interrupted.Load() {
-		if !r.records.Next(&r.Record) {
+		if !r.Record.Next() {
 			r.over = !r.nextBatch()
 			continue
 		}
@@ -162,11 +162,11 @@ func (r *Reader) Next() bool {
 // nextBatch moves past the open batch, and opens the next that may have records to give out.
 func (r *Reader) nextBatch() bool {
 	if r.batch != nil {
-		if r.err = r.records.Err(); r.err != nil {
+		if r.err = r.Record.Err(); r.err != nil {
 			return false
 		}
 		r.pass(r.batch)
-		r.batch, r.records, r.Record = nil, record.Reader{}, record.Record{} // Frees one expansion before the next.
+		r.batch, r.Record = nil, record.Reader{} // Frees one expansion before the next.
 	}
 	for len(r.batches) > 0 && r.count < visitRecords && !r.full() {
 		b := record.Batch(r.batches)
@@ -185,7 +185,7 @@ func (r *Reader) nextBatch() bool {
 }
 
 func (r *Reader) open(b record.Batch) bool {
-	if r.records, r.err = r.fetcher.coder.Open(b); r.err != nil {
+	if r.Record, r.err = r.fetcher.coder.Open(b); r.err != nil {
 		return false
 	}
 	r.batch, r.end = b, b.LastOffset()+1
@@ -203,7 +203,7 @@ func (r *Reader) openExpandedBytes() int {
 	if r.batch == nil || r.batch.Codec() == record.None {
 		return 0
 	}
-	return r.records.Size()
+	return r.Record.Size()
 }
 
 func (r *Reader) setExpanded(bytes int) {
@@ -226,7 +226,7 @@ func (r *Reader) leave() {
 	if s == nil {
 		return
 	}
-	r.visit, r.Record, f.loop.stream = visit{}, record.Record{}, nil
+	r.visit, f.loop.stream = visit{}, nil
 	f.totals.Records += int64(v.count)
 	if s.retired {
 		return
