@@ -123,36 +123,45 @@ func (c *entryCounter) list(entry func()) {
 
 func (c *entryCounter) tags() { c.entries += c.skipTags() }
 
-// DecodedBytes returns roughly the memory that a request from [DecodeRequest] keeps alive.
-func DecodedBytes(req kmsg.Request, bodyBytes int) int {
-	// One copy of the body backs the byte fields, and the strings add up to another at most.
-	return 2*bodyBytes + listBytes(reflect.ValueOf(req).Elem())
+// Footprint is the size of a decoded request.
+type Footprint struct {
+	Bytes   int // Roughly the memory that it keeps alive.
+	Entries int // In all its lists.
 }
 
-// listBytes returns the size of the lists and maps that v points to.
-func listBytes(v reflect.Value) (size int) {
+// FootprintOf measures a request from [DecodeRequest].
+func FootprintOf(req kmsg.Request, bodyBytes int) Footprint {
+	// One copy of the body backs the byte fields, and the strings add up to another at most.
+	f := Footprint{Bytes: 2 * bodyBytes}
+	f.add(reflect.ValueOf(req))
+	return f
+}
+
+// add counts all that v points to.
+func (f *Footprint) add(v reflect.Value) {
 	const mapBytes, mapEntryBytes = 336, 64
 	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() { //nolint:modernize // Fields also builds a description of each, which is slow.
-			size += listBytes(v.Field(i))
+			f.add(v.Field(i))
 		}
 	case reflect.Pointer:
 		if !v.IsNil() {
-			size = int(v.Type().Elem().Size()) + listBytes(v.Elem())
+			f.Bytes += int(v.Type().Elem().Size())
+			f.add(v.Elem())
 		}
 	case reflect.Map:
 		if !v.IsNil() {
-			size = mapBytes + v.Len()*mapEntryBytes
+			f.Bytes += mapBytes + v.Len()*mapEntryBytes
 		}
 	case reflect.Slice:
 		entry := v.Type().Elem()
 		if entry.Kind() != reflect.Uint8 {
-			size = v.Cap() * int(entry.Size())
+			f.Bytes += v.Cap() * int(entry.Size())
+			f.Entries += v.Len()
 		}
 		for i := 0; entry.Kind() == reflect.Struct && i < v.Len(); i++ {
-			size += listBytes(v.Index(i))
+			f.add(v.Index(i))
 		}
 	}
-	return size
 }

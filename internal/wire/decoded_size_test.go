@@ -64,7 +64,7 @@ func TestCraftedRequestsDecodeIntoWhatTheyAreCharged(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		estimate, bound := DecodedBytes(decoded, len(body)), MaxDecodedBytes(len(body))
+		estimate, bound := FootprintOf(decoded, len(body)).Bytes, MaxDecodedBytes(len(body))
 		if allocated > bound || estimate < allocated*3/4 || estimate > allocated*2 {
 			t.Errorf("%T of %d bytes took %d, with an estimate of %d and a bound of %d", req, len(body), allocated, estimate, bound)
 		}

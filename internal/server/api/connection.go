@@ -86,7 +86,15 @@ func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handl
 		if err != nil {
 			return err
 		}
-		c.request.KeptBytes = wire.DecodedBytes(req, len(body))
+		footprint := wire.FootprintOf(req, len(body))
+		c.request.KeptBytes = footprint.Bytes
+		reserved, err := c.reserveEntries(footprint.Entries)
+		if err != nil {
+			return err
+		}
+		if reserved > 0 {
+			defer s.entries.Release(reserved)
+		}
 		switch resp := method(s, c, req.(R)); {
 		case c.deferred:
 		case resp == nil:
@@ -96,6 +104,26 @@ func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handl
 		}
 		return nil
 	}
+}
+
+// A handler makes a few hundred bytes of each list entry, and may do so after it has yielded. So all requests
+// together may work on only maxOpenEntries, beside those that have no more than freeEntries each.
+const (
+	freeEntries    = 32
+	maxOpenEntries = 200_000
+)
+
+// reserveEntries waits until the call may work on so many entries, and returns how many to release afterwards.
+func (c *Call) reserveEntries(entries int) (reserved int64, err error) {
+	if entries <= freeEntries || c.api.rebalances {
+		return 0, nil
+	}
+	reserved = int64(min(entries, maxOpenEntries))
+	if !c.server.entries.TryAcquire(reserved) {
+		c.Yield()
+		err = c.server.entries.Acquire(c.Context(), reserved)
+	}
+	return reserved, err
 }
 
 func appendReply(out *wire.Buffer, header wire.RequestHeader, resp kmsg.Response, throttleMillis int32) {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -52,8 +54,9 @@ type Server struct {
 	throttler  quota.Throttler
 	logger     *slog.Logger
 
-	apis          []*api    // By key; nil where there is none.
-	produces      sync.Pool // Of *produce.
+	apis          []*api              // By key; nil where there is none.
+	produces      sync.Pool           // Of *produce.
+	entries       *semaphore.Weighted // Of the lists in the requests being served.
 	fetchSessions *fetchSessionCache
 	producerIDs   producerIDs
 }
@@ -73,6 +76,7 @@ func NewServer(opts Options) *Server {
 		throttler:     opts.Throttler,
 		logger:        opts.Logger,
 		apis:          indexByKey(table()),
+		entries:       semaphore.NewWeighted(maxOpenEntries),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},
 	}

@@ -23,6 +23,8 @@ type api struct {
 	advertisedFromZero bool
 	// pipelined lets a request run while the replies to those before it are still owed.
 	pipelined bool
+	// rebalances says that a request may wait for other clients, and so must not hold what they need.
+	rebalances bool
 	// listener is the kind of listener that serves the API.
 	listener listenerKind
 }
@@ -48,6 +50,11 @@ func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, 
 
 func (a *api) pipeline() *api {
 	a.pipelined = true
+	return a
+}
+
+func (a *api) rebalance() *api {
+	a.rebalances = true
 	return a
 }
 
@@ -89,8 +96,8 @@ func table() []*api {
 		row(kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).listConfigResources)),
 
 		row(kmsg.FindCoordinator, 0, 6, listFrame, onGroup(describe), decoded((*Server).findCoordinator)),
-		row(kmsg.JoinGroup, 0, 9, largeFrame, onGroup(read), decoded((*Server).joinGroup)),
-		row(kmsg.SyncGroup, 0, 5, largeFrame, onGroup(read), decoded((*Server).syncGroup)),
+		row(kmsg.JoinGroup, 0, 9, largeFrame, onGroup(read), decoded((*Server).joinGroup)).rebalance(),
+		row(kmsg.SyncGroup, 0, 5, largeFrame, onGroup(read), decoded((*Server).syncGroup)).rebalance(),
 		row(kmsg.Heartbeat, 0, 4, smallFrame, onGroup(read), decoded((*Server).heartbeat)),
 		row(kmsg.LeaveGroup, 0, 5, listFrame, onGroup(read), decoded((*Server).leaveGroup)),
 		row(kmsg.OffsetCommit, 1, 10, largeFrame, onGroup(read), decoded((*Server).offsetCommit)).pipeline(),

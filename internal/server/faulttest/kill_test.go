@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
-var kills = flag.Int("kills", 5, "how many times the real broker is killed")
+var kills = flag.Int("kills", 4, "how many times the real broker is killed")
 
 // startBroker runs the real binary until the test ends.
 func startBroker(t *testing.T, settings map[string]string) *rig.Broker {

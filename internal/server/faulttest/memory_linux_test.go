@@ -159,6 +159,19 @@ func TestRequestsCraftedToExpandTakeBoundedMemory(t *testing.T) {
 	s.check(200 + budgetLimitMiB())
 }
 
+func TestRequestsWithLongListsTakeBoundedMemory(t *testing.T) {
+	s := newSiege(t)
+	s.flood(1, 0, frameOf(new(kmsg.FindCoordinatorRequest)))
+	partitions := make([]int32, 250_000)
+	for n := range partitions {
+		partitions[n] = int32(n)
+	}
+	s.flood(12, 0, frameOf(&kmsg.OffsetFetchRequest{
+		Version: 5, Group: targetGroup, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: targetTopic, Partitions: partitions}},
+	}))
+	s.check(200 + budgetLimitMiB())
+}
+
 func TestBatchThatExpandsWithoutBoundIsRefused(t *testing.T) {
 	s := newSiege(t)
 	req := produceTo(targetTopic, bomb(t))
