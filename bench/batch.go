@@ -2,12 +2,12 @@ package main
 
 import (
 	"encoding/binary"
-	"fmt"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/klamm-io/klamm/bench/internal/harness"
 	"github.com/klamm-io/klamm/internal/record"
 )
 
@@ -17,21 +17,14 @@ const (
 	sequenceAt = 53
 )
 
-// newBatch returns a batch of keyed records whose values look like events in JSON, so that they compress as
-// such data does. A record's size is that of its key and value together.
+// newBatch returns a batch of keyed records. A record's size is that of its key and value together.
 func (s shape) newBatch() (record.Batch, error) {
 	random := rand.New(rand.NewPCG(1, 1))
-	states := []string{"created", "paid", "packed", "shipped", "delivered", "returned"}
 	var builder record.Builder
 	now := time.Now().UnixMilli()
 	for range s.batchRecords {
-		key := fmt.Appendf(nil, "k%09d", random.IntN(1e9))
-		var value []byte
-		for len(key)+len(value) < s.recordBytes {
-			value = fmt.Appendf(value, `{"order":%d,"customer":"%08x","state":%q,"cents":%d,"currency":"EUR"}`,
-				random.IntN(1e8), random.Uint32(), states[random.IntN(len(states))], random.IntN(1e5))
-		}
-		builder.Add(now, key, value[:s.recordBytes-len(key)])
+		event := harness.AppendEvent(nil, random, s.recordBytes)
+		builder.Add(now, event[:harness.KeyBytes], event[harness.KeyBytes:])
 	}
 	if s.codec == record.None {
 		return builder.Build(), nil

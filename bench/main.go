@@ -4,6 +4,7 @@
 //	go run .                          # the whole comparison
 //	go run . -quick                   # klamm alone
 //	go run . -workloads small,wide    # some rows; -help lists them
+//	go run ./client                   # the Go client beside other libraries
 //
 // The load generator shares the machine with the broker, so it encodes requests ahead of time and never decodes
 // a record. It checks the error code of every reply, and that the log holds all that was acknowledged.
@@ -18,10 +19,10 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/klamm-io/klamm/bench/internal/harness"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -73,8 +74,8 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 	cacheDir, _ := os.UserCacheDir() // Rather than the temporary folder, which is often in memory.
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", join(allWorkloads()), "what to measure")
-	systemNames := flags.String("systems", join(allSystems), "what to measure it on")
+	workloadNames := flags.String("workloads", harness.Join(allWorkloads()), "what to measure")
+	systemNames := flags.String("systems", harness.Join(allSystems), "what to measure it on")
 	quick := flags.Bool("quick", false, "leave Kafka out of the systems")
 	flags.IntVar(&opts.rounds, "rounds", 3, "how many measurements to take the median of")
 	flags.IntVar(&opts.inFlight, "in-flight", 5, "Produce or OffsetCommit requests in flight on a connection, from 1 to 5")
@@ -93,10 +94,10 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 	if flags.NArg() > 0 {
 		return options{}, fmt.Errorf("unexpected argument %q; name workloads with -workloads", flags.Arg(0))
 	}
-	if opts.workloads, err = choose("workload", allWorkloads(), *workloadNames); err != nil {
+	if opts.workloads, err = harness.Choose("workload", allWorkloads(), *workloadNames); err != nil {
 		return options{}, err
 	}
-	if opts.systems, err = choose("system", allSystems, *systemNames); err != nil {
+	if opts.systems, err = harness.Choose("system", allSystems, *systemNames); err != nil {
 		return options{}, err
 	}
 	if *quick || opts.addr != "" && opts.hasKlamm() {
@@ -124,23 +125,4 @@ func (o options) check() error {
 		return errors.New("-pid needs -addr")
 	}
 	return nil
-}
-
-func join[T fmt.Stringer](all []T) string {
-	var names []string
-	for _, item := range all {
-		names = append(names, item.String())
-	}
-	return strings.Join(names, ",")
-}
-
-// choose returns the items that a comma-separated list names, in the order of all.
-func choose[T fmt.Stringer](kind string, all []T, list string) ([]T, error) {
-	names := strings.Split(list, ",")
-	for _, name := range names {
-		if !slices.ContainsFunc(all, func(item T) bool { return item.String() == name }) {
-			return nil, fmt.Errorf("unknown %s %q; choose from %s", kind, name, join(all))
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !slices.Contains(names, item.String()) }), nil
 }

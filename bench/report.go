@@ -3,9 +3,9 @@ package main
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
+	"github.com/klamm-io/klamm/bench/internal/harness"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -17,7 +17,7 @@ func report(opts options, r results) string {
 	all := len(comparisons)
 	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %g GB at the kill.\n"+
 		"In brackets are the broker's CPU time for each record, fetch or commit, and the target for each ratio.\n",
-		describeMachine(), rig.KafkaVersion, opts.rounds, opts.duration, opts.inFlight, opts.recoveryGB) +
+		harness.DescribeMachine(), rig.KafkaVersion, opts.rounds, opts.duration, opts.inFlight, opts.recoveryGB) +
 		r.table("Workload", loadRows, []system{klamm, klammCached, kafka, kafkaFlushing}, all) +
 		r.table("Measure", lifecycleRows, []system{klamm, kafka}, 1) +
 		r.table("Without a broker", diskRows, []system{disk}, 0)
@@ -46,7 +46,7 @@ func (r results) table(title string, metrics []metric, systems []system, compare
 			rows = append(rows, row)
 		}
 	}
-	return markdown(header, rows)
+	return harness.Markdown(header, rows)
 }
 
 func (r results) verdict(m metric, comparison int) string {
@@ -56,29 +56,5 @@ func (r results) verdict(m metric, comparison int) string {
 	if target := m.targets[comparison]; target != nil {
 		want = target(r, m)
 	}
-	switch {
-	case math.IsNaN(got):
-		return ""
-	case math.IsNaN(want):
-		return threeDigits(got) + "x"
-	case got < want:
-		return fmt.Sprintf("%sx (%.2gx, **missed**)", threeDigits(got), want)
-	}
-	return fmt.Sprintf("%sx (%.2gx)", threeDigits(got), want)
-}
-
-func markdown(header []string, rows [][]string) string {
-	if len(rows) == 0 {
-		return ""
-	}
-	var text strings.Builder
-	for _, line := range slices.Concat([][]string{header, slices.Repeat([]string{"---"}, len(header))}, rows) {
-		text.WriteString("\n|")
-		for column, cell := range line {
-			if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
-				text.WriteString(" " + cell + " |")
-			}
-		}
-	}
-	return text.String() + "\n"
+	return harness.Verdict(got, want)
 }

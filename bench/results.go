@@ -2,8 +2,8 @@ package main
 
 import (
 	"math"
-	"slices"
-	"strconv"
+
+	"github.com/klamm-io/klamm/bench/internal/harness"
 )
 
 // disk stands in the results for the measurements that involve no broker.
@@ -22,31 +22,13 @@ const (
 
 // format takes a value in bytes, seconds, or units a second.
 func (u unit) format(value float64) string {
-	type step struct {
-		size   float64
-		suffix string
-	}
-	var steps []step
 	switch u {
 	case bandwidth, memory:
-		steps = []step{{mb, " " + string(u)}}
+		return harness.ThreeDigits(value/mb) + " " + string(u)
 	case elapsed:
-		steps = []step{{1, " s"}, {1e-3, " ms"}, {1e-6, " µs"}, {1e-9, " ns"}}
-	default:
-		steps = []step{{1e6, "M " + string(u)}, {1e3, "k " + string(u)}, {1, " " + string(u)}}
+		return harness.Seconds(value)
 	}
-	for len(steps) > 1 && value < steps[0].size {
-		steps = steps[1:]
-	}
-	return threeDigits(value/steps[0].size) + steps[0].suffix
-}
-
-func threeDigits(value float64) string {
-	decimals := 0
-	for limit := 100.0; value < limit && decimals < 2; limit /= 10 {
-		decimals++
-	}
-	return strconv.FormatFloat(value, 'f', decimals, 64)
+	return harness.Rate(value, string(u))
 }
 
 // metric is a row of the report.
@@ -95,18 +77,7 @@ func (r results) median(m metric, s system) reading {
 	for _, got := range r[resultKey{m.name, s}] {
 		values, brokerCPU = append(values, got.value), append(brokerCPU, got.brokerCPU)
 	}
-	return reading{value: quantile(values, 0.5), brokerCPU: quantile(brokerCPU, 0.5)}
-}
-
-// quantile interpolates between the nearest two values, and sorts them all.
-func quantile(values []float64, q float64) float64 {
-	if len(values) == 0 {
-		return math.NaN()
-	}
-	slices.Sort(values)
-	rank := q * float64(len(values)-1)
-	low, high := values[int(rank)], values[int(math.Ceil(rank))]
-	return low + (high-low)*(rank-math.Floor(rank))
+	return reading{value: harness.Quantile(values, 0.5), brokerCPU: harness.Quantile(brokerCPU, 0.5)}
 }
 
 // comparisons pair a klamm with a Kafka.

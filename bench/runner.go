@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/klamm-io/klamm/bench/internal/harness"
 )
 
 // warmupSlice bounds one run of a warm-up, and so the data that it leaves on the disk.
@@ -166,7 +168,7 @@ func (r *runner) measureDisk(ctx context.Context) error {
 		total += seconds
 	}
 	r.results.add(diskRate, disk, reading{value: float64(len(appends)) * blockBytes / total})
-	r.results.add(diskSyncP50, disk, reading{value: quantile(overwrites, 0.5)})
-	r.results.add(diskSyncP99, disk, reading{value: quantile(overwrites, 0.99)})
+	r.results.add(diskSyncP50, disk, reading{value: harness.Quantile(overwrites, 0.5)})
+	r.results.add(diskSyncP99, disk, reading{value: harness.Quantile(overwrites, 0.99)})
 	return nil
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"time"
+
+	"github.com/klamm-io/klamm/bench/internal/harness"
 )
 
 // thinkTime lets a Fetch reach the broker and start waiting before the record that it waits for is sent.
@@ -80,8 +82,8 @@ func follow(ctx context.Context, t *trial) error {
 func latency(ctx context.Context, t *trial) error {
 	u, seconds, err := t.measureTail(ctx, 1, thinkTime)
 	if err == nil {
-		t.record(latencyP50, reading{quantile(seconds, 0.5), u.brokerCPU, u.generatorCPU})
-		t.record(latencyP99, reading{value: quantile(seconds, 0.99)})
+		t.record(latencyP50, reading{harness.Quantile(seconds, 0.5), u.brokerCPU, u.generatorCPU})
+		t.record(latencyP99, reading{value: harness.Quantile(seconds, 0.99)})
 	}
 	return err
 }
