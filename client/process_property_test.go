@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -96,7 +97,10 @@ func (s *processStory) disturb() {
 		s.join()
 		return
 	case event < 5:
-		consumerMust(s.t, m.stop())
+		// No commit is taken while the group waits for the plan of a leader that has crashed.
+		if err := m.stop(); err != nil && (!s.crashes || !errors.Is(err, client.ErrTimeout)) {
+			s.t.Fatal(err)
+		}
 	case event < 7 && s.crashes:
 		m.relay.Intercept(func(c *clienttest.Call) { c.Close() })
 		_ = consumerClose(m.consumer, 0)

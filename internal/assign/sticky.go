@@ -127,7 +127,7 @@ func (b *balancer) search(from int32, takeHeld bool) int32 {
 	b.searches++
 	b.seats[from].searched = b.searches
 	b.reached = append(b.reached[:0], from)
-	for i := 0; i < len(b.reached); i++ {
+	for i := 0; i < len(b.reached); i++ { //nolint:intrange // The list grows as the search goes.
 		giver := b.reached[i]
 		for _, source := range b.seats[giver].shares {
 			if source.pool.searched == b.searches || !takeHeld && len(source.gained) == 0 {
