@@ -145,3 +145,19 @@ func TestCompactionWithMoreKeysThanFitTakesSeveralPasses(t *testing.T) {
 		f.wantContents(l, append(want, stored{30, "last", "x"})...)
 	})
 }
+
+func TestAPowerCutJustAfterRetentionHarmsNoCachingLog(t *testing.T) {
+	for seed := range uint64(10) {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.log("t", func(c *config.Topic) { smallSegments(c); c.WriteCaching, c.RetentionBytes = true, 1 })
+			f.fill(l, 30)
+			_, err := l.retain(time.Now().UnixMilli())
+			must(f, err)
+			must(f, l.DeleteBefore(28))
+			f.cutPower(seed)
+			f.open()
+			must(f, f.log("t", nil).Err())
+			f.wantFilled(f.log("t", nil), 28, 30)
+		})
+	}
+}

@@ -85,6 +85,12 @@ func (l *Log) planSync() (syncPlan, error) {
 		}
 		plan.segments = append(plan.segments, plannedSegment{seg, seg.written, seg.named})
 	}
+	// Until a checkpoint does without them, a restart reaches the end of the log only through these.
+	for _, seg := range l.garbage {
+		if !seg.named || seg.synced < seg.written {
+			plan.segments = append(plan.segments, plannedSegment{seg, seg.written, seg.named})
+		}
+	}
 	return plan, nil
 }
 
