@@ -14,6 +14,7 @@ import (
 type checkpoints struct {
 	checkpointWanted chan struct{}
 	checkpointTurn   chan struct{}
+	lastCheckpoint   uint64       // Its number. The turn guards it.
 	changed          atomic.Bool  // Some log differs from the last checkpoint.
 	allowance        atomic.Int64 // Bytes that may still be written before the next.
 }
@@ -74,7 +75,8 @@ func (s *Store) checkpointInTurn(closing bool) (err error) {
 	if err != nil {
 		return err
 	}
-	m := manifest{salt: s.journal.salt, firstRound: cut.round, closed: closing}
+	s.lastCheckpoint++
+	m := manifest{number: s.lastCheckpoint, salt: s.journal.salt, firstRound: cut.round, closed: closing}
 	for _, c := range captures {
 		m.logs = append(m.logs, c.saved)
 	}
@@ -84,7 +86,7 @@ func (s *Store) checkpointInTurn(closing bool) (err error) {
 	if closing {
 		spares = idleSpares
 	}
-	err = errors.Join(s.journal.free(cut, spares), s.vacate(doomed))
+	err = errors.Join(s.updateWitness(), s.journal.free(cut, spares), s.vacate(doomed))
 	for _, c := range captures {
 		err = errors.Join(err, c.commit())
 	}

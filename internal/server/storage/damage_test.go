@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
@@ -212,5 +213,46 @@ func TestARestartReadsOnlyWhatFollowsTheCheckpoint(t *testing.T) {
 			f.Errorf("the restart made %d reads of segments, want 1", reads.Load())
 		}
 		f.wantFilled(f.log("t", nil), 0, 501)
+	})
+}
+
+func TestAnOldCheckpointThatIsPutBackLosesNothing(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		const path = dataDir + "/" + checkpointName
+		f.fill(f.log("other", nil), 2)
+		must(f, f.store.Close())
+		old, err := vfs.ReadFile(f.disk, path)
+		must(f, err)
+		f.open()
+		l := f.log("t", func(c *config.Topic) { smallSegments(c); c.RetentionBytes = 1 })
+		f.fill(l, 30)
+		f.store.retain()
+		f.checkpoint()
+		f.fill(f.log("other", nil), 2)
+		f.cutPower(1)
+		must(f, vfs.ReplaceFile(f.disk, path, old))
+		for range 2 {
+			f.open()
+			f.wantFilled(f.log("t", nil), 26, 30)
+			f.wantFilled(f.log("other", nil), 0, 4)
+			must(f, f.store.Close())
+		}
+	})
+}
+
+func TestAMissingJournalStopsTheStartUnlessTheStopWasClean(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", nil), 3)
+		must(f, f.store.Close())
+		must(f, vfs.RemoveAll(f.disk, dataDir+"/"+journalDir))
+		f.open()
+		f.fill(f.log("t", nil), 1)
+		f.cutPower(1)
+		must(f, vfs.RemoveAll(f.disk, dataDir+"/"+journalDir))
+		f.wantDamage(f.tryOpen(), dataDir+"/journal/last-checkpoint")
+		_ = f.store.Close()
+		if lost := f.repair(3); len(lost) > 0 {
+			f.Errorf("the repair loses %v", lost)
+		}
 	})
 }

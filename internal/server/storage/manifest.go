@@ -15,6 +15,7 @@ const (
 
 // manifest is the contents of the checkpoint file.
 type manifest struct {
+	number uint64 // Each checkpoint's is higher than the last.
 	// salt and firstRound say which of the journal's rounds came after the checkpoint.
 	salt, firstRound uint64
 	// closed says that no round did.
@@ -28,8 +29,7 @@ func (m *manifest) encode() []byte {
 		size += 4 + len(saved)
 	}
 	b := append(make([]byte, 0, size), checkpointMagic...)
-	b = kbin.AppendInt64(b, int64(m.salt))
-	b = kbin.AppendInt64(b, int64(m.firstRound))
+	b = appendInt64s(b, int64(m.number), int64(m.salt), int64(m.firstRound))
 	b = kbin.AppendBool(b, m.closed)
 	b = kbin.AppendArrayLen(b, len(m.logs))
 	for _, saved := range m.logs {
@@ -40,7 +40,7 @@ func (m *manifest) encode() []byte {
 
 func decodeManifest(data []byte) (m manifest, err error) {
 	err = unseal(data, checkpointMagic, func(r *kbin.Reader) {
-		m.salt, m.firstRound, m.closed = uint64(r.Int64()), uint64(r.Int64()), r.Bool()
+		m.number, m.salt, m.firstRound, m.closed = uint64(r.Int64()), uint64(r.Int64()), uint64(r.Int64()), r.Bool()
 		for range r.ArrayLen() {
 			m.logs = append(m.logs, r.Bytes())
 		}

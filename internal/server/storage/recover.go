@@ -53,6 +53,9 @@ func (s *Store) recover(tolerate func(*DamageError) error) error {
 	if err := r.each((*recoveringLog).catchUp); err != nil {
 		return err
 	}
+	if err := s.makeWitness(); err != nil {
+		return err
+	}
 	// This also gives the journal its new salt.
 	return s.checkpoint(false)
 }
@@ -73,11 +76,11 @@ func (r *recovery) restore() (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	last, saved, lost := s.readCheckpoint()
-	if lost != nil && !errors.Is(lost, fs.ErrNotExist) && !errors.Is(lost, ErrDamaged) {
-		return nil, lost
+	last, saved, err := r.trustedCheckpoint()
+	if err != nil {
+		return nil, err
 	}
-	r.rebuilding = lost != nil
+	r.rebuilding = last == nil
 	if last != nil {
 		// The last run may have died with the checkpoint's name only in the page cache.
 		if err := s.syncDir(s.dir); err != nil {
@@ -94,9 +97,31 @@ func (r *recovery) restore() (*manifest, error) {
 		return nil, err
 	}
 	if r.rebuilding && len(r.logs) > 0 {
-		s.logger.Warn("the checkpoint file is missing or damaged, so every log is read in full to rebuild it", "dir", s.dir)
+		s.logger.Warn("the checkpoint file is missing, damaged or out of date, so every log is read in full to rebuild it", "dir", s.dir)
 	}
 	return last, nil
+}
+
+// trustedCheckpoint returns nil if the checkpoint is missing, damaged, or older than the last that was taken.
+func (r *recovery) trustedCheckpoint() (*manifest, []savedLog, error) {
+	s := r.store
+	witnessed, err := s.readWitness()
+	journalGone := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !journalGone {
+		return nil, nil, err
+	}
+	s.lastCheckpoint = witnessed
+	last, saved, err := s.readCheckpoint()
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrDamaged):
+		return nil, nil, err
+	case err != nil || last.number < witnessed:
+		return nil, nil, nil //nolint:nilerr // The logs are enough to rebuild it.
+	case journalGone && !last.closed:
+		err = r.fatalDamage(s.damage(s.witnessPath(), 0, "the journal is missing, and the node did not stop cleanly"))
+	}
+	s.lastCheckpoint = last.number
+	return last, saved, err
 }
 
 func (s *Store) readCheckpoint() (*manifest, []savedLog, error) {
@@ -210,10 +235,10 @@ func (r *recovery) replay(last *manifest) error {
 		}
 	}
 	j.next = reader.next + 1 // Past a torn round too.
-	if len(j.used) > 0 {
-		return r.store.syncDir(j.dir) // A file that is reused must have a durable name.
+	if _, err := r.store.fs.Stat(j.dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return r.store.syncDir(j.dir) // The witness, and a file that is reused, must have a durable name.
 }
 
 func (r *recovery) replayFile(reader *journalReader, file journalFile) error {
