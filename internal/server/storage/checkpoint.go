@@ -52,10 +52,11 @@ func (s *Store) runCheckpointer() {
 func (s *Store) checkpoint(closing bool) error {
 	s.checkpointTurn <- struct{}{}
 	defer func() { <-s.checkpointTurn }()
-	return s.checkpointInTurn(closing)
+	return s.checkpointInTurn(manifest{closed: closing})
 }
 
-func (s *Store) checkpointInTurn(closing bool) (err error) {
+// checkpointInTurn fills in the manifest, which so far only says why it is being taken.
+func (s *Store) checkpointInTurn(m manifest) (err error) {
 	s.changed.Store(false)
 	defer func() {
 		if err != nil {
@@ -76,14 +77,14 @@ func (s *Store) checkpointInTurn(closing bool) (err error) {
 		return err
 	}
 	s.lastCheckpoint++
-	m := manifest{number: s.lastCheckpoint, salt: s.journal.salt, firstRound: cut.round, closed: closing}
+	m.number, m.salt, m.firstRound = s.lastCheckpoint, s.journal.salt, cut.round
 	for _, c := range captures {
 		m.logs = append(m.logs, c.saved)
 	}
 	if err := s.replaceFile(filepath.Join(s.dir, checkpointName), m.encode()); err != nil {
 		return err
 	}
-	if closing {
+	if m.closed {
 		spares = idleSpares
 	}
 	err = errors.Join(s.updateWitness(), s.journal.free(cut, spares), s.vacate(doomed))

@@ -256,3 +256,24 @@ func TestAMissingJournalStopsTheStartUnlessTheStopWasClean(t *testing.T) {
 		}
 	})
 }
+
+func TestATruncationThatAStartHasSeenSurvivesAPowerCut(t *testing.T) {
+	for seed := range uint64(10) {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.log("t", nil)
+			f.fill(l, 3)
+			f.checkpoint()
+			var killed *memfs.FS
+			f.onOp(memfs.OpSyncDir, "t-0", func() error { killed = f.disk.Kill(); return nil })
+			if l.Truncate(0) == nil || f.store.Close() == nil {
+				f.Fatal("the truncation was not cut short")
+			}
+			f.disk = killed
+			f.open()
+			f.wantFilled(f.log("t", nil), 0, 0)
+			f.cutPower(seed)
+			f.open()
+			f.wantFilled(f.log("t", nil), 0, 0)
+		})
+	}
+}

@@ -20,7 +20,9 @@ type manifest struct {
 	salt, firstRound uint64
 	// closed says that no round did.
 	closed bool
-	logs   [][]byte // Each is a savedLog.
+	// truncating says that files were about to be cut, which a killed process may have done without a sync.
+	truncating bool
+	logs       [][]byte // Each is a savedLog.
 }
 
 func (m *manifest) encode() []byte {
@@ -30,7 +32,7 @@ func (m *manifest) encode() []byte {
 	}
 	b := append(make([]byte, 0, size), checkpointMagic...)
 	b = appendInt64s(b, int64(m.number), int64(m.salt), int64(m.firstRound))
-	b = kbin.AppendBool(b, m.closed)
+	b = kbin.AppendBool(kbin.AppendBool(b, m.closed), m.truncating)
 	b = kbin.AppendArrayLen(b, len(m.logs))
 	for _, saved := range m.logs {
 		b = kbin.AppendBytes(b, saved)
@@ -41,6 +43,7 @@ func (m *manifest) encode() []byte {
 func decodeManifest(data []byte) (m manifest, err error) {
 	err = unseal(data, checkpointMagic, func(r *kbin.Reader) {
 		m.number, m.salt, m.firstRound, m.closed = uint64(r.Int64()), uint64(r.Int64()), uint64(r.Int64()), r.Bool()
+		m.truncating = r.Bool()
 		for range r.ArrayLen() {
 			m.logs = append(m.logs, r.Bytes())
 		}

@@ -53,6 +53,11 @@ func (s *Store) recover(tolerate func(*DamageError) error) error {
 	if err := r.each((*recoveringLog).catchUp); err != nil {
 		return err
 	}
+	if last != nil && last.truncating {
+		for _, l := range r.logs {
+			l.syncAgain()
+		}
+	}
 	if err := s.makeWitness(); err != nil {
 		return err
 	}

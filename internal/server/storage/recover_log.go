@@ -169,6 +169,9 @@ func (l *recoveringLog) catchUp() error {
 	}
 	l.synced = l.end // The checkpoint that ends recovery makes it so.
 	if l.err == nil {
+		if len(l.segments) > 0 {
+			l.active().synced = -1 // The last run may have cut the file without a sync, so the next must not skip it.
+		}
 		return l.removeLeftovers(names)
 	}
 	l.start = min(l.start, l.end)
@@ -185,6 +188,14 @@ func (l *recoveringLog) catchUp() error {
 		return nil
 	}
 	return l.store.syncDir(l.path(""))
+}
+
+// syncAgain has the checkpoint that ends recovery sync the log's folder and its last segment.
+func (l *recoveringLog) syncAgain() {
+	if l.err == nil {
+		l.folderState = min(l.folderState, folderMade)
+		l.touch()
+	}
 }
 
 // readOn takes in the batches that follow the checkpoint, for as long as each continues the one before.

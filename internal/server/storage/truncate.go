@@ -29,7 +29,7 @@ func (l *Log) Truncate(offset int64) error {
 		return err
 	}
 	// The checkpoint voids the journal's entries for what was cut, and removes the segments that went whole.
-	if err = s.checkpointInTurn(false); err == nil {
+	if err = s.checkpointInTurn(manifest{truncating: true}); err == nil {
 		err = l.cutFile(last)
 	}
 	if errors.Is(err, ErrDeleted) {
