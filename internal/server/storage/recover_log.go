@@ -16,6 +16,7 @@ import (
 type recoveringLog struct {
 	*Log
 	rebuilding bool
+	foreign    bool // The folder holds another partition's files.
 	// The journal's entries count from this segment and position on. Those before it are void.
 	fromSegment, fromPos int64
 	// pending gathers adjoining entries into one write.
@@ -70,6 +71,16 @@ func (l *recoveringLog) found(m meta) error {
 // checkFiles checks the folder against the checkpoint, and finishes the renames that follow a compaction.
 func (l *recoveringLog) checkFiles() error {
 	s := l.store
+	m, metaErr := s.readMeta(l.folder)
+	switch {
+	case metaErr == nil && m.id != l.id:
+		l.foreign = true
+		return s.damage(l.path(metaName), 0, "the folder belongs to another partition")
+	case metaErr == nil:
+		l.moveStart(m.start)
+	case !errors.Is(metaErr, ErrDamaged):
+		return metaErr
+	}
 	for _, seg := range l.segments {
 		if err := s.fs.Rename(l.cleanedPath(seg.summary), l.segmentPath(seg.base)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -87,27 +98,29 @@ func (l *recoveringLog) checkFiles() error {
 			return s.damage(path, info.Size, fmt.Sprintf("the file ends there, and had %d bytes", seg.size))
 		}
 	}
-	m, err := s.readMeta(l.folder)
-	switch {
-	case errors.Is(err, ErrDamaged) && l.err == nil && len(l.segments) > 0:
-		s.logger.Warn("rebuilding a partition's meta file from the checkpoint", "file", l.path(metaName))
-		return s.replaceFile(l.path(metaName), meta{l.id, l.start}.encode())
-	case errors.Is(err, ErrDamaged) && l.err == nil: // With no segment to vouch for it, the folder may be gone too.
+	if metaErr == nil || l.err != nil {
+		return nil
+	}
+	if len(l.segments) == 0 { // With no segment to vouch for it, the folder may be gone too.
 		l.folderState = folderAbsent
 		l.touch()
 		return nil
-	case err == nil && m.id != l.id:
-		return s.damage(l.path(metaName), 0, "the folder belongs to another partition")
-	case err == nil:
-		l.moveStart(m.start)
 	}
-	return err
+	s.logger.Warn("rebuilding a partition's meta file from the checkpoint", "file", l.path(metaName))
+	return s.replaceFile(l.path(metaName), meta{l.id, l.start}.encode())
+}
+
+func (l *Log) foreignFolder() error {
+	return fmt.Errorf("%q holds another partition's files; put the right folder back, or move this one away", l.path(""))
 }
 
 // replay puts the bytes of a journal entry where they belong. A log that is offline gets them too, for its repair.
 func (l *recoveringLog) replay(e entry) error {
 	if len(e.data) == 0 || e.segment < l.fromSegment || e.segment == l.fromSegment && e.pos+int64(len(e.data)) <= l.fromPos {
 		return nil
+	}
+	if l.foreign {
+		return l.foreignFolder() // The start has to stop, or the journal's only copy of these bytes would be freed.
 	}
 	if e.segment != l.pendingSegment || e.pos != l.pendingPos+int64(len(l.pending)) {
 		if err := l.flush(); err != nil {
@@ -174,7 +187,7 @@ func (l *recoveringLog) catchUp() error {
 		}
 		return l.removeLeftovers(names)
 	}
-	l.start = min(l.start, l.end)
+	l.durable, l.start = max(l.durable, l.start), min(l.start, l.end)
 	l.logOffline()
 	// The journal is about to be freed, and a repair will want what it has put into these files.
 	for _, base := range segmentBases(names) {

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"cmp"
-	"errors"
 	"io"
 
 	"github.com/klamm-io/klamm/internal/server/vfs"
@@ -11,8 +10,9 @@ import (
 // Repair brings a log back with every sound batch at its old offset, and returns the damaged pieces that it has taken
 // out. Their bytes are kept in files beside the segments. No offset that the log is known to have reached is used again.
 func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
-	if m, err := l.store.readMeta(l.folder); err == nil && m.id != l.id {
-		return nil, errors.New(l.path("") + " holds another partition's files; put the right folder back, or move this one away")
+	m, err := l.store.readMeta(l.folder) // An offline log's own start stops at its end, and this one does not.
+	if err == nil && m.id != l.id {
+		return nil, l.foreignFolder()
 	}
 	bases, err := l.salvageable()
 	for i := 0; i < len(bases) && err == nil; i++ {
@@ -21,7 +21,7 @@ func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
 		removed = append(removed, damaged...)
 	}
 	if err == nil && l.err != nil {
-		err = l.reload(bases)
+		err = l.reload(bases, max(l.start, m.start))
 	}
 	return removed, err
 }
@@ -63,22 +63,20 @@ func (l *Log) repairFile(bases []int64, i int) (damaged []Piece, err error) {
 }
 
 // reload builds the log's state anew from the given segment files.
-func (l *Log) reload(bases []int64) error {
-	reached := max(l.end, l.durable)
+func (l *Log) reload(bases []int64, start int64) error {
+	reached := max(l.end, l.durable, start)
 	for _, seg := range l.segments {
 		seg.retire()
 	}
 	l.segments, l.err, l.folderState, l.progress = nil, nil, folderAbsent, progress{declared: true}
-	l.logState = logState{start: l.start, end: reached}
+	l.logState = logState{end: reached}
 	l.touch()
 	r := &recoveringLog{Log: l, rebuilding: true}
 	if len(bases) > 0 {
-		start := l.start
-		l.start, l.end = 0, bases[0]
+		l.end = bases[0]
 		if err := r.readOn(bases); err != nil {
 			return err
 		}
-		l.start = start
 	}
 	if l.end < reached || len(l.segments) == 0 {
 		l.end = reached
@@ -86,7 +84,7 @@ func (l *Log) reload(bases []int64) error {
 			return err
 		}
 	}
-	l.moveStart(l.segments[0].base)
+	l.moveStart(max(start, l.segments[0].base))
 	if err := l.store.checkpoint(false); err != nil {
 		return err
 	}

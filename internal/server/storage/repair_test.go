@@ -134,3 +134,40 @@ func TestAnOverlayShowsJournalledRecordsAndChangesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAnotherPartitionsFolderIsNotWrittenTo(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", nil), 2)
+		f.fill(f.log("u", nil), 5)
+		f.checkpoint()
+		f.fill(f.log("t", nil), 1)
+		f.cutPower(1)
+		swap := func() {
+			for _, move := range [][2]string{{"/t-0", "/x"}, {"/u-0", "/t-0"}, {"/x", "/u-0"}} {
+				must(f, f.disk.Rename(dataDir+move[0], dataDir+move[1]))
+			}
+		}
+		swap()
+		if err := f.tryOpen(); err == nil || !strings.Contains(err.Error(), "another partition") {
+			f.Fatalf("the start gives %v", err)
+		}
+		swap()
+		f.open()
+		f.wantFilled(f.log("t", nil), 0, 3)
+		f.wantFilled(f.log("u", nil), 0, 5)
+	})
+}
+
+func TestARepairBringsNoDeletedRecordBack(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", smallSegments)
+		f.fill(l, 20)
+		f.checkpoint()
+		f.fill(l, 10)
+		must(f, l.DeleteBefore(25))
+		f.cutPower(1)
+		must(f, f.disk.Remove(firstSegment))
+		f.repair(30)
+		f.wantFilled(f.log("t", nil), 25, 31)
+	})
+}
