@@ -89,11 +89,20 @@ func (o *Offline) Pieces(l *Log) iter.Seq2[Piece, error] {
 	}
 }
 
-// salvageable returns the base offsets of the log's segment files that exist, and of any that follow them.
+// salvageable returns the base offsets of the log's segment files, without those that retention has dropped, or that
+// compaction has merged into a file that is still there.
 func (l *Log) salvageable() ([]int64, error) {
 	bases, err := l.segmentFiles()
 	return slices.DeleteFunc(bases, func(base int64) bool {
-		return len(l.segments) > 0 && base < l.active().base && (base < l.segments[0].base || l.segments[l.segmentFor(base)].base != base)
+		if len(l.segments) == 0 || base >= l.active().base {
+			return false
+		}
+		if base < l.segments[0].base {
+			return true
+		}
+		seg := l.segments[l.segmentFor(base)]
+		info, err := l.store.fs.Stat(l.segmentPath(seg.base))
+		return seg.base != base && err == nil && info.Size == seg.size
 	}), err
 }
 
@@ -109,7 +118,11 @@ func (l *Log) pieces(bases []int64, i int, visit func(Piece) error) error {
 		defer scan.close()
 		for err == nil && scan.more() {
 			piece := Piece{Path: path, Position: scan.pos}
-			if piece.Batch, piece.Cause = scan.fitting(next, end); piece.Cause == nil {
+			piece.Batch, piece.Cause = scan.fitting(next, end)
+			if piece.Cause == nil && i+1 < len(bases) && piece.Batch.LastOffset() >= end {
+				piece.Batch, piece.Cause = nil, errMisplaced // The next file has these offsets.
+			}
+			if piece.Cause == nil {
 				next = piece.Batch.LastOffset() + 1
 				scan.skip(piece.Batch)
 			} else if err = scan.resume(piece.Cause, next, end); err != nil {

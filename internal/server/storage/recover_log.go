@@ -94,7 +94,7 @@ func (l *recoveringLog) checkFiles() error {
 			return s.damage(path, 0, "the file is missing")
 		case err != nil:
 			return err
-		case info.Size < seg.size:
+		case info.Size < seg.size || info.Size > seg.size && seg != l.active():
 			return s.damage(path, info.Size, fmt.Sprintf("the file ends there, and had %d bytes", seg.size))
 		}
 	}

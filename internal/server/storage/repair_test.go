@@ -171,3 +171,28 @@ func TestARepairBringsNoDeletedRecordBack(t *testing.T) {
 		f.wantFilled(f.log("t", nil), 25, 31)
 	})
 }
+
+func TestAFolderFromBeforeACompactionIsRefusedAndRepairedWhole(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", smallSegments), 30)
+		f.checkpoint()
+		backup := map[string][]byte{}
+		for _, name := range f.files("t-0") {
+			data, err := vfs.ReadFile(f.disk, dataDir+"/t-0/"+name)
+			must(f, err)
+			backup[dataDir+"/t-0/"+name] = data
+		}
+		f.log("t", compacted)
+		f.store.compact()
+		must(f, f.store.Close())
+		for path, data := range backup {
+			must(f, vfs.ReplaceFile(f.disk, path, data))
+		}
+		f.open()
+		f.wantDamage(f.log("t", nil).Err(), firstSegment)
+		must(f, f.store.Close())
+		if lost := f.repair(30); len(lost) > 0 {
+			f.Errorf("the repair loses %v", lost)
+		}
+	})
+}

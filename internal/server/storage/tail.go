@@ -64,6 +64,7 @@ func (l *Log) write(data []byte) error {
 	s, seg := l.store, l.active()
 	return s.writeFailed(seg.file.use(os.O_CREATE, func(handle vfs.File) error {
 		if _, err := handle.WriteAt(data, seg.written); err != nil {
+			seg.named = false                                                   // So that the next sync covers the cut.
 			if vfs.IsFull(err) && s.fail(handle.Truncate(seg.written)) != nil { // Leave no part of it behind.
 				return s.err()
 			}
