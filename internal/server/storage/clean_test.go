@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/vfs"
+	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
 func TestRetentionByTimeEmptiesTheLogAndKeepsItsEnd(t *testing.T) {
@@ -160,4 +162,18 @@ func TestAPowerCutJustAfterRetentionHarmsNoCachingLog(t *testing.T) {
 			f.wantFilled(f.log("t", nil), 28, 30)
 		})
 	}
+}
+
+func TestAFileThatIsRenamedWhileItIsBeingOpenedIsFound(t *testing.T) {
+	disk := newDisk(t)
+	cache := &fileCache{fs: disk, limit: 1}
+	moving, other := cache.file(dataDir+"/old"), cache.file(dataDir+"/other")
+	must(t, moving.writeAt([]byte("x"), 0))
+	must(t, other.writeAt([]byte("x"), 0))
+	disk.SetHook(func(memfs.Op) error {
+		disk.SetHook(nil)
+		must(t, moving.rename(dataDir+"/new"))
+		return other.writeAt([]byte("x"), 0) // Which closes the first again.
+	})
+	must(t, moving.use(0, vfs.File.Sync))
 }

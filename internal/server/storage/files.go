@@ -37,14 +37,14 @@ func (f *file) pin(flag int) (vfs.File, error) {
 	c := f.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if f.handle == nil && !f.retired {
+	for f.handle == nil && !f.retired {
 		// Opening can wait for the disk, and other files should not.
 		path := f.path
 		c.mu.Unlock()
 		handle, err := c.fs.OpenFile(path, os.O_RDWR|flag)
 		c.mu.Lock()
 		switch {
-		case f.handle != nil || f.retired: // If retired, the path may name another file by now.
+		case f.handle != nil || f.retired || f.path != path: // The path may name another file by now, or none.
 			if err == nil {
 				_ = handle.Close() // Never used.
 			}
