@@ -177,3 +177,15 @@ func TestAFileThatIsRenamedWhileItIsBeingOpenedIsFound(t *testing.T) {
 	})
 	must(t, moving.use(0, vfs.File.Sync))
 }
+
+func TestAPassForTombstonesLeavesALogThatIsNotDirtyEnough(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", func(c *config.Topic) { compacted(c); c.MinCleanableDirtyRatio = 0.9 })
+		f.write(l, batchOf("a", "", "b", "1"))
+		f.compact(l)
+		f.write(l, batchOf("c", "1", "c", ""))
+		time.Sleep(2 * time.Minute)
+		f.compact(l)
+		f.wantContents(l, stored{1, "b", "1"}, stored{2, "last", "x"}, stored{3, "c", "1"}, stored{4, "c", ""}, stored{5, "last", "x"})
+	})
+}

@@ -30,7 +30,6 @@ func (s *Store) compact() {
 			planned := c.end
 			err := c.run()
 			s.warn("cannot compact", err, "topic", l.id.Topic, "partition", l.id.Partition)
-			s.requestCheckpoint()
 			again = err == nil && c.end < planned // The keys did not all fit.
 		}
 	}
@@ -68,12 +67,12 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 		return nil
 	}
 	dirty, committed := max(l.cleanedBelow, l.start), min(l.committed.Load(), l.synced)
-	var count int
+	var cleanCount, count int
 	var cleanBytes, dirtyBytes int64
-	overdue := l.deleteHorizonMs != 0 && nowMs >= l.deleteHorizonMs
+	overdue := false
 	for i, seg := range l.segments[:len(l.segments)-1] {
 		if end := l.endOf(i); end <= dirty {
-			cleanBytes += seg.size
+			cleanCount, cleanBytes = cleanCount+1, cleanBytes+seg.size
 		} else if end <= committed && (cfg.MinCompactionLagMs == 0 || nowMs-seg.newestMs >= cfg.MinCompactionLagMs) {
 			dirtyBytes += seg.size
 			overdue = overdue || nowMs-seg.firstMs > cfg.MaxCompactionLagMs
@@ -83,7 +82,12 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 		count++
 	}
 	dirtyEnough := dirtyBytes > 0 && float64(dirtyBytes) >= cfg.MinCleanableDirtyRatio*float64(cleanBytes+dirtyBytes)
-	if count == 0 || !overdue && !dirtyEnough {
+	due := overdue || dirtyEnough
+	if !due {
+		// Tombstones alone do not bring in the dirty part, or each such pass would call for the next.
+		count, due = cleanCount, l.deleteHorizonMs != 0 && nowMs >= l.deleteHorizonMs
+	}
+	if count == 0 || !due {
 		return nil
 	}
 	c := &compaction{
@@ -116,6 +120,7 @@ func (c *compaction) run() error {
 		if err := c.rewrite(group); err != nil {
 			return err
 		}
+		l.store.requestCheckpoint() // It removes the group's files, so that a pass does not need the log's size again.
 		rest = rest[len(group):]
 	}
 	l.mu.Lock()
