@@ -33,7 +33,7 @@ func (s *Store) runCheckpointer() {
 	defer due.Stop()
 	for failing := false; s.await(s.checkpointWanted, due.C); {
 		var err error
-		if s.changed.Load() || s.allowance.Load() < 0 || s.journal.hasSurplus() {
+		if s.changed.Load() || s.allowance.Load() < 0 || s.journal.hasSurplus() || s.tails.Load() > 0 {
 			err = s.checkpoint(false)
 		}
 		if !failing {
@@ -128,8 +128,8 @@ func (s *Store) captureAll(logs []*Log) ([]capture, error) {
 	for i, l := range logs {
 		l.mu.Lock()
 		changed, saved := l.changed(), l.saved
-		if !changed && len(l.tail) == 0 {
-			l.resizeTail(0) // Idle since the last checkpoint.
+		if !changed {
+			l.resizeTail(0) // Idle since the last checkpoint, which synced all of it.
 		}
 		l.mu.Unlock()
 		if captures[i] = (capture{log: l, saved: saved}); changed {

@@ -223,3 +223,16 @@ func TestTailsAndOpenFilesStayBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAnIdleStoreHoldsNoTails(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", nil)
+		f.fill(l, 3)
+		time.Sleep(3 * checkpointInterval)
+		if held := f.store.tailBytes.Load(); held != 0 {
+			f.Errorf("the tails hold %d bytes", held)
+		}
+		f.fill(l, 1)
+		f.wantFilled(l, 0, 4)
+	})
+}
