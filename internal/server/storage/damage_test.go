@@ -277,3 +277,27 @@ func TestATruncationThatAStartHasSeenSurvivesAPowerCut(t *testing.T) {
 		})
 	}
 }
+
+func TestAFolderThatTheCheckpointDoesNotListIsNeverEmptied(t *testing.T) {
+	for _, clean := range []bool{true, false} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.log("t", func(c *config.Topic) { smallSegments(c); c.RetentionBytes = 1 })
+			f.fill(l, 30)
+			f.store.retain()
+			f.checkpoint()
+			must(f, f.disk.Rename(dataDir+"/t-0", "/backup"))
+			must(f, f.disk.SyncDir("/"))
+			f.store.Delete(l)
+			if f.checkpoint(); !clean {
+				f.cutPower(1)
+			}
+			_ = f.store.Close()
+			must(f, f.disk.Rename("/backup", dataDir+"/t-0"))
+			if f.open(); clean {
+				f.wantFilled(f.log("t", nil), 26, 30)
+			} else if names := f.files("t-0"); !strings.HasSuffix(names[0], damagedSuffix) {
+				f.Errorf("the folder holds %v", names)
+			}
+		})
+	}
+}

@@ -98,7 +98,7 @@ func (r *recovery) restore() (*manifest, error) {
 	if err := r.each((*recoveringLog).checkFiles); err != nil {
 		return nil, err
 	}
-	if err := r.findFolders(names); err != nil {
+	if err := r.findFolders(names, last == nil || last.closed); err != nil {
 		return nil, err
 	}
 	if r.rebuilding && len(r.logs) > 0 {
@@ -154,8 +154,9 @@ func (r *recovery) add(id ID, folder string) *recoveringLog {
 
 var partitionFolder = regexp.MustCompile(`^[a-zA-Z0-9._-]+-[0-9]+$`)
 
-// findFolders adds the logs that have a folder and are not in the checkpoint.
-func (r *recovery) findFolders(names []string) error {
+// findFolders adds the logs that have a folder and are not in the checkpoint. If no crash can have left them,
+// they are to be read whole.
+func (r *recovery) findFolders(names []string, whole bool) error {
 	s := r.store
 	for _, name := range names {
 		if strings.HasSuffix(name, deletedSuffix) {
@@ -174,7 +175,7 @@ func (r *recovery) findFolders(names []string) error {
 			s.logger.Warn("ignoring a copy of a partition's folder", "folder", name)
 			s.folders[folderKey(name)] = claim{}
 		default:
-			if err := r.add(m.id, name).found(m); err != nil {
+			if err := r.add(m.id, name).found(m, whole); err != nil {
 				return err
 			}
 		}

@@ -56,8 +56,8 @@ func (l *recoveringLog) restore(saved *savedLog, encoded []byte) {
 }
 
 // found sets up a log that has a folder and is not in the checkpoint.
-func (l *recoveringLog) found(m meta) error {
-	l.start = m.start
+func (l *recoveringLog) found(m meta, whole bool) error {
+	l.start, l.rebuilding = m.start, whole
 	l.touch()
 	bases, err := l.segmentFiles()
 	if l.rebuilding && len(bases) > 0 {
@@ -324,14 +324,24 @@ func (l *recoveringLog) removeLeftovers(names []string) error {
 	}
 	removed := false
 	for _, name := range names {
-		_, ours := segmentBase(name)
-		ours = ours || strings.HasSuffix(name, indexSuffix) || strings.HasSuffix(name, cleanedSuffix) && !l.rebuilding
-		if ours && !live[l.path(name)] {
-			if err := l.store.remove(l.path(name)); err != nil {
-				return err
-			}
-			removed = true
+		path := l.path(name)
+		_, isSegment := segmentBase(name)
+		ours := isSegment || strings.HasSuffix(name, indexSuffix) || strings.HasSuffix(name, cleanedSuffix) && !l.rebuilding
+		var err error
+		switch {
+		case !ours || live[path]:
+			continue
+		case isSegment && l.saved == nil && len(l.segments) == 0:
+			// Either a power cut has undone the new log's first segment, or someone has put the folder here.
+			l.store.logger.Warn("setting aside a segment of a partition that the checkpoint does not list", "file", path)
+			err = l.store.fs.Rename(path, path+"."+randomName()+damagedSuffix)
+		default:
+			err = l.store.remove(path)
 		}
+		if err != nil {
+			return err
+		}
+		removed = true
 	}
 	if removed {
 		return l.store.syncDir(l.path("")) // A new segment may take one of those names.
