@@ -301,3 +301,23 @@ func TestAFolderThatTheCheckpointDoesNotListIsNeverEmptied(t *testing.T) {
 		})
 	}
 }
+
+func TestDeletingATopicSparesAnotherPartitionsFolder(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", nil), 2)
+		f.fill(f.log("u", nil), 5)
+		must(f, f.store.Close())
+		must(f, vfs.RemoveAll(f.disk, dataDir+"/t-0"))
+		must(f, f.disk.Rename(dataDir+"/u-0", dataDir+"/t-0"))
+		f.open()
+		f.store.Delete(f.log("t", nil))
+		f.checkpoint()
+		again := f.store.Log(testID("t", 2))
+		again.Configure(topicConfig(nil), false)
+		f.fill(again, 1)
+		must(f, f.store.Close())
+		must(f, f.disk.Rename(dataDir+"/t-0", dataDir+"/u-0"))
+		f.repair(0)
+		f.wantFilled(f.log("u", nil), 0, 5)
+	})
+}

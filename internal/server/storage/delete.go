@@ -23,11 +23,14 @@ func (s *Store) Delete(logs ...*Log) {
 		}
 		s.mu.Lock()
 		delete(s.logs, l.id.key())
-		if written {
+		switch {
+		case l.foreign: // The folder stays, and so does the claim on its name.
+			s.changed.Store(true)
+		case written:
 			s.folders[folderKey(l.folder)] = claim{vacated: make(chan struct{}), until: time.Now().Add(vacateDelay)}
 			s.doomed = append(s.doomed, l)
 			s.changed.Store(true)
-		} else {
+		default:
 			delete(s.folders, folderKey(l.folder))
 		}
 		s.mu.Unlock()

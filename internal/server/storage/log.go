@@ -31,6 +31,7 @@ type Log struct {
 	store     *Store
 	id        ID
 	folder    string
+	foreign   bool // Recovery has found another partition's files in the folder.
 	committed atomic.Int64
 	// turn is held while the log's files are synced, cut or moved. Of two syncs at once, only one would hear of a failure.
 	turn chan struct{}

@@ -16,7 +16,6 @@ import (
 type recoveringLog struct {
 	*Log
 	rebuilding bool
-	foreign    bool // The folder holds another partition's files.
 	// The journal's entries count from this segment and position on. Those before it are void.
 	fromSegment, fromPos int64
 	// pending gathers adjoining entries into one write.
