@@ -189,3 +189,13 @@ func TestAPassForTombstonesLeavesALogThatIsNotDirtyEnough(t *testing.T) {
 		f.wantContents(l, stored{1, "b", "1"}, stored{2, "last", "x"}, stored{3, "c", "1"}, stored{4, "c", ""}, stored{5, "last", "x"})
 	})
 }
+
+func TestTurningCompactionOffStopsThePassUnderWay(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", compacted)
+		f.write(l, batchOf("k", "1", "k", "2"))
+		f.onOp(memfs.OpSync, cleanedSuffix, func() error { f.log("t", nil); return nil })
+		f.compact(l)
+		f.wantContents(l, stored{0, "k", "1"}, stored{1, "k", "2"}, stored{2, "last", "x"})
+	})
+}

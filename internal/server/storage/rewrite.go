@@ -83,7 +83,8 @@ func (c *compaction) copy(file vfs.File, cleaned *segment, end int64) error {
 	return s.syncFile(file)
 }
 
-// replace swaps the cleaned segment in for the group, unless retention or truncation has changed that meanwhile.
+// replace swaps the cleaned segment in for the group, unless retention or truncation has changed that meanwhile, or
+// compaction has been turned off.
 func (l *Log) replace(group []*segment, groupBytes int64, cleaned *segment) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -92,7 +93,8 @@ func (l *Log) replace(group []*segment, groupBytes int64, cleaned *segment) erro
 	}
 	first := slices.Index(l.segments, group[0])
 	after := first + len(group)
-	if first < 0 || after >= len(l.segments) || !slices.Equal(l.segments[first:after], group) || sizeOf(group) != groupBytes {
+	intact := first >= 0 && after < len(l.segments) && slices.Equal(l.segments[first:after], group) && sizeOf(group) == groupBytes
+	if !intact || !l.config.Compact {
 		return errRetired
 	}
 	cleaned.written, cleaned.synced, cleaned.named = cleaned.size, cleaned.size, true
