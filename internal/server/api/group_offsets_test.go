@@ -207,10 +207,30 @@ func TestDamagedOffsetsPartitionTakesOnlyItsOwnGroupsDown(t *testing.T) {
 		n.wantLines("g", n.offsets(8, "g", nil), "COORDINATOR_NOT_AVAILABLE")
 		n.commit(offsetCommitOf(8, "g", 9, "x"), kerr.CoordinatorNotAvailable)
 		n.wantLines("h", n.offsets(8, "h", nil), "x/0=2 epoch=0 m")
-		n.wantLines("ListGroups", n.list(nil, nil), "h")
+		listed := nodetest.Ask[*kmsg.ListGroupsResponse](n.conn, &kmsg.ListGroupsRequest{Version: 5})
+		n.wantCode("ListGroups", listed.ErrorCode, kerr.KafkaStorageError)
+		if len(listed.Groups) != 1 || listed.Groups[0].Group != "h" {
+			n.t.Errorf("ListGroups gave %+v, want h", listed.Groups)
+		}
 		if synctest.Wait(); !strings.Contains(logged.String(), "topic=__consumer_offsets partition=3") {
 			n.t.Errorf("the log does not name the partition:\n%s", logged.String())
 		}
+	})
+}
+
+func TestStoppingNodeDoesNotPassOffPartOfItsGroupsAsAll(t *testing.T) {
+	onGroupNode(t, nil, func(n *groupNode) {
+		n.commit(offsetCommitOf(8, "g", 1, "x"))
+		time.AfterFunc(time.Second, n.stallLogSyncs())
+		n.Dial().Send(offsetCommitOf(8, "g", 2, "x"))
+		synctest.Wait()
+		list := &kmsg.ListGroupsRequest{Version: 5}
+		n.conn.Send(list)
+		synctest.Wait()
+		if err := n.Stop(); err != nil {
+			n.t.Fatal(err)
+		}
+		n.wantCode("ListGroups", nodetest.Reply[*kmsg.ListGroupsResponse](n.conn, list).ErrorCode, kerr.CoordinatorNotAvailable)
 	})
 }
 

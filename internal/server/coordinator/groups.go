@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -123,24 +124,25 @@ func (g *Groups) Delete(ctx context.Context, id string) error {
 	return err
 }
 
-// List returns this node's groups. It fails while a shard is loading. It leaves out the groups
-// of a damaged partition, which would otherwise hide all the others until it is repaired.
-func (g *Groups) List(ctx context.Context) ([]group.Summary, error) {
+// List returns this node's groups. With an error, they are those of the shards that could answer.
+func (g *Groups) List(ctx context.Context) (all []group.Summary, failure error) {
 	var futures []future[[]group.Summary]
 	for s := range g.runtime.ownShards() {
 		f := newFuture[[]group.Summary]()
 		s.submit(&group.List{}, f.answer)
 		futures = append(futures, f)
 	}
-	var all []group.Summary
 	for _, f := range futures {
 		summaries, err := f.wait(ctx)
-		if err != nil && !errors.Is(err, errDamaged) && !errors.Is(err, kerr.NotCoordinator) {
-			return nil, err
-		}
-		all = append(all, summaries...)
+		all, failure = append(all, summaries...), cmp.Or(failure, err)
 	}
-	return all, nil
+	switch {
+	case errors.Is(failure, errDamaged):
+		return all, kerr.KafkaStorageError // Damage lasts, so a tool should report it and not try until it times out.
+	case errors.Is(failure, kerr.NotCoordinator):
+		return all, kerr.CoordinatorNotAvailable // A listing has no coordinator to look for, so clients retry only this.
+	}
+	return all, failure
 }
 
 // explain logs the cause and remedy of a refusal, since these replies carry only its code.
