@@ -173,13 +173,12 @@ func TestGroupSettingsReachTheCoordinator(t *testing.T) {
 	})
 }
 
-func TestWhatDoesNotFitInABatchIsRefusedUntilTheLimitIsRaised(t *testing.T) {
+func TestWhatIsTooLargeToStoreIsRefusedUntilTheLimitIsRaised(t *testing.T) {
 	onGroupNode(t, nil, func(n *groupNode) {
 		a := n.member(3, nil)
 		a.join.Protocols[0].Metadata = make([]byte, 2<<20)
-		commit := offsetCommitOf(8, "h", 1, "x")
-		commit.Topics[0].Partitions[0].Metadata = new(strings.Repeat("m", 4000))
-		for range 500 {
+		commit := offsetCommitOf(8, strings.Repeat("h", 4000), 1, "x") // Each of its records has the group's id.
+		for range 4500 {
 			commit.Topics = append(commit.Topics, commit.Topics[0])
 		}
 		for _, topic := range nodetest.Ask[*kmsg.OffsetCommitResponse](n.conn, commit).Topics {

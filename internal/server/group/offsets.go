@@ -36,8 +36,9 @@ type committed struct {
 	expireMs int64 // Zero unless the client chose a retention of its own.
 }
 
-// CommitOffsets stores positions. Those that are valid are stored together or not at all. A negative
-// generation marks a client that is no member, which may commit only to an empty group.
+// CommitOffsets stores positions. Those that are valid are stored together or not at all, unless they need more
+// than one batch: then a crash before the reply may keep only the first. A negative generation marks a client
+// that is no member, which may commit only to an empty group.
 // The reply is [Errors]. If it comes with an error, that stands for each partition that has none of its own.
 type CommitOffsets struct {
 	Group string
@@ -81,10 +82,11 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
 			"the coordinator partition of group %q is limited to %d offsets; delete unused groups", g.id, maxOffsets)
 	}
-	if !s.turn.Reserve(size) {
+	// A consumer commits all its partitions at once, and cannot be told to split them.
+	if limit := maxCommitBatches * s.turn.MaxBatchBytes; !s.turn.Reserve(size) && size > limit {
 		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
-			"a commit of group %q takes %d bytes, and a batch holds %d; commit fewer partitions at once, or %s",
-			g.id, size, s.turn.MaxBatchBytes, raiseBatchLimit)
+			"a commit of group %q takes %d bytes, and the limit is %d; commit fewer partitions at once, or %s",
+			g.id, size, limit, raiseBatchLimit)
 	}
 	for i := range in.Commits {
 		if c := &in.Commits[i]; errs.At(i) == nil {

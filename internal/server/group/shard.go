@@ -43,6 +43,8 @@ const (
 	// maxMemberBatches bounds the memory of one group's members, in largest record batches. It is
 	// more than one because only one of each member's protocols is stored.
 	maxMemberBatches = 16
+	// maxCommitBatches bounds the records of one commit, in largest record batches.
+	maxCommitBatches = 16
 	// maxGroups and maxOffsets bound one shard.
 	maxGroups  = 100_000
 	maxOffsets = 2_000_000
