@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/klamm-io/klamm/internal/server/controller"
 )
 
@@ -43,6 +45,27 @@ func askController[Request, Outcome any](
 		}
 	}
 	return outcomes
+}
+
+// askEach returns ask's answer for each of n things. It asks about many at once, so that their syncs overlap.
+func askEach[Answer any](c *Call, n int, ask func(ctx context.Context, i int) Answer) []Answer {
+	const maxAtOnce = 64
+	c.Yield()
+	ctx := c.Context()
+	if n == 1 {
+		return []Answer{ask(ctx, 0)}
+	}
+	answers := make([]Answer, n)
+	var asking errgroup.Group
+	asking.SetLimit(maxAtOnce)
+	for i := range answers {
+		asking.Go(func() error {
+			answers[i] = ask(ctx, i)
+			return nil
+		})
+	}
+	_ = asking.Wait() // Failures are in the answers.
+	return answers
 }
 
 // distinct returns the first item with each key, because a reply has one entry for each, and beside it

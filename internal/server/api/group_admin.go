@@ -8,34 +8,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/group"
 )
 
 const firstDescribeWithGroupNotFound = 6 // KIP-1043.
-
-// askGroups returns ask's answer for each of n groups. It asks about many at once, so that they share their syncs.
-func askGroups[Answer any](c *Call, n int, ask func(ctx context.Context, i int) Answer) []Answer {
-	const maxAtOnce = 64
-	c.Yield()
-	ctx := c.Context()
-	if n == 1 {
-		return []Answer{ask(ctx, 0)}
-	}
-	answers := make([]Answer, n)
-	var asking errgroup.Group
-	asking.SetLimit(maxAtOnce)
-	for i := range answers {
-		asking.Go(func() error {
-			answers[i] = ask(ctx, i)
-			return nil
-		})
-	}
-	_ = asking.Wait() // Failures are in the answers.
-	return answers
-}
 
 func itself(id string) string { return id }
 
@@ -84,7 +62,7 @@ func (s *Server) describeGroups(c *Call, req *kmsg.DescribeGroupsRequest) kmsg.R
 		}
 		return reply
 	}
-	return &kmsg.DescribeGroupsResponse{Groups: askGroups(c, len(ids), describe)}
+	return &kmsg.DescribeGroupsResponse{Groups: askEach(c, len(ids), describe)}
 }
 
 func describedGroup(id string, d group.Description, err error) kmsg.DescribeGroupsResponseGroup {
@@ -109,5 +87,5 @@ func (s *Server) deleteGroups(c *Call, req *kmsg.DeleteGroupsRequest) kmsg.Respo
 		}
 		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: codeFor(err), ErrorMessage: messageFor(err)}
 	}
-	return &kmsg.DeleteGroupsResponse{Groups: askGroups(c, len(ids), remove)}
+	return &kmsg.DeleteGroupsResponse{Groups: askEach(c, len(ids), remove)}
 }

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"context"
 	"path/filepath"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,23 +14,26 @@ import (
 )
 
 func (s *Server) deleteRecords(c *Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
-	c.Yield()
+	var lookups []topicLookup // One for each of asked.
+	var asked []kmsg.DeleteRecordsRequestTopicPartition
+	for _, topic := range req.Topics {
+		lookups = append(lookups, slices.Repeat([]topicLookup{c.topicNamed(topic.Topic)}, len(topic.Partitions))...)
+		asked = append(asked, topic.Partitions...)
+	}
+	answers := askEach(c, len(asked), func(ctx context.Context, i int) kmsg.DeleteRecordsResponseTopicPartition {
+		start, err := deleteBefore(ctx, lookups[i], asked[i].Partition, asked[i].Offset)
+		return kmsg.DeleteRecordsResponseTopicPartition{Partition: asked[i].Partition, LowWatermark: start, ErrorCode: c.code(err)}
+	})
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	for _, topic := range req.Topics {
-		lookup := c.topicNamed(topic.Topic)
-		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
-		for i, asked := range topic.Partitions {
-			start, err := c.deleteBefore(lookup, asked.Partition, asked.Offset)
-			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{
-				Partition: asked.Partition, LowWatermark: start, ErrorCode: c.code(err),
-			}
-		}
-		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers})
+		n := len(topic.Partitions)
+		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers[:n]})
+		answers = answers[n:]
 	}
 	return resp
 }
 
-func (c *Call) deleteBefore(lookup topicLookup, n int32, offset int64) (start int64, err error) {
+func deleteBefore(ctx context.Context, lookup topicLookup, n int32, offset int64) (start int64, err error) {
 	partition, err := lookup.leader(n, anyEpoch)
 	switch {
 	case err != nil:
@@ -37,7 +42,7 @@ func (c *Call) deleteBefore(lookup topicLookup, n int32, offset int64) (start in
 		return -1, kerr.InvalidTopicException
 	case lookup.topic.Config.Compact && !lookup.topic.Config.Delete:
 		return -1, kerr.PolicyViolation
-	case c.Context().Err() != nil: // Each partition costs syncs, and a stopping node cannot wait for thousands.
+	case ctx.Err() != nil: // Each partition costs syncs, and a stopping node cannot wait for thousands.
 		return -1, kerr.RequestTimedOut
 	}
 	return partition.DeleteBefore(offset)

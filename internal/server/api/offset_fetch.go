@@ -34,7 +34,7 @@ func (s *Server) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Respons
 		reply.ErrorCode = codeFor(err)
 		return reply
 	}
-	return &kmsg.OffsetFetchResponse{Groups: askGroups(c, len(asked), fetch)}
+	return &kmsg.OffsetFetchResponse{Groups: askEach(c, len(asked), fetch)}
 }
 
 func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
