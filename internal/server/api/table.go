@@ -5,9 +5,9 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // Caps on a request's frame. Above listFrame, wire.DecodeRequest must know how to count the request's entries.
 const (
 	smallFrame = 64 << 10
-	listFrame  = 1 << 20 // Tens of thousands of partitions.
-	largeFrame = 4 << 20 // Holds the subscriptions or assignments of a whole group.
-	anyFrame   = 0       // Only socket.request.max.bytes.
+	listFrame  = 1 << 20  // Thousands of topics or groups.
+	largeFrame = 16 << 20 // Every partition of a cluster, or the assignments of a whole group.
+	anyFrame   = 0        // Only socket.request.max.bytes.
 )
 
 // api is a row of the table.
@@ -75,22 +75,22 @@ func table() []*api {
 		row(kmsg.ApiVersions, 0, 5, smallFrame, right{}, decoded((*Server).apiVersions)),
 
 		row(kmsg.Produce, 3, 13, anyFrame, onTopic(write), (*Server).produce).pipeline().advertiseFromZero(),
-		row(kmsg.Fetch, 4, 18, listFrame, onTopic(read), (*Server).fetch),
-		row(kmsg.ListOffsets, 0, 11, listFrame, onTopic(describe), decoded((*Server).listOffsets)),
-		row(kmsg.OffsetForLeaderEpoch, 0, 4, listFrame, onTopic(describe), decoded((*Server).offsetForLeaderEpoch)),
+		row(kmsg.Fetch, 4, 18, largeFrame, onTopic(read), (*Server).fetch),
+		row(kmsg.ListOffsets, 0, 11, largeFrame, onTopic(describe), decoded((*Server).listOffsets)),
+		row(kmsg.OffsetForLeaderEpoch, 0, 4, largeFrame, onTopic(describe), decoded((*Server).offsetForLeaderEpoch)),
 		row(kmsg.InitProducerID, 0, 5, smallFrame, onCluster(kmsg.ACLOperationIdempotentWrite), decoded((*Server).initProducerID)),
-		row(kmsg.DeleteRecords, 0, 2, listFrame, onTopic(remove), decoded((*Server).deleteRecords)),
-		row(kmsg.DescribeLogDirs, 0, 5, listFrame, onCluster(describe), decoded((*Server).describeLogDirs)),
+		row(kmsg.DeleteRecords, 0, 2, largeFrame, onTopic(remove), decoded((*Server).deleteRecords)),
+		row(kmsg.DescribeLogDirs, 0, 5, largeFrame, onCluster(describe), decoded((*Server).describeLogDirs)),
 		row(kmsg.DescribeProducers, 0, 0, listFrame, onTopic(read), decoded((*Server).describeProducers)),
 
-		row(kmsg.Metadata, 0, 13, listFrame, onTopic(describe), decoded((*Server).metadata)),
+		row(kmsg.Metadata, 0, 13, largeFrame, onTopic(describe), decoded((*Server).metadata)),
 		row(kmsg.DescribeCluster, 0, 2, smallFrame, right{}, decoded((*Server).describeCluster)),
-		row(kmsg.DescribeTopicPartitions, 0, 0, listFrame, onTopic(describe), decoded((*Server).describeTopicPartitions)),
+		row(kmsg.DescribeTopicPartitions, 0, 0, largeFrame, onTopic(describe), decoded((*Server).describeTopicPartitions)),
 		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)),
 		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)),
 		row(kmsg.CreatePartitions, 0, 3, listFrame, onTopic(kmsg.ACLOperationAlter), decoded((*Server).createPartitions)),
 
-		row(kmsg.DescribeConfigs, 0, 4, listFrame, onTopic(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeConfigs)),
+		row(kmsg.DescribeConfigs, 0, 4, largeFrame, onTopic(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeConfigs)),
 		row(kmsg.AlterConfigs, 0, 2, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterConfigs)),
 		row(kmsg.IncrementalAlterConfigs, 0, 1, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).incrementalAlterConfigs)),
 		row(kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).listConfigResources)),
@@ -101,7 +101,7 @@ func table() []*api {
 		row(kmsg.Heartbeat, 0, 4, smallFrame, onGroup(read), decoded((*Server).heartbeat)),
 		row(kmsg.LeaveGroup, 0, 5, listFrame, onGroup(read), decoded((*Server).leaveGroup)),
 		row(kmsg.OffsetCommit, 1, 10, largeFrame, onGroup(read), decoded((*Server).offsetCommit)).pipeline(),
-		row(kmsg.OffsetFetch, 1, 10, listFrame, onGroup(describe), decoded((*Server).offsetFetch)),
+		row(kmsg.OffsetFetch, 1, 10, largeFrame, onGroup(describe), decoded((*Server).offsetFetch)),
 		row(kmsg.OffsetDelete, 0, 0, listFrame, onGroup(remove), decoded((*Server).offsetDelete)),
 		row(kmsg.ListGroups, 0, 5, smallFrame, onGroup(describe), decoded((*Server).listGroups)),
 		row(kmsg.DescribeGroups, 0, 6, listFrame, onGroup(describe), decoded((*Server).describeGroups)),
