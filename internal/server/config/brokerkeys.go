@@ -155,7 +155,7 @@ func (d *draft) storageKeys() []key {
 			doc: "Allow topics to be deleted.",
 		},
 		{
-			name: "num.partitions", def: "1", value: number(&d.NumPartitions, 1, maxInt),
+			name: "num.partitions", def: "1", value: number(&d.NumPartitions, 1, MaxNewPartitions),
 			doc: "The partitions of a topic that is created without a number.",
 		},
 		{
@@ -224,7 +224,7 @@ func (d *draft) groupKeys() []key {
 			doc: "How often expired offsets are looked for.",
 		},
 		{
-			name: "offsets.topic.num.partitions", def: "50", value: number(&d.OffsetsTopicPartitions, 1, maxInt),
+			name: "offsets.topic.num.partitions", def: "50", value: number(&d.OffsetsTopicPartitions, 1, MaxNewPartitions),
 			doc: "The partitions of `__consumer_offsets`, when it is created.",
 		},
 		{

@@ -9,6 +9,9 @@ package config
 
 import "time"
 
+// MaxNewPartitions bounds the partitions that one request may add, and so those of a new topic. Kafka has the same limit.
+const MaxNewPartitions = 10_000
+
 // Config is the settings that a node starts with. brokerkeys.go gives each field's key and meaning.
 type Config struct {
 	NodeID    int32

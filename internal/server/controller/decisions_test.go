@@ -95,7 +95,7 @@ func TestBadTopicsAreRefused(t *testing.T) {
 			plain("__consumer.offsets", 1), plain("__transaction_state", 1), plain("__cluster_metadata", 1),
 		},
 		kerr.InvalidPartitions: {plain("t", 0), plain("t", -2)},
-		kerr.PolicyViolation:   {plain("t", maxPartitionsPerRequest+1), plain("t", math.MaxInt32)},
+		kerr.PolicyViolation:   {plain("t", config.MaxNewPartitions+1), plain("t", math.MaxInt32)},
 		kerr.InvalidReplicationFactor: {
 			{Name: "t", Partitions: 1}, {Name: "t", Partitions: 1, ReplicationFactor: -2},
 			{Name: "t", Partitions: 1, ReplicationFactor: 3},
@@ -124,17 +124,17 @@ func TestBadTopicsAreRefused(t *testing.T) {
 
 func TestTopicsOfOneRequestAreCheckedAgainstEachOther(t *testing.T) {
 	got := newCluster(t, 1).create(plain("twice", 1), plain("a.b", 1), plain("a_b", 1), plain("twice", 1),
-		plain("large", maxPartitionsPerRequest), plain("fits", maxPartitionsPerRequest-1))
+		plain("large", config.MaxNewPartitions), plain("fits", config.MaxNewPartitions-1))
 	wantErrors(t, got, kerr.InvalidRequest, nil, kerr.InvalidTopicException, kerr.InvalidRequest, kerr.PolicyViolation, nil)
 }
 
 func TestPartitionsOfTheWholeClusterAreLimited(t *testing.T) {
 	c := newCluster(t, 1)
-	for i := range maxPartitions / maxPartitionsPerRequest {
-		wantErrors(t, c.create(plain(fmt.Sprint("t", i), maxPartitionsPerRequest)), nil)
+	for i := range maxPartitions / config.MaxNewPartitions {
+		wantErrors(t, c.create(plain(fmt.Sprint("t", i), config.MaxNewPartitions)), nil)
 	}
 	wantErrors(t, c.create(plain("more", 1)), kerr.PolicyViolation)
-	wantErrors(t, c.grow(NewPartitions{Topic: "t0", Count: maxPartitionsPerRequest + 1}), kerr.PolicyViolation)
+	wantErrors(t, c.grow(NewPartitions{Topic: "t0", Count: config.MaxNewPartitions + 1}), kerr.PolicyViolation)
 	wantErrors(t, c.create(plain(metadata.OffsetsTopic, Default)), nil)
 }
 

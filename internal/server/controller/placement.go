@@ -5,13 +5,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
-	// maxPartitionsPerRequest bounds the partitions that one request may add. Kafka has the same limit.
-	maxPartitionsPerRequest = 10_000
 	// maxPartitions bounds the partitions of all topics together.
 	maxPartitions = 200_000
 	// maxDefaultReplicas is the replication factor of a topic that names none, in a cluster that is large enough.
@@ -99,9 +98,9 @@ func (p *placer) checkReplicas(replicas []int32, replicationFactor int) error {
 
 // reserve counts new partitions against the limits.
 func (p *placer) reserve(count int) error {
-	if count > maxPartitionsPerRequest-p.added {
+	if count > config.MaxNewPartitions-p.added {
 		return wire.Errorf(kerr.PolicyViolation,
-			"one request may add at most %d partitions; add the rest in further requests", maxPartitionsPerRequest)
+			"one request may add at most %d partitions; add the rest in further requests", config.MaxNewPartitions)
 	}
 	if total := p.existing + p.added; total+count > maxPartitions && !p.internal {
 		return wire.Errorf(kerr.PolicyViolation,
