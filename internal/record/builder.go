@@ -8,7 +8,8 @@ import (
 
 // Builder encodes records into an uncompressed batch. The zero value is an empty batch.
 type Builder struct {
-	buf           []byte // Room for the header, then the records.
+	buf           []byte  // Room for the header, then the records.
+	headers       Headers // Scratch space for Add.
 	count         int32
 	baseTimestamp int64
 	maxTimestamp  int64
@@ -39,10 +40,11 @@ func (e *Entry) fieldsSize() int {
 
 // Add copies a record into the batch. A nil key or value is null.
 func (b *Builder) Add(timestampMillis int64, key, value []byte, headers ...Header) {
-	e := Entry{Timestamp: timestampMillis, Key: key, Value: value, HeaderCount: len(headers)}
+	b.headers = b.headers[:0]
 	for _, h := range headers {
-		e.Headers = AppendHeader(e.Headers, string(h.Key), h.Value)
+		b.headers = AppendHeader(b.headers, string(h.Key), h.Value)
 	}
+	e := Entry{Timestamp: timestampMillis, Key: key, Value: value, Headers: b.headers, HeaderCount: len(headers)}
 	b.AddWithin(&e, math.MaxInt)
 }
 
@@ -105,7 +107,7 @@ func (b *Builder) BuildFor(producerID int64, epoch int16, baseSequence int32) Ba
 }
 
 // Reset empties the builder and keeps its memory.
-func (b *Builder) Reset() { *b = Builder{buf: b.buf[:0]} }
+func (b *Builder) Reset() { *b = Builder{buf: b.buf[:0], headers: b.headers[:0]} }
 
 // Compress overwrites dst, which may be nil, with the batch b in another codec.
 func (c *Coder) Compress(dst []byte, b Batch, as Compression) (Batch, error) {
