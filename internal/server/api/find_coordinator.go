@@ -69,7 +69,7 @@ func (s *Server) createCoordinatorTopic(c *Call, name string) {
 	errs := []error{nil}
 	s.askToCreate(c, 0, []controller.NewTopic{defaultTopic(name)}, errs, false)
 	if err := errs[0]; err != nil && !errors.Is(err, kerr.TopicAlreadyExists) && c.Context().Err() == nil {
-		s.logger.Warn("could not create a coordinator's topic", "topic", name, "error", err)
+		s.warnNotCreated(name, err)
 	}
 }
 

@@ -146,18 +146,22 @@ func (s *Server) autoCreate(c *Call, image *metadata.Image, asked []kmsg.Metadat
 		errs[i] = mayCreate(c, topic.Name)
 	}
 	s.askToCreate(c, 0, missing, errs, false)
-	refusals, logged := map[string]error{}, false
+	refusals := map[string]error{}
 	for i, topic := range missing {
 		switch err := errs[i]; {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 		case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.InvalidTopicException):
 			refusals[topic.Name] = err
-		case !logged:
-			logged = true
-			s.logger.Warn("Could not create a topic that a client asked for", "topic", topic.Name, "error", err)
+		default:
+			s.warnNotCreated(topic.Name, err)
 		}
 	}
 	return refusals
+}
+
+// warnNotCreated tells the operator what the client cannot be told. Clients ask again many times a second.
+func (s *Server) warnNotCreated(topic string, err error) {
+	s.warnings.Do(func() { s.logger.Warn("could not create a topic that a client needs", "topic", topic, "error", err) })
 }
 
 // missingTopics returns each topic that the caller asks for by a valid name and that does not exist.

@@ -11,8 +11,10 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/auth"
@@ -59,6 +61,7 @@ type Server struct {
 	entries       *semaphore.Weighted // Of the lists in the requests being served.
 	fetchSessions *fetchSessionCache
 	producerIDs   producerIDs
+	warnings      rate.Sometimes
 }
 
 // NewServer returns a server. It starts no goroutine, and has nothing to close.
@@ -79,6 +82,7 @@ func NewServer(opts Options) *Server {
 		entries:       semaphore.NewWeighted(maxOpenEntries),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},
+		warnings:      rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
 }
 

@@ -185,7 +185,7 @@ func (c *Controller) round(first *proposal) error {
 	}
 	changes, err := c.quorum.sync()
 	if vfs.IsFull(err) {
-		c.opts.Logger.Error("Refused a change to the metadata, because the disk is full", "error", err)
+		c.opts.Logger.Error("refused a change to the metadata, because the disk is full", "error", err)
 		c.answer(math.MaxUint64, errDiskFull)
 		return c.quorum.rollBack()
 	}

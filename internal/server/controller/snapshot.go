@@ -63,7 +63,7 @@ func (q *quorum) snapshotIfDue() error {
 	// Whatever happened, start counting again: on a full disk, trying after every entry would only slow things down.
 	q.backlog = backlog{snapshotBytes: len(data)}
 	if vfs.IsFull(err) {
-		q.logger.Warn("The disk is too full for a snapshot of the metadata; keeping its log", "dir", q.dir)
+		q.logger.Warn("the disk is too full for a snapshot of the metadata; keeping its log", "dir", q.dir)
 		return nil
 	}
 	return err
