@@ -295,3 +295,15 @@ func TestCloseIsOnTimeWhenAHookIsStuck(t *testing.T) {
 		}
 	})
 }
+
+func TestMessageFromBeforeASeekDoesNotMoveTheOffsetBack(t *testing.T) {
+	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+		w.fill(0, 0, 9)
+		c := w.consumer(client.ConsumerConfig{Group: "g", CommitInterval: client.Off})
+		got := consumerTake(t, c, 5)
+		consumerMust(t, c.Commit(t.Context(), got[4]))
+		consumerMust(t, c.Seek(t.Context(), client.FromOffset(7)))
+		consumerMust(t, c.Commit(t.Context(), got[1]))
+		w.wantCommitted(0, 7)
+	})
+}

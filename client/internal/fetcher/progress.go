@@ -43,6 +43,7 @@ func (f *Fetcher) Finish(tp TopicPartition, next int64) (_ Progress, uncommitted
 	case !s.located || next > s.reached:
 		return Progress{}, false, fmt.Errorf("%s has been moved or reassigned since offset %d was read", describe(tp), next-1)
 	}
+	next = max(next, s.start) // The record may be from before a seek.
 	s.Finish(next)
 	return s.progress(next), next > s.committed, nil
 }

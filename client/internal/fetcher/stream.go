@@ -20,6 +20,7 @@ type Stream struct {
 	topicID [16]byte
 	located bool // from has become an offset, and those below have meaning.
 
+	start         int64 // Where the stream began.
 	delivered     int64 // After the last record that was given out, as of the reader's last visit.
 	position      int64 // Where the next visit begins. There is no record between delivered and here.
 	next          int64 // Where the next Fetch begins.
@@ -78,7 +79,7 @@ func (s *Stream) readable() bool {
 
 func (s *Stream) locate(offset int64) {
 	s.located = true
-	s.delivered, s.position, s.next, s.reached = offset, offset, offset, offset
+	s.start, s.delivered, s.position, s.next, s.reached = offset, offset, offset, offset, offset
 	s.finished.Store(offset)
 }
 
