@@ -60,8 +60,9 @@ type Consumer struct {
 	life     context.Context // Ends when Close begins.
 	end      context.CancelFunc
 	starting sync.Once
-	closed   atomic.Bool // Close has begun.
-	released atomic.Bool // Close has given up the partitions.
+	closed   atomic.Bool   // Close has begun.
+	released atomic.Bool   // Close has given up the partitions.
+	done     chan struct{} // Closed when the first Close returns.
 	tasks    sync.WaitGroup
 
 	discovered   chan struct{} // Closed once a consumer that is no member knows its partitions, or cannot.
@@ -90,6 +91,7 @@ func NewConsumer(cfg ConsumerConfig) (*Consumer, error) {
 		settings:   checked,
 		logger:     checked.fetcher.Logger,
 		cluster:    cluster.New(checked.cluster),
+		done:       make(chan struct{}),
 		discovered: make(chan struct{}),
 		handover:   semaphore.NewWeighted(1),
 		committing: semaphore.NewWeighted(1),
@@ -117,14 +119,16 @@ func (c *Consumer) start() {
 }
 
 // Close ends the loop with [ErrClosed], commits what is finished, leaves the group and closes all connections.
-// It returns when ctx ends at the latest, and reports a commit that failed. Later calls return nil.
+// It returns when ctx ends at the latest, and reports a commit that failed. Later calls wait for the first, and do not
+// repeat its error. With a ctx that has ended it cannot commit, so do not pass the one that stopped the loop.
 //
 // It does not wait for the body of a loop, whose record is then not finished. To have as few records as possible
 // come twice, call it after the loop has ended.
 func (c *Consumer) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
-		return nil
+		return c.awaitClose(ctx)
 	}
+	defer close(c.done)
 	c.starting.Do(func() {})
 	c.end()
 	c.fetcher.Close()
@@ -132,17 +136,17 @@ func (c *Consumer) Close(ctx context.Context) error {
 
 	var committed atomic.Bool
 	committed.Store(c.settings.commitInterval == 0)
-	done := make(chan error, 1)
+	outcome := make(chan error, 1)
 	go func() { // This runs hooks, which may not heed ctx.
 		err := c.releaseAll(ctx)
 		if err == nil {
 			committed.Store(true)
 		}
-		done <- errors.Join(err, c.shutDown(ctx))
+		outcome <- errors.Join(err, c.shutDown(ctx))
 	}()
 	var err error
 	select {
-	case err = <-done:
+	case err = <-outcome:
 	case <-ctx.Done():
 		if err = cluster.Expired(ctx, c.cluster.Network().LastError()); !committed.Load() {
 			err = fmt.Errorf("the last commit did not complete, so finished records may come again: %w", err)
@@ -152,6 +156,20 @@ func (c *Consumer) Close(ctx context.Context) error {
 		return fmt.Errorf("close consumer: %w", err)
 	}
 	return nil
+}
+
+// awaitClose keeps a program from exiting while another goroutine's Close is still committing.
+func (c *Consumer) awaitClose(ctx context.Context) error {
+	select {
+	case <-c.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-c.done:
+		return nil
+	default:
+		return fmt.Errorf("close consumer: %w", cluster.Expired(ctx, nil))
+	}
 }
 
 func (c *Consumer) shutDown(ctx context.Context) (err error) {

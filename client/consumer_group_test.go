@@ -307,3 +307,21 @@ func TestMessageFromBeforeASeekDoesNotMoveTheOffsetBack(t *testing.T) {
 		w.wantCommitted(0, 7)
 	})
 }
+
+func TestSecondCloseWaitsForTheLastCommit(t *testing.T) {
+	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+		w.fill(0, 0, 3)
+		c := w.consumer(client.ConsumerConfig{Group: "g", CommitInterval: time.Hour, OnRevoked: func(context.Context, []client.TopicPartition) error {
+			time.Sleep(2 * time.Second)
+			return nil
+		}})
+		consumerWant(t, c, 0, 1, 2)
+		go func() { _ = consumerClose(c, time.Minute) }()
+		time.Sleep(time.Millisecond)
+		if err := consumerClose(c, time.Second); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a second Close that ran out of time returned %v", err)
+		}
+		consumerMust(t, consumerClose(c, time.Minute))
+		w.wantCommitted(0, 3)
+	})
+}
