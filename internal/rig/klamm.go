@@ -70,13 +70,16 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	return binary, os.Rename(draft, binary)
 })
 
-// visitSources lists the source folders. That makes them inputs of the running
-// test, so that "go test" does not reuse its result after the broker changes.
+// visitSources lists every folder of the module that is not hidden. That makes their files, go.mod among them,
+// inputs of the running test, so that "go test" does not reuse its result after the binary's source changes.
 // The go command tracks only files of the test's own module; in another, pass -count=1.
 func visitSources(root string) {
-	for _, dir := range []string{"broker", "cmd", "internal"} {
-		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
-	}
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return nil
+	})
 }
 
 // pairs returns the settings as key=value, sorted.
