@@ -1,8 +1,10 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -197,5 +199,54 @@ func TestTurningCompactionOffStopsThePassUnderWay(t *testing.T) {
 		f.onOp(memfs.OpSync, cleanedSuffix, func() error { f.log("t", nil); return nil })
 		f.compact(l)
 		f.wantContents(l, stored{0, "k", "1"}, stored{1, "k", "2"}, stored{2, "last", "x"})
+	})
+}
+
+func TestCompactionLeavesHalfTheReserve(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", compacted)
+		for i := range 40 {
+			f.write(l, batchOf(fmt.Sprint(i), strings.Repeat("x", 300<<10)))
+		}
+		space, err := f.store.Space()
+		must(f, err)
+		least := int64(8 << 20)
+		f.disk.SetCapacity(space.TotalBytes - space.FreeBytes + least)
+		f.store.config.DiskReserveBytes = 5 << 20
+		f.onOp(memfs.OpWrite, cleanedSuffix, func() error {
+			space, err := f.store.Space()
+			least = min(least, space.FreeBytes)
+			return err
+		})
+		f.compact(l)
+		if least < 2<<20 || least > 3<<20 || len(f.contents(l)) != 41 {
+			f.Errorf("free space fell to %d bytes, and the log has %d records", least, len(f.contents(l)))
+		}
+	})
+}
+
+func TestDeletingBelowAStartThatRetentionHasJustMovedIsDurable(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", func(c *config.Topic) { c.RetentionBytes = 0 })
+		f.fill(l, 5)
+		f.checkpoint()
+		_, err := l.retain(0)
+		must(f, errors.Join(err, l.DeleteBefore(3)))
+		f.cutPower(1)
+		f.open()
+		f.wantFilled(f.log("t", nil), 5, 5)
+	})
+}
+
+func TestRetentionWaitsForATruncation(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", func(c *config.Topic) { c.RetentionBytes = 0 })
+		f.fill(l, 5)
+		f.onOp(memfs.OpRename, checkpointName+".tmp", func() error { _, err := l.retain(0); return err })
+		must(f, l.Truncate(3))
+		f.disk.SetHook(nil)
+		f.fill(l, 1)
+		f.restart()
+		f.wantFilled(f.log("t", nil), 0, 4)
 	})
 }

@@ -60,7 +60,7 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cfg := &l.config
-	if !cfg.Compact || len(l.segments) == 0 || l.usable() != nil {
+	if !cfg.Compact || len(l.segments) == 0 || l.usable() != nil || l.truncating {
 		return nil
 	}
 	if seg := l.active(); seg.size > 0 && nowMs-seg.firstMs > cfg.MaxCompactionLagMs && l.roll() != nil {

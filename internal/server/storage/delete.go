@@ -107,14 +107,15 @@ func (l *Log) DeleteBefore(offset int64) error {
 	l.takeTurn()
 	defer l.endTurn()
 	l.mu.Lock()
-	err, start, synced := l.usable(), l.start, l.synced
+	err, start, synced, done := l.usable(), l.start, l.synced, offset <= l.deletedBelow
 	l.mu.Unlock()
 	switch {
-	case err != nil || offset <= start:
+	case err != nil || done:
 		return err
 	case offset > synced:
 		return outOfRange(offset, start, synced)
 	}
+	offset = max(offset, start)
 	// Records first: with write.caching, a crash could otherwise leave the log ending before its start.
 	if err := l.syncFiles(); err != nil {
 		return err
@@ -124,8 +125,9 @@ func (l *Log) DeleteBefore(offset int64) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.deletedBelow = offset
 	l.moveStart(offset)
-	if l.endOf(0) <= l.start {
+	if len(l.segments) > 0 && l.endOf(0) <= l.start {
 		signal(l.store.retentionWanted)
 	}
 	return nil

@@ -49,6 +49,10 @@ type Log struct {
 	progress
 
 	folderState folderState
+	// deletedBelow is the start that DeleteBefore has made durable. Retention's is not, until a checkpoint.
+	deletedBelow int64
+	// truncating keeps retention and compaction from rolling a segment whose file has yet to be cut.
+	truncating bool
 	// saved is this log's part of the last checkpoint. It is out of date unless the two counts are equal.
 	saved                 []byte
 	changes, savedChanges uint64

@@ -70,6 +70,11 @@ func (c *compaction) copy(file vfs.File, cleaned *segment, end int64) error {
 		if s.stopping() {
 			return ErrClosed
 		}
+		if len(b) > out.Available() { // About to write.
+			if err := s.checkRoomToCompact(); err != nil {
+				return err
+			}
+		}
 		if b != nil {
 			cleaned.add(b, c.indexInterval)
 			if _, err := out.Write(b); err != nil {

@@ -26,12 +26,25 @@ func (s *Store) admit(bytes int64, mayUseReserve, cached bool) error {
 	return nil
 }
 
+func (s *Store) reserve(space vfs.Space) int64 {
+	return min(s.config.DiskReserveBytes, space.TotalBytes/4)
+}
+
+// checkRoomToCompact lets a compaction use half of the reserve. The rest is for commits and checkpoints.
+func (s *Store) checkRoomToCompact() error {
+	space, err := s.Space()
+	if err == nil && space.FreeBytes < s.reserve(space)/2 {
+		err = fmt.Errorf("%w: %d bytes are free, which is too little for a compacted copy", ErrDiskFull, space.FreeBytes)
+	}
+	return err
+}
+
 func (s *Store) findRoom(bytes int64) error {
 	space, err := s.Space()
 	if err != nil {
 		return fmt.Errorf("read the free space of the data folder: %w", err)
 	}
-	reserve := min(s.config.DiskReserveBytes, space.TotalBytes/4)
+	reserve := s.reserve(space)
 	room := space.FreeBytes - reserve - s.tailBytes.Load() - bytes
 	// Half of it, because the journal takes its share of the same space.
 	s.room.Store(min(room/2, spaceCheckBytes))

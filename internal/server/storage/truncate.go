@@ -99,6 +99,7 @@ func (l *Log) cutAt(seg *segment, at indexEntry, kept index) (*segment, error) {
 	}
 	l.garbage = append(l.garbage, l.segments[i:]...)
 	l.segments = slices.Clone(l.segments[:i])
+	l.truncating = true
 	l.end, l.durable, l.synced, l.recorded, l.flushThrough = at.offset, at.offset, at.offset, at.offset, 0
 	l.cleanedBelow = min(l.cleanedBelow, l.end)
 	l.epochs.truncate(l.end)
@@ -124,6 +125,7 @@ func (l *Log) cutFile(last *segment) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.truncating = false
 	if err := l.usable(); err != nil {
 		return err
 	}
