@@ -79,7 +79,8 @@ type ConsumerConfig struct {
 	MaxBatchRecords int
 	// FetchMinBytes is how much a broker gathers before it answers, for up to FetchMaxWait. Default: 1.
 	FetchMinBytes int
-	// FetchMaxWait is how long a broker waits for FetchMinBytes. Default: 500 ms.
+	// FetchMaxWait is how long a broker waits for FetchMinBytes. The wait is cut short, at the cost of a new
+	// connection, when a seek, a resume or a rebalance brings another partition to read. Default: 500 ms.
 	FetchMaxWait time.Duration
 	// FetchMaxBytes bounds one reply, as does a third of the broker's share of BufferBytes. Default: 4 MiB.
 	FetchMaxBytes int

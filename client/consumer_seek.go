@@ -27,8 +27,7 @@ func FromTime(t time.Time) Position { return Position{fetcher.Since(t)} }
 
 // Seek moves the partitions, or all that are assigned if none is given. It drops what was buffered of them, and the
 // next commit stores the new place, even if that is further back. It returns once the brokers have said which
-// offsets the position stands for; if ctx ends before that, the partitions still move. On a quiet topic the first
-// record may take up to [ConsumerConfig.FetchMaxWait] to arrive.
+// offsets the position stands for; if ctx ends before that, the partitions still move.
 //
 // A member of a group has no partitions before its first loop, so it seeks from [ConsumerConfig.OnAssigned] or later.
 // Any other consumer may seek at once.

@@ -25,15 +25,15 @@ const (
 var errOldFormat = errors.New("it is in the message format of Kafka 0.10 or older")
 
 // fetch sends one Fetch, and hands its reply to the streams.
-func (f *Fetcher) fetch(ctx context.Context, src *source, node transport.Node, asks []ask, maxBytes int, maxWait time.Duration) {
-	req := src.session.request(asks, min(f.config.PartitionBytes, maxBytes))
-	req.MinBytes, req.MaxBytes = int32(min(f.config.MinBytes, maxBytes)), int32(maxBytes)
-	req.MaxWaitMillis = int32(maxWait.Milliseconds())
+func (f *Fetcher) fetch(ctx context.Context, src *source, fl *flight) {
+	req := src.session.request(fl.asks, min(f.config.PartitionBytes, fl.maxBytes))
+	req.MinBytes, req.MaxBytes = int32(min(f.config.MinBytes, fl.maxBytes)), int32(fl.maxBytes)
+	req.MaxWaitMillis = int32(fl.maxWait.Milliseconds())
 	bounded := transport.Request{Request: req, Min: minFetchVersion, Max: maxFetchByName}
 	if src.session.byID {
 		bounded.Max = maxFetchVersion
 	}
-	answer, err := f.cluster.Network().Do(ctx, transport.Target{Node: node, Purpose: transport.Fetch}, bounded)
+	answer, err := f.cluster.Network().Do(ctx, transport.Target{Node: fl.node, Purpose: transport.Fetch}, bounded)
 	resp, _ := answer.(*kmsg.FetchResponse)
 	if err == nil {
 		err = cluster.Refusal(resp.ErrorCode, nil)
@@ -42,17 +42,17 @@ func (f *Fetcher) fetch(ctx context.Context, src *source, node transport.Node, a
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.replan()
-	src.fetching = false
+	src.flight = nil
 	switch {
 	case err == nil:
 		src.session.advance(resp.SessionID)
 		src.retry, f.lastErr = retry{}, nil
 		f.absorb(src, resp)
-	case req.SessionEpoch != 0 && sessionLost(err):
+	case fl.cut || req.SessionEpoch != 0 && sessionLost(err):
 		src.session.reset()
 	default:
 		src.session.reset()
-		f.requestFailed(src, asks, err)
+		f.requestFailed(src, fl.asks, err)
 	}
 }
 

@@ -56,6 +56,7 @@ type Fetcher struct {
 	paused    map[TopicPartition]bool
 	allPaused bool // Holds for the partitions that paused does not have.
 	loop      loopState
+	flights   int64 // How many Fetches have been sent.
 	refresh   retry // Of the metadata, while a partition has no leader.
 	err       error // Ends every loop.
 	lastErr   error // Why the last request failed, if it did.

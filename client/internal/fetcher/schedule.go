@@ -15,8 +15,6 @@ const (
 	// expandedShare is the part of the buffer, as a divisor, at which the reader stops expanding batches for a loop
 	// that still holds the earlier ones.
 	expandedShare = 4
-	// briefWait is the longest that a Fetch waits while it leaves out a partition that will soon be back.
-	briefWait = 20 * time.Millisecond
 	// warnAfterFailures keeps a change of leader or a quick restart out of the log.
 	warnAfterFailures = 8
 )
@@ -28,7 +26,9 @@ type source struct {
 	heldBytes int     // Of its replies that still have chunks.
 	retry     retry
 
-	fetching, lookingUp bool
+	flight       *flight
+	hurriedUntil time.Time
+	lookingUp    bool
 	survey
 }
 
@@ -39,6 +39,7 @@ type survey struct {
 	unlocated []ask
 	backlog   int  // The most chunks that an active stream has.
 	partial   bool // A partition is left out, but not for long.
+	kept      bool // A partition is kept waiting by the Fetch in flight.
 }
 
 // ask is one partition of a request, as it was when the request was planned.
@@ -120,7 +121,7 @@ func (f *Fetcher) plan(ctx context.Context, p *round) {
 	for id, src := range f.sources {
 		if src.leads {
 			leaders++
-		} else if !src.fetching && !src.lookingUp && src.heldBytes == 0 {
+		} else if src.flight == nil && !src.lookingUp && src.heldBytes == 0 {
 			delete(f.sources, id)
 		}
 	}
@@ -129,8 +130,10 @@ func (f *Fetcher) plan(ctx context.Context, p *round) {
 		case !src.leads || src.lookingUp || !p.due(src.retry):
 		case len(src.unlocated) > 0:
 			f.startLookup(ctx, src)
+		case src.kept:
+			src.cutShort(p)
 		case f.loop.started && f.loop.suspensions == 0:
-			f.startFetch(ctx, src, leaders)
+			f.startFetch(ctx, p, src, leaders)
 		}
 	}
 }
@@ -176,8 +179,11 @@ func (f *Fetcher) place(p *round, s *Stream) {
 		src.unlocated = append(src.unlocated, a)
 	case s.held:
 		src.partial = true
-	case !s.paused && !src.fetching:
+	case s.paused:
+	case src.flight == nil:
 		src.fetchable = append(src.fetchable, a)
+	case s.flight != src.flight.number:
+		src.kept = true
 	}
 }
 
@@ -217,8 +223,8 @@ func (f *Fetcher) findLeaders(p *round) {
 
 // startFetch sends a Fetch if the reader will soon need it and the reply will fit. Each leader has an equal part of
 // the buffer, so that a Fetch that waits at one broker takes no room from another.
-func (f *Fetcher) startFetch(ctx context.Context, src *source, leaders int) {
-	if src.fetching || len(src.fetchable) == 0 || src.backlog >= maxChunks {
+func (f *Fetcher) startFetch(ctx context.Context, p *round, src *source, leaders int) {
+	if len(src.fetchable) == 0 || src.backlog >= maxChunks {
 		return
 	}
 	maxBytes := max(1, min(f.config.MaxBytes, f.config.BufferBytes/leaders/(maxChunks+1)))
@@ -229,13 +235,7 @@ func (f *Fetcher) startFetch(ctx context.Context, src *source, leaders int) {
 		}
 		f.evict(src, room-maxBytes)
 	}
-	maxWait := f.config.MaxWait
-	if src.partial {
-		maxWait = min(maxWait, briefWait)
-	}
-	src.fetching = true
-	node, asks := src.node, src.fetchable
-	f.tasks.Go(func() { f.fetch(ctx, src, node, asks, maxBytes, maxWait) })
+	f.launch(ctx, p, src, maxBytes)
 }
 
 // evict drops what stopped streams have buffered from a source, until it holds no more than limit.

@@ -31,6 +31,7 @@ type Stream struct {
 
 	chunks     []chunk
 	served     int64 // Orders streams by when a broker last sent records of them.
+	flight     int64 // The number of the latest Fetch that asked for it, unless it has gone back since.
 	retry      retry
 	outOfRange bool  // The broker refused next, and the start of the log is being looked up.
 	fault      error // Stops fetching. The reader gets it after the chunks.
@@ -96,6 +97,9 @@ func (s *Stream) resumeAt() int64 {
 // refetch drops what is buffered, to fetch it again from an offset that is not above position.
 func (s *Stream) refetch(offset int64) {
 	s.dropChunks()
+	if offset != s.next {
+		s.flight = 0
+	}
 	s.delivered, s.position, s.next = min(s.delivered, offset), offset, offset
 	s.fault, s.reported, s.outOfRange = nil, false, false
 }
