@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,8 +14,13 @@ import (
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
-// discoverInterval is how often a consumer with no group looks for new topics and partitions.
-const discoverInterval = 5 * time.Second
+const (
+	// discoverInterval is how often a consumer with no group looks for new topics and partitions.
+	discoverInterval = 5 * time.Second
+	// absenceGrace is how long such a consumer keeps its place in a topic that seems to be gone. A broker that has
+	// just started may know no topics, and one that is dropped is read from its start if it comes back.
+	absenceGrace = time.Minute
+)
 
 var noOffset = membership.Offset{Offset: -1, LeaderEpoch: -1}
 
@@ -66,9 +72,11 @@ func (c *Consumer) followTopics(ctx context.Context) error {
 	}
 	ticker := time.NewTicker(discoverInterval)
 	defer ticker.Stop()
+	recent := recentTopics{}
 	// A partition that appears later is read from its start, or its first records would be missed.
 	for start := c.config.Start.at; ; start, snapshot = (fetcher.Position{}), c.cluster.Snapshot() {
-		if err := c.follow(ctx, snapshot, start); err != nil {
+		recent.update(snapshot)
+		if err := c.follow(ctx, snapshot, recent, start); err != nil {
 			return err
 		}
 		c.markDiscovered(nil)
@@ -85,7 +93,7 @@ func (c *Consumer) followTopics(ctx context.Context) error {
 }
 
 // follow adds the partitions that are new in a snapshot, and drops those that a topic no longer has.
-func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, start fetcher.Position) error {
+func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, recent recentTopics, start fetcher.Position) error {
 	added := map[cluster.TopicPartition]membership.Offset{}
 	for name, topic := range snapshot.Topics {
 		named := slices.Contains(c.config.Topics, name)
@@ -100,7 +108,7 @@ func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, start
 	}
 	var gone []cluster.TopicPartition
 	for _, tp := range c.fetcher.Assignment() {
-		if _, listed := added[tp]; !listed && partitionDeleted(snapshot, tp) {
+		if _, listed := added[tp]; !listed && recent.deleted(snapshot, tp) {
 			gone = append(gone, tp)
 		}
 		delete(added, tp)
@@ -114,8 +122,25 @@ func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, start
 	return nil
 }
 
-// partitionDeleted tells a partition that is gone from one that a broker merely failed to describe.
-func partitionDeleted(snapshot *cluster.Snapshot, tp cluster.TopicPartition) bool {
+// recentTopics has when each topic was last described, if that is within absenceGrace. It leaves out those with no id,
+// whose absence is the only sign that they have been created again.
+type recentTopics map[string]time.Time
+
+func (r recentTopics) update(snapshot *cluster.Snapshot) {
+	now := time.Now()
+	for name, topic := range snapshot.Topics {
+		if topic.Err == nil && topic.ID != [16]byte{} {
+			r[name] = now
+		}
+	}
+	maps.DeleteFunc(r, func(_ string, seen time.Time) bool { return now.Sub(seen) > absenceGrace })
+}
+
+// deleted tells a partition that is gone from one that a broker merely failed to describe.
+func (r recentTopics) deleted(snapshot *cluster.Snapshot, tp cluster.TopicPartition) bool {
 	topic := snapshot.Topics[tp.Topic]
-	return topic == nil || topic.Err == nil || errors.Is(topic.Err, ErrUnknownTopic)
+	if topic == nil || errors.Is(topic.Err, ErrUnknownTopic) {
+		return r[tp.Topic].IsZero()
+	}
+	return topic.Err == nil
 }
