@@ -4,7 +4,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/clienttest"
 )
 
 // consumerWantPrompt checks that the next record is at an offset, and that no backoff or idle Fetch delays it.
@@ -74,5 +77,21 @@ func TestFrequentResumesCostFewConnections(t *testing.T) {
 		if opened := c.Stats().Network.Connections.Created - before; opened > 8 {
 			t.Errorf("%d connections were opened in 7.5 s", opened)
 		}
+	})
+}
+
+func TestReplyThatASeekOvertookCausesNoBackoff(t *testing.T) {
+	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+		w.fill(0, 0, 5)
+		w.relay.Intercept(func(call *clienttest.Call) {
+			if _, ok := call.Request.(*kmsg.FetchRequest); ok {
+				call.Sleep(10 * time.Millisecond)
+			}
+		})
+		c := w.relayed(client.ConsumerConfig{})
+		consumerMust(t, c.Seek(t.Context(), client.FromEarliest()))
+		_, _ = consumerDrain(c, 5*time.Millisecond)
+		consumerMust(t, c.Seek(t.Context(), client.FromOffset(3)))
+		consumerWantPrompt(t, c, 3)
 	})
 }

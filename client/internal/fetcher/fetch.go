@@ -65,6 +65,7 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 	f.totals.Fetches++
 	memory := &reply{source: src}
 	var hints []cluster.Hint
+	overtaken := false // A stream has moved since it was asked for, so the next Fetch will differ.
 	for i := range resp.Topics {
 		topic := src.session.name(&resp.Topics[i])
 		for j := range resp.Topics[i].Partitions {
@@ -72,6 +73,7 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 			memory.bytes += len(p.RecordBatches)
 			a, asked := src.session.partitions[TopicPartition{Topic: topic, Partition: p.Partition}]
 			if !asked || !a.current() {
+				overtaken = overtaken || asked
 				continue
 			}
 			f.absorbPartition(a, p, memory)
@@ -87,7 +89,7 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 	if memory.chunks > 0 {
 		src.heldBytes += memory.bytes
 		f.changed.Broadcast()
-	} else if memory.bytes > 0 {
+	} else if memory.bytes > 0 && !overtaken {
 		src.retry.failed(f.config.Backoff) // Nothing in it was of use, and asking again may bring the same.
 	}
 	if len(hints) > 0 {
