@@ -48,6 +48,9 @@ type DataLossError = fetcher.DataLossError
 // when it is passed to [Consumer.Commit], and only finished records are committed. After a break, a return or a
 // panic the record comes again, in the next loop or to the partition's next owner.
 //
+// It reads as Kafka's read_uncommitted does: the records of transactions that are open, or were aborted, come like
+// any others.
+//
 // Broker restarts, changes of leader and rebalances are dealt with inside, and show as nothing but a pause.
 type Consumer struct {
 	config   ConsumerConfig
