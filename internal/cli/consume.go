@@ -95,8 +95,12 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 			return err
 		}
 	}
-	consumer, err := client.NewConsumer(cfg)
-	if err != nil {
+	var consumer *client.Consumer
+	cfg.OnAssigned = func(_ context.Context, partitions []client.TopicPartition) error {
+		consumer.Resume(partitions...) // One that stopAt has paused may come back at an earlier offset.
+		return nil
+	}
+	if consumer, err = client.NewConsumer(cfg); err != nil {
 		return err
 	}
 	defer warnOfOutages(cmd, func() client.NetworkStats { return consumer.Stats().Network })()
@@ -119,7 +123,7 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 		})
 	}
 	p := &printer{out: cmd.OutOrStdout(), escape: isTerminal(cmd.OutOrStdout()), separator: f.separator}
-	err = f.print(reading, consumer, p)
+	err = f.print(reading, consumer, p, ends)
 	stop()
 	watcher.Wait()
 	if cmd.Context().Err() != nil && f.exit && err == nil {
@@ -201,15 +205,49 @@ func awaitEnds(ctx context.Context, consumer *client.Consumer, ends client.Offse
 }
 
 // print runs until ctx ends, the count is reached, or nobody reads the output any more.
-func (f *consumeFlags) print(ctx context.Context, consumer *client.Consumer, p *printer) error {
+func (f *consumeFlags) print(ctx context.Context, consumer *client.Consumer, p *printer, ends client.Offsets) error {
 	for batch, err := range consumer.Batches(ctx) {
+		var late client.Offsets
+		if f.exit {
+			batch, late = splitAtEnds(batch, ends)
+		}
 		if err == nil {
 			err = p.print(batch[:min(len(batch), f.count-p.printed)])
+		}
+		if err == nil && p.printed < f.count {
+			err = stopAt(ctx, consumer, late)
 		}
 		if isClosedPipe(err) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			return nil
 		}
 		if err != nil || p.printed == f.count {
+			return err
+		}
+	}
+	return nil
+}
+
+// splitAtEnds removes the records at or beyond ends from a batch, and returns where they begin in each partition.
+func splitAtEnds(batch []client.RawMessage, ends client.Offsets) (_ []client.RawMessage, late client.Offsets) {
+	late = client.Offsets{}
+	return slices.DeleteFunc(batch, func(m client.RawMessage) bool {
+		tp := m.TopicPartition()
+		if m.Offset < ends[tp] {
+			return false
+		}
+		if _, found := late[tp]; !found {
+			late[tp] = m.Offset
+		}
+		return true
+	}), late
+}
+
+// stopAt keeps partitions at offsets, so that finishing the batch does not commit what was left out of it.
+func stopAt(ctx context.Context, consumer *client.Consumer, offsets client.Offsets) error {
+	for tp, offset := range offsets {
+		consumer.Pause(tp)
+		// A partition is not assigned any more if the group has just dropped this member.
+		if err := consumer.Seek(ctx, client.FromOffset(offset), tp); err != nil && !errors.Is(err, client.ErrNotAssigned) {
 			return err
 		}
 	}

@@ -170,3 +170,26 @@ func TestALostClusterIsReported(t *testing.T) {
 	s.check(consume.Process.Signal(os.Interrupt))
 	s.check(consume.Wait())
 }
+
+func TestExitLeavesLaterRecordsToTheNextRun(t *testing.T) {
+	s := newShell(t)
+	lines := strings.Repeat(strings.Repeat("x", 999)+"\n", 5000) // More than is fetched ahead.
+	s.run("produce t", lines)
+	cmd := s.command("consume t --group g --exit")
+	pipe, err := cmd.StdoutPipe()
+	s.check(err)
+	s.check(cmd.Start())
+	output := bufio.NewReader(pipe)
+	_, err = output.Peek(1)
+	s.check(err)
+	s.run("produce t", "late\n")
+	printed, err := io.ReadAll(output)
+	s.check(err)
+	s.check(cmd.Wait())
+	if string(printed) != lines {
+		t.Errorf("printed %d bytes, want %d", len(printed), len(lines))
+	}
+	if next := s.run("consume t --group g --exit", ""); next != "late\n" {
+		t.Errorf("the next run printed %.50q", next)
+	}
+}
