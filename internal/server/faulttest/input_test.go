@@ -112,7 +112,7 @@ func TestTruncatedOrOversizeRequestClosesOnlyItsConnection(t *testing.T) {
 					g.t.Errorf("%s cut to %d of %d bytes got %d", nameOf(req), end, len(frame), got)
 				}
 			}
-			oversize := uint32(4<<20 + 1)
+			oversize := uint32(16<<20 + 1)
 			if req.Key() == kmsg.Produce.Int16() {
 				oversize = 100<<20 + 1
 			}

@@ -169,6 +169,11 @@ func TestRequestsWithLongListsTakeBoundedMemory(t *testing.T) {
 	s.flood(12, 0, frameOf(&kmsg.OffsetFetchRequest{
 		Version: 5, Group: targetGroup, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: targetTopic, Partitions: partitions}},
 	}))
+	wide := make([]kmsg.FetchRequestTopic, 99_000) // Nearly as many entries, and as many bytes, as a Fetch may have.
+	for n := range wide {
+		wide[n] = kmsg.FetchRequestTopic{Topic: fmt.Sprintf("%0120d", n), Partitions: make([]kmsg.FetchRequestTopicPartition, 1)}
+	}
+	s.flood(4, 0, frameOf(&kmsg.FetchRequest{Version: 12, SessionEpoch: -1, Topics: wide}))
 	s.check(200 + budgetLimitMiB())
 }
 
