@@ -23,6 +23,8 @@ const (
 	// progressInterval is how often the consumer's position is compared with the end. Records alone
 	// cannot tell, since a partition may end in a gap or a transaction's marker.
 	progressInterval = 10 * time.Millisecond
+	// groupProgressInterval is how often a member with no partitions asks how far the others are.
+	groupProgressInterval = time.Second
 	// outputBatchRecords is the most records that go out in one write.
 	outputBatchRecords = 2048
 )
@@ -104,7 +106,7 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 		return err
 	}
 	defer warnOfOutages(cmd, func() client.NetworkStats { return consumer.Stats().Network })()
-	if f.group != "" && len(f.partitions) == 0 {
+	if f.joins() {
 		hint(cmd, "Joining group %q.", f.group)
 	}
 
@@ -112,7 +114,7 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 	var watcher sync.WaitGroup
 	if watch {
 		watcher.Go(func() {
-			if !awaitEnds(reading, consumer, ends) {
+			if !f.awaitEnds(reading, s.admin, consumer, ends) {
 				return
 			}
 			if f.exit {
@@ -186,12 +188,16 @@ func (f *consumeFlags) needs(err error) bool {
 }
 
 // awaitEnds reports whether the consumer has finished its partitions up to ends before ctx ended.
-func awaitEnds(ctx context.Context, consumer *client.Consumer, ends client.Offsets) bool {
-	for {
+// A member that has none waits for its group to get there.
+func (f *consumeFlags) awaitEnds(ctx context.Context, admin *client.Admin, consumer *client.Consumer, ends client.Offsets) bool {
+	for asked := time.Now(); ; {
 		partitions := consumer.Stats().Partitions
 		reached := len(partitions) > 0
 		for tp, p := range partitions {
 			reached = reached && p.Finished >= ends[tp]
+		}
+		if len(partitions) == 0 && f.joins() && time.Since(asked) >= groupProgressInterval {
+			reached, asked = f.groupHasReached(ctx, admin, ends), time.Now()
 		}
 		if reached {
 			return true
@@ -202,6 +208,18 @@ func awaitEnds(ctx context.Context, consumer *client.Consumer, ends client.Offse
 			return false
 		}
 	}
+}
+
+func (f *consumeFlags) joins() bool { return f.group != "" && len(f.partitions) == 0 }
+
+func (f *consumeFlags) groupHasReached(ctx context.Context, admin *client.Admin, ends client.Offsets) bool {
+	committed, err := admin.CommittedOffsets(ctx, f.group)
+	for tp, end := range ends {
+		if committed[tp] < end {
+			return false
+		}
+	}
+	return err == nil && len(ends) > 0
 }
 
 // print runs until ctx ends, the count is reached, or nobody reads the output any more.

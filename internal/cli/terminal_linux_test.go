@@ -193,3 +193,16 @@ func TestExitLeavesLaterRecordsToTheNextRun(t *testing.T) {
 		t.Errorf("the next run printed %.50q", next)
 	}
 }
+
+func TestExitEndsAMemberThatGetsNoPartition(t *testing.T) {
+	s := newShell(t)
+	s.run("produce t", "a\n")
+	s.run("consume t --group g --exit", "")
+	owner := s.inTerminal("consume t --group g")
+	owner.expect("Waiting")
+	if printed := s.run("consume t --group g --exit", ""); printed != "" {
+		t.Errorf("printed %q", printed)
+	}
+	s.check(owner.Process.Signal(os.Interrupt))
+	s.check(owner.Wait())
+}
