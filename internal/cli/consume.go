@@ -194,7 +194,7 @@ func (f *consumeFlags) awaitEnds(ctx context.Context, admin *client.Admin, consu
 		partitions := consumer.Stats().Partitions
 		reached := len(partitions) > 0
 		for tp, p := range partitions {
-			reached = reached && p.Finished >= ends[tp]
+			reached = reached && atEnd(p, ends[tp])
 		}
 		if len(partitions) == 0 && f.joins() && time.Since(asked) >= groupProgressInterval {
 			reached, asked = f.groupHasReached(ctx, admin, ends), time.Now()
@@ -208,6 +208,11 @@ func (f *consumeFlags) awaitEnds(ctx context.Context, admin *client.Admin, consu
 			return false
 		}
 	}
+}
+
+// atEnd trusts an offset beyond the end only once a fetch has shown that the log has it.
+func atEnd(p client.PartitionStats, end int64) bool {
+	return p.Finished == end || p.Finished > end && (p.HighWatermark >= 0 || p.Paused)
 }
 
 func (f *consumeFlags) joins() bool { return f.group != "" && len(f.partitions) == 0 }

@@ -9,10 +9,13 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
 	"github.com/klamm-io/klamm/broker"
+	"github.com/klamm-io/klamm/internal/clienttest"
 )
 
 // A shell runs commands against a broker of its own.
@@ -205,4 +208,20 @@ func TestExitEndsAMemberThatGetsNoPartition(t *testing.T) {
 	}
 	s.check(owner.Process.Signal(os.Interrupt))
 	s.check(owner.Wait())
+}
+
+func TestExitReportsAnOffsetBeyondTheEndHoweverSlowTheBroker(t *testing.T) {
+	s := newShell(t)
+	s.run("produce t", "a\n")
+	relay := clienttest.NewRelay(t, nil, s.broker.Addr())
+	relay.Intercept(func(call *clienttest.Call) {
+		if call.Key == kmsg.Fetch {
+			call.Sleep(100 * time.Millisecond)
+		}
+	})
+	cmd := s.command("consume t --from 99 --exit")
+	cmd.Args[len(cmd.Args)-1] = relay.Addr
+	if output, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(output), "offset 99") {
+		t.Errorf("it ended with %v: %s", err, output)
+	}
 }
