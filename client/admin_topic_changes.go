@@ -21,6 +21,10 @@ import (
 // spreadTimeout bounds the wait for every broker to hear of a change to topics.
 const spreadTimeout = 10 * time.Second
 
+// errNameHeld is worth retrying. With ZooKeeper, a deleted topic leaves the metadata before its name
+// is free, and a caller that forgave ErrTopicExists then would be left with no topic.
+var errNameHeld = fmt.Errorf("its name is held by a topic that is being deleted or created: %w", kerr.LeaderNotAvailable)
+
 // TopicSpec describes a topic to create. Only Name is required.
 type TopicSpec struct {
 	Name string
@@ -34,7 +38,8 @@ type TopicSpec struct {
 }
 
 // CreateTopics creates topics, and waits until every broker that answers knows their leaders, so
-// that any client can use them at once. A name that is taken fails with [ErrTopicExists].
+// that any client can use them at once. A name that is taken fails with [ErrTopicExists]; one
+// that is held by a topic still being deleted is waited for.
 //
 // If a reply is lost and the next attempt finds a topic that was not there when the call began, that
 // counts as success. If time runs out with no reply, the error matches [ErrOutcomeUnknown].
@@ -62,8 +67,18 @@ func (a *Admin) CreateTopics(ctx context.Context, specs ...TopicSpec) error {
 			if err != nil {
 				return err
 			}
+			var unseen []string
 			for _, t := range resp.Topics {
 				out.set(t.Topic, struct{}{}, topicRefusal(t.ErrorCode, t.ErrorMessage))
+				if t.ErrorCode == kerr.TopicAlreadyExists.Code && isUnknownTopic(absent[t.Topic]) {
+					unseen = append(unseen, t.Topic)
+				}
+			}
+			_, still := a.topics(ctx, unseen)
+			for name, err := range still {
+				if isUnknownTopic(err) {
+					out.fail(errNameHeld, name)
+				}
 			}
 			return nil
 		},
