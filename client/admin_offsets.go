@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,7 +23,7 @@ func (o Offsets) Partitions() []TopicPartition {
 
 // Compare orders partitions by topic and then by number, as [slices.SortFunc] needs.
 func (tp TopicPartition) Compare(other TopicPartition) int {
-	return cmp.Or(cmp.Compare(tp.Topic, other.Topic), cmp.Compare(tp.Partition, other.Partition))
+	return cluster.TopicPartition(tp).Compare(cluster.TopicPartition(other))
 }
 
 // offsetQuery is what ListOffsets is asked.

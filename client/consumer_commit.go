@@ -88,7 +88,7 @@ func (c *Consumer) store(ctx context.Context, progress []fetcher.Progress) error
 		return nil
 	}
 	c.failedCommits.Add(1)
-	first := slices.MinFunc(slices.Collect(maps.Keys(failed)), fetcher.Compare)
+	first := slices.MinFunc(slices.Collect(maps.Keys(failed)), cluster.TopicPartition.Compare)
 	return fmt.Errorf("commit to group %q failed for %d of %d partitions: topic %q partition %d: %w",
 		c.config.Group, len(failed), len(progress), first.Topic, first.Partition, failed[first])
 }

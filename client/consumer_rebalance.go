@@ -123,7 +123,7 @@ func (c *Consumer) runHook(ctx context.Context, name string, hook func(context.C
 	if hook == nil {
 		return nil
 	}
-	sorted := publicPartitions(slices.SortedFunc(slices.Values(partitions), fetcher.Compare))
+	sorted := publicPartitions(slices.SortedFunc(slices.Values(partitions), cluster.TopicPartition.Compare))
 	err := callHook(func() error { return hook(ctx, sorted) })
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)

@@ -1,7 +1,6 @@
 package fetcher
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -63,12 +62,7 @@ func (f *Fetcher) Committed(p Progress) {
 func (f *Fetcher) Assignment() []TopicPartition {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(f.streams), Compare)
-}
-
-// Compare orders partitions by topic, and then by number.
-func Compare(a, b TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	return slices.SortedFunc(maps.Keys(f.streams), TopicPartition.Compare)
 }
 
 // Totals counts what a Fetcher has done.

@@ -59,7 +59,7 @@ func (s *session) request(asks []ask, partitionBytes int) *kmsg.FetchRequest {
 		if a.served != b.served {
 			return cmp.Compare(a.served, b.served)
 		}
-		return Compare(a.stream.TopicPartition, b.stream.TopicPartition)
+		return a.stream.Compare(b.stream.TopicPartition)
 	})
 	for _, a := range asks {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.stream.Topic {

@@ -154,7 +154,7 @@ func (p *probe) quit() error {
 }
 
 func (p *probe) partitions() (partitions []partition) {
-	p.world.locked(func() { partitions = slices.SortedFunc(maps.Keys(p.has), comparePartitions) })
+	p.world.locked(func() { partitions = slices.SortedFunc(maps.Keys(p.has), cluster.TopicPartition.Compare) })
 	return partitions
 }
 

@@ -253,13 +253,9 @@ func (m *Member) withdraw(partitions []cluster.TopicPartition, lost bool) {
 	if len(partitions) == 0 || m.ctx.Err() != nil {
 		return
 	}
-	slices.SortFunc(partitions, comparePartitions)
+	slices.SortFunc(partitions, cluster.TopicPartition.Compare)
 	for _, tp := range partitions {
 		delete(m.announced, tp)
 	}
 	m.listener.Revoked(m.ctx, partitions, lost)
-}
-
-func comparePartitions(a, b cluster.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }

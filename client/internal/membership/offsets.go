@@ -125,7 +125,7 @@ func (m *Member) commitRequest(at standing, offsets map[cluster.TopicPartition]O
 		req.InstanceID = m.instanceID()
 	}
 	noMetadata := new("")
-	for _, tp := range slices.SortedFunc(maps.Keys(offsets), comparePartitions) {
+	for _, tp := range slices.SortedFunc(maps.Keys(offsets), cluster.TopicPartition.Compare) {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != tp.Topic {
 			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: tp.Topic})
 		}
@@ -145,7 +145,7 @@ func (m *Member) Committed(ctx context.Context, partitions []cluster.TopicPartit
 		return committed, nil // A request for none would be taken for all.
 	}
 	req := &kmsg.OffsetFetchRequest{Group: m.cfg.Group, RequireStable: true}
-	for _, tp := range slices.SortedFunc(slices.Values(partitions), comparePartitions) {
+	for _, tp := range slices.SortedFunc(slices.Values(partitions), cluster.TopicPartition.Compare) {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != tp.Topic {
 			req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: tp.Topic})
 		}
