@@ -472,3 +472,73 @@ func TestCancelledSendsReturnAtOnceAndLaterOnesAreStored(t *testing.T) {
 		})
 	}
 }
+
+func TestBrokersInternalErrorLeavesTheOutcomeUnknown(t *testing.T) {
+	producerOnScript(t, 1, 1, client.ProducerConfig{}, func(t *testing.T, r *producerRig) {
+		r.onProduce(func(_ int, c *clienttest.Call) { producerAnswer(c).ErrorCode = kerr.UnknownServerError.Code })
+		_ = r.failed(r.to(0, "a"), "may be in the log", kerr.UnknownServerError, client.ErrOutcomeUnknown)
+		r.wantValues(0, "a")
+	})
+}
+
+// The halves would have sequences that the broker cannot match with the whole that it has.
+func TestStoredBatchIsNotDoubledByASplit(t *testing.T) {
+	producerOnNode(t, 1, client.ProducerConfig{}, func(t *testing.T, r *producerRig) {
+		r.warm(1)
+		r.onProduce(func(n int, c *clienttest.Call) {
+			switch n {
+			case 1:
+				c.Serve()
+				c.Close()
+			case 2: // The topic's limit has been lowered meanwhile.
+				c.RefuseProduce(kerr.MessageTooLarge)
+			}
+		})
+		futures := []client.Future{r.to(0, "a"), r.to(0, "b")}
+		for _, f := range futures {
+			if _, err := f.Wait(t.Context()); err != nil && !errors.Is(err, client.ErrOutcomeUnknown) {
+				t.Error(err)
+			}
+		}
+		r.stored(r.to(0, "c"))
+		r.wantValues(0, "warm", "a", "b", "c")
+	})
+}
+
+func TestRecreatedTopicTakesRecordsOnceAndInOrder(t *testing.T) {
+	producerOnNode(t, 1, client.ProducerConfig{BatchBytes: client.Off}, func(t *testing.T, r *producerRig) {
+		r.warm(1)
+		admin, err := client.NewAdmin(client.AdminConfig{Brokers: []string{r.relay.Addr}, Connection: client.Connection{Dial: r.relay.Dial}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer admin.Close()
+		if err := admin.DeleteTopics(t.Context(), "t"); err != nil {
+			t.Fatal(err)
+		}
+		r.machine.CreateTopic("t", 1, nil)
+		for _, n := range producerNumbers(10) {
+			r.to(0, n)
+		}
+		r.flush()
+		r.wantValues(0, producerNumbers(10)...)
+	})
+}
+
+func TestOversizeBatchIsStillSplitAfterALostRequest(t *testing.T) {
+	producerOnNode(t, 1, client.ProducerConfig{}, func(t *testing.T, r *producerRig) {
+		r.warm(1)
+		r.onProduce(func(n int, c *clienttest.Call) {
+			switch n {
+			case 1:
+				c.Close()
+			case 2:
+				c.RefuseProduce(kerr.MessageTooLarge)
+			}
+		})
+		r.to(0, "a")
+		r.to(0, "b")
+		r.flush()
+		r.wantValues(0, "warm", "a", "b")
+	})
+}

@@ -32,6 +32,7 @@ type ProducerBatch struct {
 	inFlight        bool
 	settled         bool // Its outcome is decided.
 	maybeStored     bool // An attempt ended without a clear refusal.
+	splitInDoubt    bool // It is a piece of a batch that may be stored, which the broker would not recognize.
 	attempts        int
 	retryAt         time.Duration
 	leaderEpoch     int32 // At the last attempt.
@@ -154,6 +155,7 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 	for _, half := range halves {
 		half.count, half.rawBytes = half.builder.Count(), half.builder.Size()
 		half.number, half.attempts, half.maybeStored, half.stamp = b.number, b.attempts, b.maybeStored, b.stamp
+		half.splitInDoubt = b.maybeStored
 		half.result.hurried.Store(true)
 	}
 	halves[1].stamp = b.stamp.advanced(middle)

@@ -36,6 +36,12 @@ func (l *Backlog) Fail(b *ProducerBatch, err error, faults map[int32]error, now 
 	l.land(b, now, func(*queue) { l.fail(b, err, faults) })
 }
 
+// FailInDoubt is Fail for an error that may have come after the batch was stored.
+func (l *Backlog) FailInDoubt(b *ProducerBatch, err error, now time.Duration) {
+	b.maybeStored = true
+	l.Fail(b, err, nil, now)
+}
+
 // Unsent gives back a batch whose request was never made. That spends no retry.
 func (l *Backlog) Unsent(b *ProducerBatch, now time.Duration) { l.land(b, now, func(*queue) {}) }
 
@@ -51,6 +57,10 @@ func (l *Backlog) Retry(b *ProducerBatch, err error, maybeStored bool, now time.
 func (l *Backlog) OutOfSequence(b *ProducerBatch, err error, now time.Duration) {
 	l.land(b, now, func(q *queue) {
 		if b == q.batches[0] && b.stamp != noStamp { // No earlier batch is left to close the gap.
+			if b.splitInDoubt { // To send it under a new sequence could store its records twice.
+				l.fail(b, err, nil)
+				return
+			}
 			b.stamp, q.gap = noStamp, true
 		}
 		l.retry(q, b, err, now)
