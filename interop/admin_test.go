@@ -23,7 +23,9 @@ func TestTopicsAreAdministered(t *testing.T) {
 		name := kind.Name
 		// Kafka answers an admin call before its broker has applied the change.
 		await := func(partitions int, value string) {
-			eventually(t, func() error { return errors.Join(b.hasPartitions(t, name, partitions), b.hasConfig(t, name, key, value)) })
+			eventually(t, func() error {
+				return errors.Join(b.hasPartitions(t, name, partitions), b.hasConfig(t, name, key, value))
+			})
 		}
 
 		must(t, admin.CreateTopic(bounded(t), name, 2, key, "3600000"))

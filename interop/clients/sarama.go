@@ -102,11 +102,15 @@ func (s saramaClient) SetConfig(_ context.Context, topic, key, value string) err
 
 func (s saramaClient) Config(_ context.Context, topic, key string) (value string, err error) {
 	err = s.admin(func(a sarama.ClusterAdmin) error {
-		entries, err := a.DescribeConfig(sarama.ConfigResource{
-			Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key},
-		})
-		for _, entry := range entries {
-			value = entry.Value
+		resource := &sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key}}
+		results, err := a.DescribeConfigs([]*sarama.ConfigResource{resource}, sarama.DescribeConfigsOptions{})
+		for _, result := range results {
+			if result.ErrorCode != sarama.ErrNoError {
+				return result.ErrorCode
+			}
+			for _, entry := range result.Configs {
+				value = entry.Value
+			}
 		}
 		return err
 	})
