@@ -107,6 +107,8 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 	case transport.Retriable(err):
 		s.cluster.Refresh(b.Topic())
 		s.backlog.Retry(b, err, mayFollowAppend(code), now)
+	case code == kerr.UnknownServerError.Code:
+		s.backlog.FailInDoubt(b, err, now)
 	default:
 		s.backlog.Fail(b, err, nil, now)
 	}
