@@ -14,6 +14,9 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 )
 
+// maxTopicNameBytes is Kafka's limit. A far longer name would spoil the metadata request for every topic.
+const maxTopicNameBytes = 249
+
 // sending is the state of one send. It lives on the stack.
 type sending struct {
 	accumulator.Record
@@ -67,8 +70,12 @@ func (p *Producer) locate(ctx context.Context, s *sending, r *Record) (err error
 
 // awaitLayout returns a topic's layout once the topic is known to have so many partitions.
 func (p *Producer) awaitLayout(ctx context.Context, topic string, partitions int, maxWait time.Duration) (*accumulator.Layout, error) {
-	if topic == "" {
+	switch {
+	case topic == "":
 		return nil, cluster.Refusal(kerr.InvalidTopicException.Code, new("the topic's name is empty"))
+	case len(topic) > maxTopicNameBytes:
+		return nil, cluster.Refusal(kerr.InvalidTopicException.Code,
+			new(fmt.Sprintf("the topic's name has %d bytes, and the limit is %d", len(topic), maxTopicNameBytes)))
 	}
 	snapshot := p.cluster.Snapshot()
 	known := snapshot.Topic(topic)
@@ -187,5 +194,5 @@ func (p *Producer) reject(ctx context.Context, s *sending, r *Record, err error)
 	if r.Partition.set && r.Partition.number >= 0 {
 		s.Partition = r.Partition.number
 	}
-	return Future{p.acc.Reject(ctx, r.Topic, &s.Record, fmt.Errorf("send to topic %q: %w", r.Topic, err))}
+	return Future{p.acc.Reject(ctx, r.Topic, &s.Record, fmt.Errorf("send to topic %.*q: %w", maxTopicNameBytes, r.Topic, err))}
 }

@@ -427,3 +427,18 @@ func TestUnseenFailuresAreLoggedAndReportedOnce(t *testing.T) {
 		}
 	})
 }
+
+// A broker drops the connection of a request with such a name, and every refresh would carry it.
+func TestOverlongTopicNameFailsAloneAndAtOnce(t *testing.T) {
+	producerOnNode(t, 1, client.ProducerConfig{}, func(t *testing.T, r *producerRig) {
+		start := time.Now()
+		for _, size := range []int{250, 40_000} {
+			err := r.failed(r.Send(t.Context(), client.Record{Topic: strings.Repeat("a", size)}), "249", kerr.InvalidTopicException)
+			if len(err.Error()) > 1000 {
+				t.Errorf("the error has %d bytes", len(err.Error()))
+			}
+		}
+		producerWantElapsed(t, start, 0)
+		r.stored(r.to(0, "a"))
+	})
+}
