@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 // Builder encodes records into an uncompressed batch. The zero value is an empty batch.
@@ -28,7 +29,8 @@ type Entry struct {
 
 // AppendHeader encodes one more header.
 func AppendHeader(dst Headers, key string, value []byte) Headers {
-	return appendNullable(append(binary.AppendVarint(dst, int64(len(key))), key...), value)
+	dst = append(binary.AppendVarint(dst, int64(len(key))), key...)
+	return append(binary.AppendVarint(dst, nullableLength(value)), value...)
 }
 
 // MaxBatchSize is Kafka's upper bound on the size of a batch that holds only e.
@@ -58,18 +60,29 @@ func (b *Builder) AddWithin(e *Entry, maxBytes int) bool {
 	}
 	timestampDelta := e.Timestamp - b.baseTimestamp
 	length := 1 + varintSize(timestampDelta) + varintSize(int64(b.count)) + e.fieldsSize()
-	if len(b.buf)+varintSize(int64(length))+length > maxBytes {
+	at := len(b.buf)
+	end := at + varintSize(int64(length)) + length
+	if end > maxBytes {
 		return false
 	}
-
-	buf := append(binary.AppendVarint(b.buf, int64(length)), 0)
-	buf = binary.AppendVarint(binary.AppendVarint(buf, timestampDelta), int64(b.count))
-	buf = appendNullable(appendNullable(buf, e.Key), e.Value)
-	buf = binary.AppendVarint(buf, int64(e.HeaderCount))
-	if e.HeaderCount > 0 {
-		buf = append(buf, e.Headers...)
+	if end > cap(b.buf) {
+		b.buf = slices.Grow(b.buf, end-at)
 	}
-	b.buf = buf
+
+	b.buf = b.buf[:end]
+	buf := b.buf
+	at = putVarint(buf, at, int64(length))
+	buf[at] = 0 // The attributes.
+	at = putVarint(buf, at+1, timestampDelta)
+	at = putVarint(buf, at, int64(b.count))
+	at = putVarint(buf, at, nullableLength(e.Key))
+	at += copy(buf[at:], e.Key)
+	at = putVarint(buf, at, nullableLength(e.Value))
+	at += copy(buf[at:], e.Value)
+	at = putVarint(buf, at, int64(e.HeaderCount))
+	if len(e.Headers) > 0 {
+		copy(buf[at:], e.Headers)
+	}
 	b.count++
 	b.maxTimestamp = max(b.maxTimestamp, e.Timestamp)
 	return true
@@ -129,18 +142,37 @@ func appendRecordHead(dst []byte, timestampDelta int64, tailBytes int) []byte {
 	return binary.AppendVarint(dst, timestampDelta)
 }
 
-func appendField(dst, field []byte) []byte {
-	return append(binary.AppendVarint(dst, int64(len(field))), field...)
+func nullableLength(field []byte) int64 {
+	if field == nil {
+		return -1
+	}
+	return int64(len(field))
 }
 
-func appendNullable(dst, field []byte) []byte {
-	if field == nil {
-		return binary.AppendVarint(dst, -1)
+// putVarint writes v at a place in buf, and returns the place that follows.
+func putVarint(buf []byte, at int, v int64) int {
+	u := zigzag(v)
+	for ; u >= 0x80; u >>= 7 {
+		buf[at] = byte(u) | 0x80
+		at++
 	}
-	return appendField(dst, field)
+	buf[at] = byte(u)
+	return at + 1
 }
+
+func zigzag(v int64) uint64 { return uint64(v<<1 ^ v>>63) }
 
 // fieldSize also holds for null, since -1 and 0 both take one byte.
 func fieldSize(field []byte) int { return varintSize(int64(len(field))) + len(field) }
 
-func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }
+// varintSize tries the usual cases first, since counting bits is slow on some processors.
+func varintSize(v int64) int {
+	u := zigzag(v)
+	switch {
+	case u < 1<<7:
+		return 1
+	case u < 1<<14:
+		return 2
+	}
+	return (bits.Len64(u) + 6) / 7
+}

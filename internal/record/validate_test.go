@@ -222,3 +222,7 @@ func TestRecordLimitAppliesOnlyToCompressedBatches(t *testing.T) {
 		}
 	})
 }
+
+func appendField(dst, field []byte) []byte {
+	return append(binary.AppendVarint(dst, int64(len(field))), field...)
+}
