@@ -17,21 +17,21 @@ type Future struct{ ticket accumulator.Ticket }
 //
 // If ctx ends first, the record is still sent. The error then matches both that of ctx and
 // [ErrOutcomeUnknown], and a later Wait gets the outcome.
-func (f Future) Wait(ctx context.Context) (Metadata, error) {
+func (f Future) Wait(ctx context.Context) (meta Metadata, _ error) {
 	if f.ticket.Result == nil {
 		return Metadata{Partition: -1, Offset: -1}, errors.New("wait on a Future that no send returned")
 	}
 	ticket, err := f.ticket.Wait(ctx)
 	if err != nil {
-		return metadataOf(&ticket, -1, ticket.Timestamp), err
+		meta.set(&ticket, -1, ticket.Timestamp)
+		return meta, err
 	}
 	offset, timestamp, err := ticket.Outcome()
-	return metadataOf(&ticket, offset, timestamp), err
+	meta.set(&ticket, offset, timestamp)
+	return meta, err
 }
 
-func metadataOf(t *accumulator.Ticket, offset, timestampMillis int64) Metadata {
-	return Metadata{
-		Topic: t.Result.Topic, Partition: t.Result.Partition, Offset: offset,
-		Timestamp: time.UnixMilli(timestampMillis), KeySize: int(t.KeySize), ValueSize: int(t.ValueSize),
-	}
+func (m *Metadata) set(t *accumulator.Ticket, offset, timestampMillis int64) {
+	m.Topic, m.Partition, m.Offset = t.Result.Topic, t.Result.Partition, offset
+	m.Timestamp, m.KeySize, m.ValueSize = time.UnixMilli(timestampMillis), int(t.KeySize), int(t.ValueSize)
 }

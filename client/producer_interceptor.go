@@ -71,7 +71,8 @@ func (p *Producer) callOnSend(ctx context.Context, interceptor ProducerIntercept
 // notify delivers one record's outcome to the interceptors and to its callback.
 func (p *Producer) notify(w *accumulator.Watcher) {
 	offset, timestamp, err := w.Outcome()
-	meta := metadataOf(&w.Ticket, offset, timestamp)
+	var meta Metadata
+	meta.set(&w.Ticket, offset, timestamp)
 	for _, interceptor := range p.interceptors {
 		p.callOnOutcome(w.Context, interceptor, meta, err)
 	}

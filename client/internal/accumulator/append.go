@@ -49,7 +49,7 @@ func (l *Layout) Append(ctx context.Context, r *Record) (Ticket, error) {
 
 // Ticket returns the ticket of a record that has the given place in a result.
 func (r *Record) Ticket(result *Result, index int) Ticket {
-	return Ticket{Result: result, Timestamp: r.Timestamp, index: int32(index), KeySize: sizeOf(r.Key), ValueSize: sizeOf(r.Value)}
+	return Ticket{Result: result, Timestamp: r.Timestamp, index: int32(index), Sizes: Sizes{sizeOf(r.Key), sizeOf(r.Value)}}
 }
 
 func sizeOf(field []byte) int32 {
@@ -106,7 +106,7 @@ func (q *queue) enrol(ctx context.Context, r *Record) Ticket {
 	b := q.open
 	ticket := r.Ticket(&b.result, b.builder.Count()-1)
 	if r.Watched {
-		b.watch(Watcher{Ticket: ticket, Context: ctx, Callback: r.Callback})
+		b.watch(ctx, ticket, r.Callback)
 	}
 	if b.builder.Size() >= b.limit {
 		q.closeFull()

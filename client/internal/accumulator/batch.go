@@ -69,11 +69,18 @@ func (b *ProducerBatch) Partition() int32 { return b.result.Partition }
 // RawBytes is the size of a drained batch before compression.
 func (b *ProducerBatch) RawBytes() int { return b.rawBytes }
 
-func (b *ProducerBatch) watch(w Watcher) {
+func (b *ProducerBatch) watch(ctx context.Context, ticket Ticket, callback any) {
 	if b.watchers == nil {
 		b.watchers = watcherLists.Get().(*[]Watcher)
 	}
-	*b.watchers = append(*b.watchers, w)
+	// Filled in place, because copying a struct that was just written stalls the processor.
+	n := len(*b.watchers)
+	if n == cap(*b.watchers) {
+		*b.watchers = slices.Grow(*b.watchers, 1)
+	}
+	*b.watchers = (*b.watchers)[:n+1]
+	w := &(*b.watchers)[n]
+	w.Ticket, w.Context, w.Callback = ticket, ctx, callback
 }
 
 // grow moves an open batch to a larger buffer, if it is below its limit and memory is at hand.
@@ -167,7 +174,7 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 			if w.Ticket = w.inHalf(); w.Result == &halves[1].result {
 				half = halves[1]
 			}
-			half.watch(w)
+			half.watch(w.Context, w.Ticket, w.Callback)
 		}
 		b.dropWatchers()
 	}

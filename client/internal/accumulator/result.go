@@ -37,13 +37,17 @@ type Result struct {
 	done     chan struct{} // Made by the first who waits.
 }
 
-// Ticket is one record's claim on a result.
+// Ticket is one record's claim on a result. With a fifth field the compiler would keep it in
+// memory rather than in registers, which slows every send.
 type Ticket struct {
-	Result             *Result
-	Timestamp          int64
-	index              int32
-	KeySize, ValueSize int32
+	Result    *Result
+	Timestamp int64
+	index     int32
+	Sizes
 }
+
+// Sizes are those of a record's serialized fields, or -1 for null.
+type Sizes struct{ KeySize, ValueSize int32 }
 
 // Outcome is the offset and timestamp of a record whose outcome is decided, or why it failed.
 func (t Ticket) Outcome() (offset, timestamp int64, err error) {
