@@ -42,7 +42,8 @@ func sendTyped[K, V any](
 		s.Watched = true
 		intercept(ctx, p, r)
 	}
-	raw := Record{Topic: r.topic, Partition: r.partition, Headers: r.headers, Timestamp: r.timestamp}
+	var raw Record // A literal would be built elsewhere and copied.
+	raw.Topic, raw.Partition, raw.Headers, raw.Timestamp = r.topic, r.partition, r.headers, r.timestamp
 	if !open {
 		return p.reject(ctx, &s, &raw, ErrClosed)
 	}

@@ -173,12 +173,13 @@ func (a *RecordAccumulator) reserve(ctx context.Context, r *Record, size int) (b
 func (q *queue) closeFull() {
 	b := q.open
 	q.closeOpen()
-	q.expectedBytes *= 2 // It may have been short of memory, and not at its limit.
+	q.expectedBytes = 2 * b.builder.Size() // It may have been short of memory, and not at its limit.
 	q.topic.acc.hurry(&b.result)
 }
 
+// closeOpen lowers the expected size only by steps, since a buffer that is too small costs a copy.
 func (q *queue) closeOpen() {
-	q.expectedBytes = q.open.builder.Size()
+	q.expectedBytes = max(q.open.builder.Size(), q.expectedBytes-q.expectedBytes/8)
 	q.open = nil
 }
 

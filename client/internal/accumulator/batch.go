@@ -13,17 +13,19 @@ import (
 
 // ProducerBatch is the records that go to one partition together, from its first record to its outcome.
 type ProducerBatch struct {
+	// While the batch is open, its queue's mutex guards these. A request that holds it may encode it.
+	// They come first, so that an append touches as few cache lines as it can.
+	builder     record.Builder
+	buf         []byte
+	limit       int
+	watchers    []Watcher
+	watcherList *[]Watcher // Takes watchers back to their pool.
+	pooled      bool
+	encoded     record.Batch
+
 	result  Result
 	created time.Duration
 	holds   atomic.Int32 // On buf: one until the outcome is delivered, and one while in a request.
-
-	// While the batch is open, its queue's mutex guards these. A request that holds it may encode it.
-	builder  record.Builder
-	buf      []byte
-	pooled   bool
-	limit    int
-	watchers *[]Watcher
-	encoded  record.Batch
 
 	// The rest belongs to the Sender's goroutine.
 	older, newer    *ProducerBatch
@@ -45,6 +47,9 @@ type Watcher struct {
 	Context  context.Context // That of the send.
 	Callback any             // Nil if there are only interceptors.
 }
+
+// minWatchers spares a small batch the first few doublings of its list.
+const minWatchers = 16
 
 var (
 	watcherLists = sync.Pool{New: func() any { return new([]Watcher) }}
@@ -71,15 +76,16 @@ func (b *ProducerBatch) RawBytes() int { return b.rawBytes }
 
 func (b *ProducerBatch) watch(ctx context.Context, ticket Ticket, callback any) {
 	if b.watchers == nil {
-		b.watchers = watcherLists.Get().(*[]Watcher)
+		b.watcherList = watcherLists.Get().(*[]Watcher)
+		b.watchers = *b.watcherList
 	}
 	// Filled in place, because copying a struct that was just written stalls the processor.
-	n := len(*b.watchers)
-	if n == cap(*b.watchers) {
-		*b.watchers = slices.Grow(*b.watchers, 1)
+	n := len(b.watchers)
+	if n == cap(b.watchers) {
+		b.watchers = slices.Grow(b.watchers, max(n, minWatchers))
 	}
-	*b.watchers = (*b.watchers)[:n+1]
-	w := &(*b.watchers)[n]
+	b.watchers = b.watchers[:n+1]
+	w := &b.watchers[n]
 	w.Ticket, w.Context, w.Callback = ticket, ctx, callback
 }
 
@@ -169,7 +175,7 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 	b.result.halves, b.result.middle = [2]*Result{&halves[0].result, &halves[1].result}, int32(middle)
 
 	if b.watchers != nil {
-		for _, w := range *b.watchers {
+		for _, w := range b.watchers {
 			half := halves[0]
 			if w.Ticket = w.inHalf(); w.Result == &halves[1].result {
 				half = halves[1]
@@ -182,8 +188,8 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 }
 
 func (b *ProducerBatch) dropWatchers() {
-	clear(*b.watchers)
-	*b.watchers = (*b.watchers)[:0]
-	watcherLists.Put(b.watchers)
-	b.watchers = nil
+	clear(b.watchers)
+	*b.watcherList = b.watchers[:0]
+	watcherLists.Put(b.watcherList)
+	b.watchers, b.watcherList = nil, nil
 }

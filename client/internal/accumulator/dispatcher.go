@@ -82,8 +82,8 @@ func (d *dispatcher) deliver(b *ProducerBatch) {
 	unseen := b.count
 	if b.watchers != nil {
 		d.busy.Store(true)
-		for i := range *b.watchers {
-			w := &(*b.watchers)[i]
+		for i := range b.watchers {
+			w := &b.watchers[i]
 			if w.Callback != nil {
 				unseen--
 			}
