@@ -6,12 +6,14 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -55,17 +57,20 @@ type Broker struct {
 }
 
 // TestingKafka reports whether KLAMM_TEST_BROKER asks for Kafka.
-func TestingKafka() bool { return os.Getenv("KLAMM_TEST_BROKER") == "kafka" }
+func TestingKafka() bool { return strings.HasPrefix(os.Getenv("KLAMM_TEST_BROKER"), "kafka") }
 
-// Start starts the broker that KLAMM_TEST_BROKER names, klamm by default.
+// Start starts the broker that KLAMM_TEST_BROKER names: klamm, which is the
+// default, kafka, or a release such as kafka-2.8.2.
 func Start(ctx context.Context, opts Options) (*Broker, error) {
-	switch name := os.Getenv("KLAMM_TEST_BROKER"); name {
-	case "", "klamm":
+	value := os.Getenv("KLAMM_TEST_BROKER")
+	switch name, version, _ := strings.Cut(value, "-"); {
+	case value == "" || value == "klamm":
 		return StartKlamm(ctx, opts)
-	case "kafka":
+	case name == "kafka":
+		opts.KafkaVersion = cmp.Or(opts.KafkaVersion, version)
 		return StartKafka(ctx, opts)
 	default:
-		return nil, fmt.Errorf("KLAMM_TEST_BROKER is %q; set it to klamm or kafka", name)
+		return nil, fmt.Errorf("KLAMM_TEST_BROKER is %q; set it to klamm or kafka, or to a release such as kafka-2.8.2", value)
 	}
 }
 

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"maps"
 	"os"
@@ -52,9 +53,8 @@ func KafkaClasspath(ctx context.Context, version string) (string, error) {
 	return filepath.Join(dir, "jars", "*"), nil
 }
 
-// StartKafka formats a folder, unless it is formatted already, and starts
-// Apache Kafka on it as both broker and controller. It returns once Kafka
-// answers requests.
+// StartKafka starts Apache Kafka, on a new folder or on one that it has used
+// before, and returns once it answers requests.
 func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 	java, err := Java()
 	if err != nil {
@@ -68,13 +68,22 @@ func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	properties, err := writeKafkaProperties(b, opts.Settings)
+	quorum, err := freeAddr()
+	for err == nil && quorum == b.Addr {
+		quorum, err = freeAddr()
+	}
 	if err != nil {
 		return nil, err
 	}
-	format := append(LightJVM(), "-cp", classpath, "kafka.tools.StorageTool",
-		"format", "--ignore-formatted", "-t", kafkaClusterID, "-c", properties)
-	if _, err := Output(exec.CommandContext(ctx, java, format...)); err != nil {
+
+	var main []string
+	// In Kafka 2, KRaft is a preview with no idempotent producers and few admin calls.
+	if strings.HasPrefix(opts.KafkaVersion, "2.") {
+		main, err = prepareZooKeeper(b, quorum, opts.Settings)
+	} else {
+		main, err = prepareKRaft(ctx, b, quorum, opts.Settings, java, classpath)
+	}
+	if err != nil {
 		return nil, err
 	}
 
@@ -83,38 +92,69 @@ func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 		flags = []string{"-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"}
 	}
 	b.argv = slices.Concat([]string{java}, flags,
-		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, "kafka.Kafka", properties})
+		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath}, main)
 	if err := b.launch(ctx); err != nil {
 		return nil, err
 	}
 	return b, nil
 }
 
-// writeKafkaProperties writes the least that one node needs, under the caller's
-// settings, and returns the file's path.
-func writeKafkaProperties(b *Broker, overrides map[string]string) (string, error) {
-	controller, err := freeAddr()
-	for err == nil && controller == b.Addr {
-		controller, err = freeAddr()
-	}
-	if err != nil {
-		return "", err
-	}
-	settings := map[string]string{
+// prepareKRaft formats the folder of a broker that is its own controller, and
+// returns its main class and arguments.
+func prepareKRaft(
+	ctx context.Context, b *Broker, controller string, overrides map[string]string, java, classpath string,
+) ([]string, error) {
+	properties, err := writeKafkaProperties(b, map[string]string{
 		"process.roles":             "broker,controller",
 		"node.id":                   "1",
 		"controller.quorum.voters":  "1@" + controller,
 		"controller.listener.names": "CONTROLLER",
 		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + controller,
-		"advertised.listeners":      "PLAINTEXT://" + b.Addr,
-		"log.dirs":                  filepath.ToSlash(b.DataDir),
 
-		"offsets.topic.replication.factor":                 "1",
-		"transaction.state.log.replication.factor":         "1",
-		"transaction.state.log.min.isr":                    "1",
 		"share.coordinator.state.topic.replication.factor": "1",
 		"share.coordinator.state.topic.min.isr":            "1",
+	}, overrides)
+	if err != nil {
+		return nil, err
 	}
+	format := append(LightJVM(), "-cp", classpath, "kafka.tools.StorageTool",
+		"format", "--ignore-formatted", "-t", kafkaClusterID, "-c", properties)
+	_, err = Output(exec.CommandContext(ctx, java, format...))
+	return []string{"kafka.Kafka", properties}, err
+}
+
+//go:embed WithZooKeeper.java
+var withZooKeeper []byte
+
+// prepareZooKeeper returns the source file and arguments that run a broker with
+// a ZooKeeper in the same process, so that the two stop and restart together.
+func prepareZooKeeper(b *Broker, zooKeeper string, overrides map[string]string) ([]string, error) {
+	properties, err := writeKafkaProperties(b, map[string]string{
+		"broker.id":         "1",
+		"zookeeper.connect": zooKeeper,
+		"listeners":         "PLAINTEXT://" + b.Addr,
+	}, overrides)
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Dir(b.DataDir)
+	source := filepath.Join(dir, "WithZooKeeper.java")
+	_, port, _ := strings.Cut(zooKeeper, ":")
+	return []string{source, filepath.Join(dir, "zookeeper"), port, properties}, os.WriteFile(source, withZooKeeper, 0o600)
+}
+
+// writeKafkaProperties writes the least that one node needs, under the settings
+// of its mode and then the caller's, and returns the file's path.
+func writeKafkaProperties(b *Broker, mode, overrides map[string]string) (string, error) {
+	settings := map[string]string{
+		"advertised.listeners": "PLAINTEXT://" + b.Addr,
+		"log.dirs":             filepath.ToSlash(b.DataDir),
+
+		"offsets.topic.replication.factor":         "1",
+		"transaction.state.log.replication.factor": "1",
+		"transaction.state.log.min.isr":            "1",
+	}
+	maps.Copy(settings, mode)
 	maps.Copy(settings, overrides)
 	path := filepath.Join(filepath.Dir(b.DataDir), "server.properties")
 	return path, os.WriteFile(path, []byte(strings.Join(pairs(settings), "\n")+"\n"), 0o600)
