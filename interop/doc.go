@@ -1,8 +1,12 @@
-// Package interop holds scenarios that run stock Kafka clients against a real
-// broker process:
+// Package interop holds scenarios that run stock Kafka clients, and klamm's own,
+// against a real broker process:
 //
 //	go test -count=1 ./...                          # klamm, built from this checkout
 //	KLAMM_TEST_BROKER=kafka go test -count=1 ./...  # Apache Kafka
+//
+// The scenarios of klamm's own client also run on the oldest Kafka that it supports:
+//
+//	KLAMM_TEST_BROKER=kafka-2.8.2 go test -count=1 -run TestClient ./...
 //
 // A scenario must pass on Kafka before it may judge klamm. Pass -count=1,
 // because the go command cannot see that the broker's source has changed.

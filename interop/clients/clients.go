@@ -1,6 +1,6 @@
-// Package clients puts stock Kafka clients behind one interface, so that a
-// scenario is written once. Each keeps its default settings, except that a new
-// group starts at the earliest offset and a producer waits for its replies.
+// Package clients puts stock Kafka clients and klamm's own behind one interface,
+// so that a scenario is written once. Each keeps its default settings, except that
+// a new group starts at the earliest offset and a producer waits for its replies.
 package clients
 
 import "context"
@@ -69,6 +69,7 @@ func All() []Kind {
 		{"kafka-go", codecs, func(_ context.Context, addr string) (Client, error) { return kafkaGo{addr}, nil }},
 		{"kafkajs", []string{"none", "gzip"}, newKafkaJS},
 		{"kafka-python", codecs, python("kafka_python_driver.py")},
+		{"klamm", codecs, func(_ context.Context, addr string) (Client, error) { return Klamm{addr}, nil }},
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 // driver is a small program around a client in another language. It reads one
 // request from standard input, as JSON, and exits with status 0 if the request
 // succeeded. "config" and "topics" print their answer as JSON. "consume" prints
-// one Record a line until SIGTERM.
+// one Record a line until SIGTERM. Java's driver also has "serialize".
 type driver struct {
 	program program
 	addr    string
@@ -84,4 +84,15 @@ func (d driver) Topics(ctx context.Context) (counts map[string]int, err error) {
 
 func (d driver) DeleteTopic(ctx context.Context, topic string) error {
 	return d.call(ctx, request{Op: "delete", Topic: topic}, nil)
+}
+
+// JavaBytes returns what Java's serializers write for each record, whose key
+// names a type, such as "Long", and whose value is a literal of that type.
+func JavaBytes(ctx context.Context, literals []Record) (serialized [][]byte, err error) {
+	java, err := newJava(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	err = java.(driver).call(ctx, request{Op: "serialize", Records: literals}, &serialized)
+	return serialized, err
 }

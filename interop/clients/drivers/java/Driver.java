@@ -8,6 +8,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
@@ -22,6 +23,8 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.serialization.Serde;
+import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -44,6 +47,7 @@ final class Driver {
     switch (request.op()) {
       case "produce" -> produce(request);
       case "consume" -> consume(request);
+      case "serialize" -> print(request.records().stream().map(Driver::serialize).toList());
       default -> {
         try (Admin admin = Admin.create(Map.of("bootstrap.servers", request.addr()))) {
           print(administer(admin, request));
@@ -55,6 +59,26 @@ final class Driver {
   private static void print(Object answer) throws IOException {
     System.out.write(JSON.writeValueAsBytes(answer));
     System.out.println();
+  }
+
+  /** Takes the key for the name of a type, and the value for a literal of it. */
+  private static byte[] serialize(Message message) {
+    String text = message.value();
+    return switch (message.key()) {
+      case "String" -> serialize(Serdes.String(), text);
+      case "Short" -> serialize(Serdes.Short(), Short.valueOf(text));
+      case "Integer" -> serialize(Serdes.Integer(), Integer.valueOf(text));
+      case "Long" -> serialize(Serdes.Long(), Long.valueOf(text));
+      case "Float" -> serialize(Serdes.Float(), Float.valueOf(text));
+      case "Double" -> serialize(Serdes.Double(), Double.valueOf(text));
+      case "Boolean" -> serialize(Serdes.Boolean(), Boolean.valueOf(text));
+      case "UUID" -> serialize(Serdes.UUID(), UUID.fromString(text));
+      default -> throw new IllegalArgumentException("unknown type " + message.key());
+    };
+  }
+
+  private static <T> byte[] serialize(Serde<T> serde, T value) {
+    return serde.serializer().serialize("topic", value);
   }
 
   private static void produce(Request request) throws ExecutionException, InterruptedException {
