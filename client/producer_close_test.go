@@ -175,3 +175,27 @@ func TestFailingBrokerBlocksSendsAndBoundsTheHeap(t *testing.T) {
 		}
 	})
 }
+
+type countingInterceptor struct{ sends, outcomes int }
+
+func (i *countingInterceptor) OnSend(_ context.Context, r client.Outgoing) (client.Outgoing, error) {
+	i.sends++
+	return r, nil
+}
+
+func (i *countingInterceptor) OnOutcome(context.Context, client.Metadata, error) { i.outcomes++ }
+
+func TestSendAfterCloseReachesItsCallbackAndNoInterceptor(t *testing.T) {
+	hooks := new(countingInterceptor)
+	producerOnScript(t, 1, 1, client.ProducerConfig{Interceptors: []client.ProducerInterceptor{hooks}}, func(t *testing.T, r *producerRig) {
+		if err := r.Close(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		var got error
+		r.SendFunc(t.Context(), client.Record{Topic: "t"}, func(_ client.Metadata, err error) { got = err })
+		producerWantError(t, got, "closed", client.ErrClosed)
+		if *hooks != (countingInterceptor{}) {
+			t.Errorf("a closed interceptor was called: %+v", *hooks)
+		}
+	})
+}

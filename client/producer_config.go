@@ -43,7 +43,7 @@ type ProducerConfig struct {
 	// (max.request.size). The default is 1 MiB.
 	MaxRequestBytes int
 	// BufferBytes limits the memory for records that have no outcome yet (buffer.memory). It is taken
-	// as needed. Callbacks and interceptors take 64 bytes a record beside it. The default is 32 MiB.
+	// as needed. Callbacks take 32 bytes a record beside it, and interceptors 48. The default is 32 MiB.
 	BufferBytes int
 	// MaxBlock limits how long a send waits for metadata and for memory together (max.block.ms).
 	// The default is 1 minute. With [Off] a send never waits, so call [Producer.Partitions] for

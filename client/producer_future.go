@@ -23,15 +23,15 @@ func (f Future) Wait(ctx context.Context) (meta Metadata, _ error) {
 	}
 	ticket, err := f.ticket.Wait(ctx)
 	if err != nil {
-		meta.set(&ticket, -1, ticket.Timestamp)
+		meta.set(ticket, -1, ticket.Timestamp)
 		return meta, err
 	}
 	offset, timestamp, err := ticket.Outcome()
-	meta.set(&ticket, offset, timestamp)
+	meta.set(ticket, offset, timestamp)
 	return meta, err
 }
 
-func (m *Metadata) set(t *accumulator.Ticket, offset, timestampMillis int64) {
+func (m *Metadata) set(t accumulator.Ticket, offset, timestampMillis int64) {
 	m.Topic, m.Partition, m.Offset = t.Result.Topic, t.Result.Partition, offset
 	m.Timestamp, m.KeySize, m.ValueSize = time.UnixMilli(timestampMillis), int(t.KeySize), int(t.ValueSize)
 }

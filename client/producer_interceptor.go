@@ -69,16 +69,18 @@ func (p *Producer) callOnSend(ctx context.Context, interceptor ProducerIntercept
 }
 
 // notify delivers one record's outcome to the interceptors and to its callback.
-func (p *Producer) notify(w *accumulator.Watcher) {
-	offset, timestamp, err := w.Outcome()
+func (p *Producer) notify(intercepted context.Context, ticket accumulator.Ticket, callback any) {
+	offset, timestamp, err := ticket.Outcome()
 	var meta Metadata
-	meta.set(&w.Ticket, offset, timestamp)
-	for _, interceptor := range p.interceptors {
-		p.callOnOutcome(w.Context, interceptor, meta, err)
+	meta.set(ticket, offset, timestamp)
+	if intercepted != nil {
+		for _, interceptor := range p.interceptors {
+			p.callOnOutcome(intercepted, interceptor, meta, err)
+		}
 	}
-	if callback, ok := w.Callback.(func(Metadata, error)); ok {
-		defer p.survive("callback", w.Callback)
-		callback(meta, err)
+	if call, ok := callback.(func(Metadata, error)); ok {
+		defer p.survive("callback", callback)
+		call(meta, err)
 	}
 }
 

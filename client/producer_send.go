@@ -33,10 +33,10 @@ func (p *Producer) sendBytes(ctx context.Context, r *Record, callback func(Metad
 	}
 	var s sending
 	if !p.begin(&s, callback) {
-		return p.reject(ctx, &s, r, ErrClosed)
+		return p.reject(&s, r, ErrClosed)
 	}
 	if err := p.locate(ctx, &s, r); err != nil {
-		return p.reject(ctx, &s, r, err)
+		return p.reject(&s, r, err)
 	}
 	return p.buffer(ctx, &s, r)
 }
@@ -45,7 +45,7 @@ func (p *Producer) sendBytes(ctx context.Context, r *Record, callback func(Metad
 func (p *Producer) begin(s *sending, callback func(Metadata, error)) bool {
 	s.Start, s.Partition = p.acc.Now(), accumulator.AnyPartition
 	if callback != nil {
-		s.Callback, s.Watched = callback, true
+		s.Callback = callback
 	}
 	return !p.acc.Closed()
 }
@@ -103,7 +103,7 @@ func (p *Producer) awaitTopic(ctx context.Context, topic string, partitions int,
 // buffer chooses a partition for a serialized record, checks its size and appends it.
 func (p *Producer) buffer(ctx context.Context, s *sending, r *Record) Future {
 	if err := p.choosePartition(s, r); err != nil {
-		return p.reject(ctx, s, r, err)
+		return p.reject(s, r, err)
 	}
 	p.describe(s, r)
 	if len(r.Headers) == 0 {
@@ -162,7 +162,7 @@ func (p *Producer) askPartitioner(s *sending, r *Record) (choice Partition, err 
 func (p *Producer) append(ctx context.Context, s *sending, r *Record) Future {
 	s.MaxBytes = s.MaxBatchSize()
 	if s.MaxBytes > p.limits.MaxRequestBytes || s.MaxBytes > p.limits.BufferBytes {
-		return p.reject(ctx, s, r, p.errTooLarge(s.MaxBytes))
+		return p.reject(s, r, p.errTooLarge(s.MaxBytes))
 	}
 	ticket, err := s.layout.Append(ctx, &s.Record)
 	switch {
@@ -176,7 +176,7 @@ func (p *Producer) append(ctx context.Context, s *sending, r *Record) Future {
 	default:
 		err = fmt.Errorf("wait for room in the buffer: %w", cluster.Expired(ctx, nil))
 	}
-	return p.reject(ctx, s, r, err)
+	return p.reject(s, r, err)
 }
 
 func (p *Producer) errTooLarge(size int) error {
@@ -189,10 +189,10 @@ func (p *Producer) errTooLarge(size int) error {
 }
 
 // reject is the one path for a record that fails before it is buffered.
-func (p *Producer) reject(ctx context.Context, s *sending, r *Record, err error) Future {
+func (p *Producer) reject(s *sending, r *Record, err error) Future {
 	p.describe(s, r)
 	if r.Partition.set && r.Partition.number >= 0 {
 		s.Partition = r.Partition.number
 	}
-	return Future{p.acc.Reject(ctx, r.Topic, &s.Record, fmt.Errorf("send to topic %.*q: %w", maxTopicNameBytes, r.Topic, err))}
+	return Future{p.acc.Reject(r.Topic, &s.Record, fmt.Errorf("send to topic %.*q: %w", maxTopicNameBytes, r.Topic, err))}
 }

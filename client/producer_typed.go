@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -39,16 +40,16 @@ func sendTyped[K, V any](
 	var s sending
 	open := p.begin(&s, callback)
 	if open && len(p.interceptors) > 0 {
-		s.Watched = true
+		s.Intercepted = cmp.Or(ctx, context.Background())
 		intercept(ctx, p, r)
 	}
 	var raw Record // A literal would be built elsewhere and copied.
 	raw.Topic, raw.Partition, raw.Headers, raw.Timestamp = r.topic, r.partition, r.headers, r.timestamp
 	if !open {
-		return p.reject(ctx, &s, &raw, ErrClosed)
+		return p.reject(&s, &raw, ErrClosed)
 	}
 	if err := p.locate(ctx, &s, &raw); err != nil {
-		return p.reject(ctx, &s, &raw, err)
+		return p.reject(&s, &raw, err)
 	}
 
 	space := scratchPool.Get().(*scratch)
@@ -56,13 +57,13 @@ func sendTyped[K, V any](
 	var err error
 	if !r.nullKey {
 		if raw.Key, err = keys(space.key, raw.Topic, raw.Headers, r.key); err != nil {
-			return p.reject(ctx, &s, &raw, fmt.Errorf("serialize the key: %w", err))
+			return p.reject(&s, &raw, fmt.Errorf("serialize the key: %w", err))
 		}
 		fitScratch(&space.key, len(raw.Key))
 	}
 	if !r.nullValue {
 		if raw.Value, err = values(space.value, raw.Topic, raw.Headers, r.value); err != nil {
-			return p.reject(ctx, &s, &raw, fmt.Errorf("serialize the value: %w", err))
+			return p.reject(&s, &raw, fmt.Errorf("serialize the value: %w", err))
 		}
 		fitScratch(&space.value, len(raw.Value))
 	}

@@ -10,12 +10,15 @@
 package accumulator
 
 import (
+	"context"
 	"log/slog"
 	"maps"
 	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/klamm-io/klamm/client/internal/bufferpool"
 	"github.com/klamm-io/klamm/internal/record"
@@ -41,9 +44,12 @@ type Config struct {
 	AvailabilityTimeout time.Duration
 
 	Logger *slog.Logger
-	// Notify tells one watcher the outcome of its record. It must not panic.
-	Notify func(*Watcher)
+	Notify Notify
 }
+
+// Notify tells the outcome of a record to its callback and, if intercepted is not nil, to the
+// interceptors. Both are as in the [Record]. It must not panic.
+type Notify func(intercepted context.Context, ticket Ticket, callback any)
 
 // RecordAccumulator takes records from any number of goroutines, and hands their batches to its [Backlog].
 type RecordAccumulator struct {
@@ -52,8 +58,6 @@ type RecordAccumulator struct {
 	pool        *bufferpool.BufferPool
 	coder       *record.Coder
 	dispatcher  *dispatcher
-	unseen      ledger
-	counters    counters
 	wake        chan struct{}
 
 	start      time.Time
@@ -62,6 +66,12 @@ type RecordAccumulator struct {
 	usedQueues atomic.Int64
 	topics     atomic.Pointer[map[string]*Topic]       // Copied on write.
 	stalled    atomic.Pointer[map[int32]time.Duration] // Since when each broker has not taken ready data. Copied on write.
+
+	// Every send reads the fields above, so those that change often keep to other cache lines.
+	_        cpu.CacheLinePad
+	unseen   ledger
+	counters counters
+	_        cpu.CacheLinePad
 
 	mu     sync.Mutex // May be taken while a queue's is held.
 	inbox  inbox

@@ -26,11 +26,14 @@ type Record struct {
 	MaxBytes  int           // The entry's MaxBatchSize.
 	Start     time.Duration // When its send began.
 	Stamped   bool          // The timestamp is Start, and not the user's.
-	Callback  any           // For the record's Watcher.
-	Watched   bool
+	Callback  any           // It may be nil.
+	// Intercepted is the context of the send if interceptors have seen the record, or else nil.
+	Intercepted context.Context
 
 	sticky bool
 }
+
+func (r *Record) watched() bool { return r.Callback != nil || r.Intercepted != nil }
 
 // Append copies a record into a batch. It may wait for memory, until MaxBlock after the record's
 // Start. Its errors are the context's and those of package bufferpool.
@@ -62,7 +65,7 @@ func sizeOf(field []byte) int32 {
 func (q *queue) append(ctx context.Context, r *Record) (Ticket, error) {
 	q.mu.Lock()
 	if (!r.sticky || !q.spent(r, 2)) && q.join(r) {
-		ticket := q.enrol(ctx, r)
+		ticket := q.enrol(r)
 		q.mu.Unlock()
 		return ticket, nil
 	}
@@ -102,11 +105,11 @@ func (q *queue) join(r *Record) bool {
 }
 
 // enrol follows the joining of r to the open batch.
-func (q *queue) enrol(ctx context.Context, r *Record) Ticket {
+func (q *queue) enrol(r *Record) Ticket {
 	b := q.open
 	ticket := r.Ticket(&b.result, b.builder.Count()-1)
-	if r.Watched {
-		b.watch(ctx, ticket, r.Callback)
+	if r.watched() {
+		b.watchers.add(ticket, r)
 	}
 	if b.builder.Size() >= b.limit {
 		q.closeFull()
@@ -131,7 +134,7 @@ func (q *queue) appendToNew(ctx context.Context, r *Record, expectedBytes int) (
 	defer q.mu.Unlock()
 	if q.join(r) { // Another goroutine opened a batch meanwhile.
 		b.release()
-		return q.enrol(ctx, r), nil
+		return q.enrol(r), nil
 	}
 	if !a.announce(b) {
 		b.release()
@@ -143,7 +146,7 @@ func (q *queue) appendToNew(ctx context.Context, r *Record, expectedBytes int) (
 	q.depth.Add(1)
 	q.open = b
 	q.join(r)
-	return q.enrol(ctx, r), nil
+	return q.enrol(r), nil
 }
 
 // fairShare is the most that a new batch reserves ahead of need, so that an open batch in every

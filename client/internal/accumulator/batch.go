@@ -1,7 +1,6 @@
 package accumulator
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,13 +14,12 @@ import (
 type ProducerBatch struct {
 	// While the batch is open, its queue's mutex guards these. A request that holds it may encode it.
 	// They come first, so that an append touches as few cache lines as it can.
-	builder     record.Builder
-	buf         []byte
-	limit       int
-	watchers    []Watcher
-	watcherList *[]Watcher // Takes watchers back to their pool.
-	pooled      bool
-	encoded     record.Batch
+	builder  record.Builder
+	buf      []byte
+	limit    int
+	watchers watchers
+	pooled   bool
+	encoded  record.Batch
 
 	result  Result
 	created time.Duration
@@ -41,21 +39,8 @@ type ProducerBatch struct {
 	stamp           stamp
 }
 
-// Watcher is a record whose outcome a callback or an interceptor wants.
-type Watcher struct {
-	Ticket
-	Context  context.Context // That of the send.
-	Callback any             // Nil if there are only interceptors.
-}
-
-// minWatchers spares a small batch the first few doublings of its list.
-const minWatchers = 16
-
-var (
-	watcherLists = sync.Pool{New: func() any { return new([]Watcher) }}
-	// compressed holds scratch space for compression, which is outside the budget.
-	compressed = sync.Pool{New: func() any { return new(record.Batch) }}
-)
+// compressed holds scratch space for compression, which is outside the budget.
+var compressed = sync.Pool{New: func() any { return new(record.Batch) }}
 
 func newBatch(q *queue, buf []byte, pooled bool, created time.Duration) *ProducerBatch {
 	b := &ProducerBatch{created: created, buf: buf, pooled: pooled, stamp: noStamp}
@@ -73,21 +58,6 @@ func (b *ProducerBatch) Partition() int32 { return b.result.Partition }
 
 // RawBytes is the size of a drained batch before compression.
 func (b *ProducerBatch) RawBytes() int { return b.rawBytes }
-
-func (b *ProducerBatch) watch(ctx context.Context, ticket Ticket, callback any) {
-	if b.watchers == nil {
-		b.watcherList = watcherLists.Get().(*[]Watcher)
-		b.watchers = *b.watcherList
-	}
-	// Filled in place, because copying a struct that was just written stalls the processor.
-	n := len(b.watchers)
-	if n == cap(b.watchers) {
-		b.watchers = slices.Grow(b.watchers, max(n, minWatchers))
-	}
-	b.watchers = b.watchers[:n+1]
-	w := &b.watchers[n]
-	w.Ticket, w.Context, w.Callback = ticket, ctx, callback
-}
 
 // grow moves an open batch to a larger buffer, if it is below its limit and memory is at hand.
 func (b *ProducerBatch) grow(recordBytes int) bool {
@@ -174,22 +144,6 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 	halves[1].stamp = b.stamp.advanced(middle)
 	b.result.halves, b.result.middle = [2]*Result{&halves[0].result, &halves[1].result}, int32(middle)
 
-	if b.watchers != nil {
-		for _, w := range b.watchers {
-			half := halves[0]
-			if w.Ticket = w.inHalf(); w.Result == &halves[1].result {
-				half = halves[1]
-			}
-			half.watch(w.Context, w.Ticket, w.Callback)
-		}
-		b.dropWatchers()
-	}
+	b.watchers.split(middle, &halves[0].watchers, &halves[1].watchers)
 	return halves, nil
-}
-
-func (b *ProducerBatch) dropWatchers() {
-	clear(b.watchers)
-	*b.watcherList = b.watchers[:0]
-	watcherLists.Put(b.watcherList)
-	b.watchers, b.watcherList = nil, nil
 }

@@ -10,7 +10,7 @@ import (
 // dispatcher runs callbacks on a goroutine of its own, so that a slow one holds up no request.
 // Its list is bounded by the pool, because a batch keeps its buffer until its turn comes.
 type dispatcher struct {
-	notify func(*Watcher)
+	notify Notify
 	wake   chan struct{}
 	done   chan struct{}
 
@@ -28,7 +28,7 @@ type task struct {
 	flushed chan struct{}
 }
 
-func newDispatcher(notify func(*Watcher)) *dispatcher {
+func newDispatcher(notify Notify) *dispatcher {
 	return &dispatcher{notify: notify, wake: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
@@ -80,17 +80,11 @@ func (d *dispatcher) run() {
 func (d *dispatcher) deliver(b *ProducerBatch) {
 	b.release()
 	unseen := b.count
-	if b.watchers != nil {
+	if !b.watchers.empty() {
 		d.busy.Store(true)
-		for i := range b.watchers {
-			w := &b.watchers[i]
-			if w.Callback != nil {
-				unseen--
-			}
-			d.notify(w)
-		}
+		unseen -= b.watchers.tell(&b.result, d.notify)
 		d.busy.Store(false)
-		b.dropWatchers()
+		b.watchers.release()
 	}
 	if f := b.result.failure; f != nil && unseen > 0 {
 		b.result.acc.unseen.add(f, unseen)

@@ -131,7 +131,7 @@ func (l *Backlog) settle(b *ProducerBatch) {
 	for ; done < len(q.batches) && q.batches[done].settled; done++ {
 		b := q.batches[done]
 		l.unlink(b)
-		if b.watchers == nil {
+		if b.watchers.empty() {
 			l.acc.dispatcher.deliver(b)
 		} else {
 			l.acc.dispatcher.push(task{batch: b})

@@ -130,7 +130,7 @@ func (r *Result) resolve() {
 }
 
 // Reject delivers, on the caller's goroutine, the failure of a record that reached no batch.
-func (a *RecordAccumulator) Reject(ctx context.Context, topic string, r *Record, err error) Ticket {
+func (a *RecordAccumulator) Reject(topic string, r *Record, err error) Ticket {
 	result := &Result{Topic: topic, Partition: r.Partition, acc: a}
 	result.failure = &failure{topic: topic, err: err}
 	ticket := r.Ticket(result, 0)
@@ -138,8 +138,8 @@ func (a *RecordAccumulator) Reject(ctx context.Context, topic string, r *Record,
 	if r.Callback == nil {
 		a.unseen.add(result.failure, 1)
 	}
-	if r.Watched {
-		a.config.Notify(&Watcher{Ticket: ticket, Context: ctx, Callback: r.Callback})
+	if r.watched() {
+		a.config.Notify(r.Intercepted, ticket, r.Callback)
 	}
 	result.resolve()
 	return ticket
