@@ -188,16 +188,21 @@ func (c *Consumer) shutDown(ctx context.Context) (err error) {
 func (c *Consumer) Assignment() []TopicPartition { return publicPartitions(c.fetcher.Assignment()) }
 
 // Pause stops the loop from getting records of the partitions, from its next step on, while the consumer keeps them
-// and stays in its group. With no arguments it pauses all. It also holds for partitions that are assigned later, and
-// lasts through rebalances.
+// and stays in its group. It may name partitions that are assigned later, and lasts through rebalances.
 func (c *Consumer) Pause(partitions ...TopicPartition) {
 	c.fetcher.SetPaused(true, internalPartitions(partitions))
 }
 
-// Resume undoes [Consumer.Pause] for the partitions, or for all if none is given.
+// Resume undoes [Consumer.Pause] or [Consumer.PauseAll] for the partitions.
 func (c *Consumer) Resume(partitions ...TopicPartition) {
 	c.fetcher.SetPaused(false, internalPartitions(partitions))
 }
+
+// PauseAll pauses every partition, those that are assigned later too.
+func (c *Consumer) PauseAll() { c.fetcher.SetAllPaused(true) }
+
+// ResumeAll ends every pause.
+func (c *Consumer) ResumeAll() { c.fetcher.SetAllPaused(false) }
 
 func publicPartitions(partitions []cluster.TopicPartition) []TopicPartition {
 	out := make([]TopicPartition, len(partitions))

@@ -103,7 +103,7 @@ func TestOnAssignedMaySeek(t *testing.T) {
 			time.Sleep(time.Second)
 			return c.Seek(ctx, client.FromOffset(3), partitions...)
 		}})
-		if err := c.Seek(t.Context(), client.FromLatest()); !errors.Is(err, client.ErrNotAssigned) {
+		if err := c.SeekAll(t.Context(), client.FromLatest()); !errors.Is(err, client.ErrNotAssigned) {
 			t.Errorf("Seek before joining: %v", err)
 		}
 		consumerWant(t, c, 3, 4)
@@ -302,7 +302,7 @@ func TestMessageFromBeforeASeekDoesNotMoveTheOffsetBack(t *testing.T) {
 		c := w.consumer(client.ConsumerConfig{Group: "g", CommitInterval: client.Off})
 		got := consumerTake(t, c, 5)
 		consumerMust(t, c.Commit(t.Context(), got[4]))
-		consumerMust(t, c.Seek(t.Context(), client.FromOffset(7)))
+		consumerMust(t, c.SeekAll(t.Context(), client.FromOffset(7)))
 		consumerMust(t, c.Commit(t.Context(), got[1]))
 		w.wantCommitted(0, 7)
 	})

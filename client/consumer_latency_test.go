@@ -23,12 +23,12 @@ func TestWaitingFetchHoldsUpNoOtherRecords(t *testing.T) {
 	for name, upset := range map[string]func(*testing.T, *consumerWorld, *client.Consumer){
 		"seek": func(t *testing.T, _ *consumerWorld, c *client.Consumer) {
 			consumerWant(t, c, 0, 1)
-			consumerMust(t, c.Seek(t.Context(), client.FromEarliest()))
+			consumerMust(t, c.SeekAll(t.Context(), client.FromEarliest()))
 		},
 		"resume": func(t *testing.T, _ *consumerWorld, c *client.Consumer) {
 			c.Pause(consumerPartition(0))
 			consumerWant(t, c)
-			c.Resume()
+			c.ResumeAll()
 		},
 		"break": func(t *testing.T, _ *consumerWorld, c *client.Consumer) {
 			for _, err := range c.Batches(t.Context()) {
@@ -69,7 +69,7 @@ func TestFrequentResumesCostFewConnections(t *testing.T) {
 			c.Pause(consumerPartition(0))
 			w.fill(0, n, n+1)
 			time.Sleep(100 * time.Millisecond)
-			c.Resume()
+			c.ResumeAll()
 			if got, err := consumerDrain(c, 50*time.Millisecond); len(got) != 1 {
 				t.Fatalf("resume %d brought %d records, and error %v", n, len(got), err)
 			}
@@ -89,9 +89,9 @@ func TestReplyThatASeekOvertookCausesNoBackoff(t *testing.T) {
 			}
 		})
 		c := w.relayed(client.ConsumerConfig{})
-		consumerMust(t, c.Seek(t.Context(), client.FromEarliest()))
+		consumerMust(t, c.SeekAll(t.Context(), client.FromEarliest()))
 		_, _ = consumerDrain(c, 5*time.Millisecond)
-		consumerMust(t, c.Seek(t.Context(), client.FromOffset(3)))
+		consumerMust(t, c.SeekAll(t.Context(), client.FromOffset(3)))
 		consumerWantPrompt(t, c, 3)
 	})
 }

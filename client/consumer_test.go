@@ -153,7 +153,7 @@ func TestLoopsFinishEachRecordOnce(t *testing.T) {
 					next[m.Partition]++
 				}
 				if random.IntN(100) == 0 {
-					c.Resume()
+					c.ResumeAll()
 					c.Pause(consumerPartition(random.Int32N(4)))
 				}
 				return true
@@ -163,7 +163,7 @@ func TestLoopsFinishEachRecordOnce(t *testing.T) {
 					t.Fatalf("seed %d: stuck at %v", seed, next)
 				}
 				ctx, cancel := context.WithTimeout(t.Context(), 2200*time.Millisecond)
-				if c.Resume(); random.IntN(2) == 0 {
+				if c.ResumeAll(); random.IntN(2) == 0 {
 					c.Records(ctx)(func(m client.RawMessage, err error) bool { return handle(err, m) })
 				} else {
 					c.Batches(ctx)(func(batch []client.RawMessage, err error) bool { return handle(err, batch...) })
@@ -199,17 +199,20 @@ func TestConsumerStartsAndSeeksAnywhere(t *testing.T) {
 			client.FromEarliest(), client.FromOffset(1), client.FromTime(time.Unix(11, 0)), client.FromTime(time.Unix(30, 0)), client.FromLatest(),
 		} {
 			consumerWant(t, w.consumer(client.ConsumerConfig{Start: at}), consumerSpan(int64(first), 4)...)
-			consumerMust(t, seeker.Seek(t.Context(), at))
+			consumerMust(t, seeker.SeekAll(t.Context(), at))
 			consumerWant(t, seeker, consumerSpan(int64(first), 4)...)
 		}
 
-		consumerMust(t, seeker.Seek(t.Context(), client.FromTime(time.Unix(99, 0))))
+		consumerMust(t, seeker.SeekAll(t.Context(), client.FromTime(time.Unix(99, 0))))
 		w.fill(0, 4, 5)
 		consumerWant(t, seeker, 4)
+		if err := seeker.Seek(t.Context(), client.FromOffset(-1), []client.TopicPartition(nil)...); err != nil {
+			t.Errorf("a seek of no partitions gives %v, and should do nothing", err)
+		}
 		if err := seeker.Seek(t.Context(), client.FromEarliest(), consumerPartition(7)); !errors.Is(err, client.ErrNotAssigned) {
 			t.Errorf("seeking in a partition that is not assigned: %v", err)
 		}
-		if err := seeker.Seek(t.Context(), client.FromOffset(-1)); err == nil {
+		if err := seeker.SeekAll(t.Context(), client.FromOffset(-1)); err == nil {
 			t.Error("a negative offset was accepted")
 		}
 	})
@@ -246,12 +249,12 @@ func TestPausedPartitionGivesWayAndLosesNothing(t *testing.T) {
 		w.fill(1, 0, 2)
 		consumerWant(t, c, 0, 1)
 
-		c.Pause()
+		c.PauseAll()
 		w.fill(1, 2, 3)
 		consumerWant(t, c)
 		c.Resume(consumerPartition(0))
 		consumerWant(t, c, consumerSpan(1, 3000)...)
-		c.Resume()
+		c.ResumeAll()
 		consumerWant(t, c, 2)
 	})
 }
@@ -321,7 +324,7 @@ func TestDeletedRecordsAreNeverSkippedInSilence(t *testing.T) {
 
 		var c *client.Consumer
 		c = w.consumer(client.ConsumerConfig{Start: client.FromOffset(2), OnDataLoss: func(ctx context.Context, loss *client.DataLossError) error {
-			return c.Seek(ctx, client.FromOffset(loss.Resume+1))
+			return c.SeekAll(ctx, client.FromOffset(loss.Resume+1))
 		}})
 		consumerWant(t, c, 7)
 		if n := c.Stats().DataLosses; n != 1 {
@@ -516,7 +519,7 @@ func TestClosedConsumersLeaveNothingBehind(t *testing.T) {
 			}
 			consumerMust(t, errors.Join(c.Close(t.Context()), c.Close(t.Context())))
 			_, loopErr := consumerDrain(c, time.Second)
-			if seekErr := c.Seek(t.Context(), client.FromLatest()); !errors.Is(loopErr, client.ErrClosed) || !errors.Is(seekErr, client.ErrClosed) {
+			if seekErr := c.SeekAll(t.Context(), client.FromLatest()); !errors.Is(loopErr, client.ErrClosed) || !errors.Is(seekErr, client.ErrClosed) {
 				t.Fatalf("after Close a loop gave %v, and Seek %v", loopErr, seekErr)
 			}
 		}

@@ -133,7 +133,7 @@ func ExampleConsumer_Seek() {
 		log.Panic(err)
 	}
 	defer c.Close(ctx)
-	if err := c.Seek(ctx, client.FromTime(time.Now().Add(-150*time.Minute))); err != nil {
+	if err := c.SeekAll(ctx, client.FromTime(time.Now().Add(-150*time.Minute))); err != nil {
 		log.Panic(err)
 	}
 	for m, err := range c.Records(ctx) {

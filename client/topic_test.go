@@ -349,7 +349,7 @@ func TestSeekAtABadRecordHolds(t *testing.T) {
 		var steps []string
 		typedLoops[loop](ctx, c, func(step string, _ error) bool {
 			if steps = append(steps, step); len(steps) == 2 {
-				typedOK(t, c.Seek(ctx, client.FromOffset(0)))
+				typedOK(t, c.SeekAll(ctx, client.FromOffset(0)))
 				time.Sleep(time.Second) // The partition is fetched again meanwhile.
 			}
 			return len(steps) < 5

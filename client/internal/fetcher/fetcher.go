@@ -165,18 +165,22 @@ func (f *Fetcher) Seek(ctx context.Context, to Position, partitions []TopicParti
 	return f.err
 }
 
-// SetPaused pauses or resumes partitions, whether or not they are assigned. None means all.
+// SetAllPaused pauses or resumes every partition, assigned or not.
+func (f *Fetcher) SetAllPaused(paused bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.allPaused = paused
+	clear(f.paused)
+	for _, s := range f.streams {
+		s.paused = paused
+		f.reconsider(s)
+	}
+}
+
+// SetPaused pauses or resumes partitions, assigned or not.
 func (f *Fetcher) SetPaused(paused bool, partitions []TopicPartition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(partitions) == 0 {
-		f.allPaused = paused
-		clear(f.paused)
-		for _, s := range f.streams {
-			s.paused = paused
-			f.reconsider(s)
-		}
-	}
 	for _, tp := range partitions {
 		if f.paused[tp] = paused; paused == f.allPaused {
 			delete(f.paused, tp)
