@@ -32,7 +32,7 @@ type ProducerBatch struct {
 	inFlight        bool
 	settled         bool // Its outcome is decided.
 	maybeStored     bool // An attempt ended without a clear refusal.
-	splitInDoubt    bool // It is a piece of a batch that may be stored, which the broker would not recognize.
+	keepsStamp      bool // A refusal of its sequence does not prove that no copy is, or will be, stored.
 	attempts        int
 	retryAt         time.Duration
 	leaderEpoch     int32 // At the last attempt.
@@ -138,7 +138,7 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 	for _, half := range halves {
 		half.count, half.rawBytes = half.builder.Count(), half.builder.Size()
 		half.number, half.attempts, half.maybeStored, half.stamp = b.number, b.attempts, b.maybeStored, b.stamp
-		half.splitInDoubt = b.maybeStored
+		half.keepsStamp = b.maybeStored // The broker would not recognize a piece of what it has.
 		half.result.hurried.Store(true)
 	}
 	halves[1].stamp = b.stamp.advanced(middle)

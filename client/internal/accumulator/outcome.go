@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // This file has the ways in which a drained batch is given back, once no socket refers to it.
@@ -53,11 +55,19 @@ func (l *Backlog) Retry(b *ProducerBatch, err error, maybeStored bool, now time.
 	})
 }
 
+// Lost is Retry for a request that got no answer. If it was sent, the broker may still act on it
+// after it has answered the retry.
+func (l *Backlog) Lost(b *ProducerBatch, err error, now time.Duration) {
+	sent := transport.MaybeSent(err)
+	b.keepsStamp = b.keepsStamp || sent
+	l.Retry(b, err, sent, now)
+}
+
 // OutOfSequence gives back a batch that the broker refused for its sequence, or for its unknown producer.
 func (l *Backlog) OutOfSequence(b *ProducerBatch, err error, now time.Duration) {
 	l.land(b, now, func(q *queue) {
 		if b == q.batches[0] && b.stamp != noStamp { // No earlier batch is left to close the gap.
-			if b.splitInDoubt { // To send it under a new sequence could store its records twice.
+			if b.keepsStamp { // To send it under a new sequence could store its records twice.
 				l.fail(b, err, nil)
 				return
 			}

@@ -99,7 +99,7 @@ func (l *Backlog) restartSequences(q *queue) bool {
 	}
 	q.next, q.gap, q.knownUntil = l.producer, false, 0
 	for _, b := range q.batches {
-		b.stamp = noStamp // They follow a batch that the broker refused, so it has none of them.
+		b.stamp, b.keepsStamp = noStamp, false // They follow a batch that the broker refused, so it has none of them.
 	}
 	return true
 }

@@ -55,7 +55,7 @@ func (s *Sender) end(r *request, now time.Duration) {
 	for i, b := range r.batches {
 		switch {
 		case r.err != nil:
-			s.backlog.Retry(b, r.err, transport.MaybeSent(r.err), now)
+			s.backlog.Lost(b, r.err, now)
 		case r.call.NoReply:
 			s.backlog.Succeed(b, -1, -1, now)
 		default:
