@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,13 +36,13 @@ func seeksByTime(t *testing.T, b *broker, name string) {
 	must(t, equal("first offset", take(t, consumer, 1)[0].Offset, 5))
 
 	for after, want := range map[time.Duration]int64{-time.Hour: 0, 2 * time.Minute: 2, 7*time.Minute + time.Millisecond: 8} {
-		must(t, consumer.Seek(bounded(t), client.FromTime(first.Add(after))))
+		must(t, consumer.SeekAll(bounded(t), client.FromTime(first.Add(after))))
 		m := take(t, consumer, 1)[0]
 		must(t, errors.Join(equal(fmt.Sprint("offset after ", after), m.Offset, want),
 			equal("its time", m.Timestamp.Sub(first), time.Duration(want)*time.Minute)))
 	}
 
-	must(t, consumer.Seek(bounded(t), client.FromTime(time.Now())))
+	must(t, consumer.SeekAll(bounded(t), client.FromTime(time.Now())))
 	b.writeMinutely(t, name, 1)
 	must(t, equal("offset after the last record's time", take(t, consumer, 1)[0].Offset, 10))
 }
@@ -151,6 +153,10 @@ func followsARecreatedTopic(t *testing.T, b *broker, name string) {
 	for life, count := range []int{5, 20} {
 		if life > 0 {
 			must(t, admin.DeleteTopics(bounded(t), name))
+			// Kafka 2 takes fetches and commits only by name, so there the consumer must see the topic go.
+			if strings.HasPrefix(os.Getenv("KLAMM_TEST_BROKER"), "kafka-2.") {
+				eventually(t, func() error { return equal("partitions assigned", len(consumer.Assignment()), 0) })
+			}
 		}
 		must(t, admin.CreateTopics(bounded(t), client.TopicSpec{Name: name, Partitions: 1}))
 		for offset := range count {
