@@ -124,6 +124,7 @@ func (q *queue) appendToNew(ctx context.Context, r *Record, expectedBytes int) (
 	if err != nil {
 		return Ticket{}, err
 	}
+	warm(buf, min(expectedBytes, maxWarmBytes))
 	b := newBatch(q, buf, pooled, a.syncClock())
 	b.limit = limit
 	if r.Stamped {
@@ -148,6 +149,13 @@ func (q *queue) appendToNew(ctx context.Context, r *Record, expectedBytes int) (
 	q.join(r)
 	return q.enrol(r), nil
 }
+
+// maxWarmBytes is about where the processor begins to fetch ahead by itself.
+const maxWarmBytes = 4 << 10
+
+// warm takes the start of a reused list into this core's cache. That fetches many lines side by
+// side, while each append would wait for its own.
+func warm[T any](empty []T, length int) { clear(empty[:min(length, cap(empty))]) }
 
 // fairShare is the most that a new batch reserves ahead of need, so that an open batch in every
 // partition in use leaves half of the memory free.

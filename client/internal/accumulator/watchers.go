@@ -32,6 +32,7 @@ func (w *watchers) add(ticket Ticket, r *Record) {
 	if w.spare == nil {
 		w.spare = spareWatchers.Get().(*watchers)
 		w.records, w.contexts = w.spare.records, w.spare.contexts
+		warm(w.records, minWatchers)
 	}
 	i := int(ticket.index)
 	if i >= cap(w.records) {
