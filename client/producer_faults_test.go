@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,14 +88,14 @@ func TestLateRequestDoesNotDoubleABatchThatFollowsAGap(t *testing.T) {
 	cfg := client.ProducerConfig{BatchBytes: client.Off, Connection: client.Connection{RequestTimeout: time.Second}}
 	producerOnNode(t, 1, cfg, func(t *testing.T, r *producerRig) {
 		r.warm(1)
-		var late int
-		retries, release := 0, make(chan struct{})
+		var late, retries atomic.Int64
+		release := make(chan struct{})
 		r.onProduce(func(n int, c *clienttest.Call) {
 			if n == 1 {
-				late = c.Conn
+				late.Store(int64(c.Conn))
 				c.Await(release)
-			} else if c.Conn != late {
-				switch retries++; retries {
+			} else if int64(c.Conn) != late.Load() {
+				switch retries.Add(1) {
 				case 1:
 					c.RefuseProduce(kerr.InvalidRecord)
 				case 2:
