@@ -10,6 +10,7 @@ import (
 type Offset struct {
 	Offset      int64
 	LeaderEpoch int32
+	TopicID     [16]byte // Of the topic in which the offset was read, if that is known.
 }
 
 // Progress is an offset that a stream has got to, and that has not been committed.
@@ -48,7 +49,7 @@ func (f *Fetcher) Finish(tp TopicPartition, next int64) (_ Progress, uncommitted
 }
 
 func (s *Stream) progress(at int64) Progress {
-	return Progress{Stream: s, Offset: Offset{Offset: at, LeaderEpoch: s.epochs.before(at)}}
+	return Progress{Stream: s, Offset: Offset{Offset: at, LeaderEpoch: s.epochs.before(at), TopicID: s.topicID}}
 }
 
 // Committed notes that the group has stored p.

@@ -207,7 +207,7 @@ func TestOutsiderCommitsOnlyToAnEmptyGroup(t *testing.T) {
 			t.Fatal(err)
 		}
 		got, err := outsider.Committed(t.Context(), []partition{t0, t1})
-		if err != nil || got[t0].Offset != 5 || got[t1] != (Offset{-1, -1}) {
+		if err != nil || got[t0].Offset != 5 || got[t1] != (Offset{Offset: -1, LeaderEpoch: -1}) {
 			t.Errorf("Committed returned %v, %v", got, err)
 		}
 		if err := outsider.commit(5, partition{Topic: "absent"}); !errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, transport.ErrTimeout) {

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	maxCommitVersion = 9 // The last that names topics.
+	maxCommitByName  = 9
+	maxCommitVersion = 10
 	maxFetchVersion  = 7 // The last that is about one group.
 )
 
@@ -27,6 +28,8 @@ type Offset struct {
 	Offset int64
 	// LeaderEpoch is that of the record before it, or -1.
 	LeaderEpoch int32
+	// TopicID, if it is set, keeps a commit from landing on a later topic of the same name.
+	TopicID [16]byte
 }
 
 // Commit stores offsets, and returns the reason for each one that may not be stored, or nil. It
@@ -47,9 +50,11 @@ func (m *Member) Commit(ctx context.Context, offsets map[cluster.TopicPartition]
 	_, tenures := m.session.holdings()
 	for attempt := 1; ; attempt++ {
 		at, owned := m.session.holdings()
-		for tp := range pending {
+		for tp, offset := range pending {
 			if at.phase != outside && (owned[tp] == 0 || owned[tp] != tenures[tp]) {
 				settle(tp, m.lost())
+			} else if m.isDeleted(tp.Topic, offset.TopicID) {
+				settle(tp, cluster.Refusal(kerr.UnknownTopicOrPartition.Code, nil))
 			}
 		}
 		// While the member syncs, the new generation would vouch for partitions that it may not have.
@@ -71,6 +76,16 @@ func (m *Member) Commit(ctx context.Context, offsets map[cluster.TopicPartition]
 	}
 }
 
+// isDeleted reports whether the topic with an id is known to be gone. Its name may be in use again, which a
+// broker that takes commits only by name cannot tell.
+func (m *Member) isDeleted(name string, id [16]byte) bool {
+	t := m.cluster.Snapshot().Topic(name)
+	if t == nil || id == [16]byte{} {
+		return false
+	}
+	return errors.Is(t.Err, kerr.UnknownTopicOrPartition) || t.ID != [16]byte{} && t.ID != id
+}
+
 // lost returns the error for a partition that is not the member's.
 func (m *Member) lost() error {
 	if fatal := m.session.failure(); fatal != nil {
@@ -83,18 +98,27 @@ func (m *Member) lost() error {
 // It returns what stands in the way of the others.
 func (m *Member) commitOnce(ctx context.Context, at standing, offsets map[cluster.TopicPartition]Offset, settle func(cluster.TopicPartition, error)) (obstacle error) {
 	req := transport.Request{Request: m.commitRequest(at, offsets), Max: maxCommitVersion}
+	names := map[[16]byte]string{}
+	for tp, offset := range offsets {
+		if names[offset.TopicID] = tp.Topic; offset.TopicID == [16]byte{} {
+			req.Max = maxCommitByName
+		}
+	}
 	outcomes := map[cluster.TopicPartition]error{}
 	_, failure := cluster.Call(ctx, m.cluster, m.route(transport.Commit), req, func(r *kmsg.OffsetCommitResponse) (again error) {
 		clear(outcomes)
 		for _, t := range r.Topics {
 			for _, p := range t.Partitions {
+				if p.ErrorCode == kerr.UnknownTopicID.Code {
+					p.ErrorCode = kerr.UnknownTopicOrPartition.Code
+				}
 				err := cluster.Refusal(p.ErrorCode, nil)
 				// A deleted topic does not come back, though its error says that it may.
 				if transport.Retriable(err) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 					again = err
 					continue
 				}
-				outcomes[cluster.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = err
+				outcomes[cluster.TopicPartition{Topic: cmp.Or(t.Topic, names[t.TopicID]), Partition: p.Partition}] = err
 			}
 		}
 		return again
@@ -126,8 +150,9 @@ func (m *Member) commitRequest(at standing, offsets map[cluster.TopicPartition]O
 	}
 	noMetadata := new("")
 	for _, tp := range slices.SortedFunc(maps.Keys(offsets), cluster.TopicPartition.Compare) {
-		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != tp.Topic {
-			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: tp.Topic})
+		id := offsets[tp].TopicID
+		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != tp.Topic || req.Topics[n-1].TopicID != id {
+			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: tp.Topic, TopicID: id})
 		}
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
