@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 
@@ -40,6 +41,7 @@ which beat the file. docs/configuration.md lists every setting.`,
 				return err
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			addSpareProcessors()
 			return serve(cmd.Context(), sources, node.Options{Logger: logger}, cmd.OutOrStdout())
 		},
 	}
@@ -57,6 +59,14 @@ func checkServeArgs(cmd *cobra.Command, args []string) error {
 		return errors.New("serve takes no arguments; give a file with --config, and a setting with --set")
 	}
 	return refuseEmpty(cmd, "config", "data-dir", "listen")
+}
+
+// addSpareProcessors keeps a small machine's cores busy during syncs. A goroutine that waits in a system call holds on
+// to one of Go's processors until the runtime notices, and with only one or two, requests wait that out.
+func addSpareProcessors() {
+	if cores := runtime.GOMAXPROCS(0); cores < 4 && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(cores + 2)
+	}
 }
 
 func parsePairs(pairs []string) (map[string]string, error) {

@@ -52,6 +52,9 @@ func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
 	if err := l.place(b); err != nil {
 		return AppendResult{}, err
 	}
+	if l.caching() { // No round will note where the batch is.
+		l.hints.add(l.active(), l.end, l.active().size)
+	}
 	l.account(b)
 	l.appended += int64(len(b))
 	l.scheduleSync()

@@ -20,7 +20,7 @@ func (s *Store) admit(bytes int64, mayUseReserve, cached bool) error {
 		}
 	}
 	if cached {
-		bytes /= 8 // A checkpoint is all that syncs these, so fewer of them leave the writing to the kernel.
+		bytes /= 64 // A checkpoint is all that syncs these, so fewer of them leave the writing to the kernel.
 	}
 	s.spend(bytes)
 	return nil
