@@ -3,7 +3,6 @@ package storage
 import (
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/klamm-io/klamm/internal/record"
 )
@@ -52,12 +51,14 @@ func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
 	if err := l.place(b); err != nil {
 		return AppendResult{}, err
 	}
-	if l.caching() { // No round will note where the batch is.
-		l.hints.add(l.active(), l.end, l.active().size)
-	}
 	l.account(b)
 	l.appended += int64(len(b))
-	l.scheduleSync()
+	if l.caching() {
+		l.hints.add(l.active(), l.end, l.active().size) // No round will.
+		l.scheduleCached()
+	} else {
+		l.enqueue()
+	}
 	return AppendResult{b.BaseOffset(), l.end, b.MaxTimestamp(), l.start, l.synced, false}, nil
 }
 
@@ -103,28 +104,4 @@ func (l *Log) roll() error {
 	l.segments = append(l.segments, l.newSegment(newSummary(l.end)))
 	l.touch()
 	return nil
-}
-
-// scheduleSync sees to it that what was just appended becomes synced.
-func (l *Log) scheduleSync() {
-	if !l.caching() {
-		l.enqueue()
-		return
-	}
-	if l.end-max(l.durable, l.flushThrough) >= l.config.FlushMessages {
-		l.flushThrough = l.end
-		l.requestSelfSync()
-	}
-	if l.durable >= l.flushThrough {
-		l.synced = l.end
-	}
-	const maxFlushMs = math.MaxInt64 / int64(time.Millisecond)
-	if l.flushTimer == nil && l.config.FlushMs < maxFlushMs {
-		l.flushTimer = time.AfterFunc(time.Duration(l.config.FlushMs)*time.Millisecond, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.flushTimer = nil
-			l.requestSelfSync()
-		})
-	}
 }

@@ -17,6 +17,7 @@ type checkpoints struct {
 	lastCheckpoint   uint64       // Its number. The turn guards it.
 	changed          atomic.Bool  // Some log differs from the last checkpoint.
 	allowance        atomic.Int64 // Bytes that may still be written before the next.
+	granted          atomic.Int64 // What the allowance has been given since the last.
 }
 
 func (c *checkpoints) requestCheckpoint() { signal(c.checkpointWanted) }
@@ -25,6 +26,14 @@ func (c *checkpoints) requestCheckpoint() { signal(c.checkpointWanted) }
 func (c *checkpoints) spend(bytes int64) {
 	if left := c.allowance.Add(-bytes); left < 0 && left+bytes >= 0 {
 		c.requestCheckpoint()
+	}
+}
+
+// noteChangedLog puts the next checkpoint off a little, since it has one more log to sync.
+func (s *Store) noteChangedLog() {
+	s.changed.Store(true)
+	if s.granted.Add(s.limits.checkpointBytesPerLog) <= s.limits.maxCheckpointBytes && s.allowance.Load() >= 0 {
+		s.allowance.Add(s.limits.checkpointBytesPerLog)
 	}
 }
 
@@ -105,7 +114,9 @@ func (s *Store) renewAllowance(logs []*Log) (spares int) {
 		}
 		l.mu.Unlock()
 	}
-	if s.allowance.Swap(min(max(cost, s.limits.checkpointBytes), s.limits.maxCheckpointBytes)) < 0 && !s.full.Load() {
+	allowance := min(max(cost, s.limits.checkpointBytes), s.limits.maxCheckpointBytes)
+	s.granted.Store(allowance)
+	if s.allowance.Swap(allowance) < 0 && !s.full.Load() {
 		return s.limits.journalFiles
 	}
 	return idleSpares

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/vfs"
@@ -10,12 +9,9 @@ import (
 
 // committer is the state of group commit. A round starts when the last one ends, and covers all that came meanwhile.
 type committer struct {
-	wanted    chan struct{}
+	urgent    queue // These have something for the next round.
+	synced    queue // These have synced their own files, which a round should record but need not hurry for.
 	syncSlots chan struct{}
-
-	mu     sync.Mutex
-	queue  []*Log // Each has something for the next round.
-	synced []*Log // These have synced their own files, which a round should record but need not hurry for.
 }
 
 // enqueue asks for the log's new bytes to be made durable.
@@ -24,14 +20,7 @@ func (l *Log) enqueue() {
 		return
 	}
 	l.queued = true
-	c := &l.store.committer
-	c.mu.Lock()
-	c.queue = append(c.queue, l)
-	first := len(c.queue) == 1
-	c.mu.Unlock()
-	if first {
-		signal(c.wanted)
-	}
+	l.store.committer.urgent.push(l)
 }
 
 func (l *Log) requestSelfSync() {
@@ -70,7 +59,7 @@ func (s *Store) runCommitter() {
 	var (
 		c        = &s.committer
 		r        round
-		queue    []*Log
+		logs     []*Log
 		unsealed bool // Recovery would take damage to the last round for a torn write, until another follows it.
 		idle     = time.NewTimer(sealDelay)
 	)
@@ -78,37 +67,32 @@ func (s *Store) runCommitter() {
 	for {
 		seal := false
 		select {
-		case <-c.wanted:
+		case <-c.urgent.wanted:
 			idle.Reset(sealDelay)
 		case <-idle.C:
 			seal = true
 		case <-s.stop:
 			return
 		}
-		c.mu.Lock()
-		queue, c.queue = c.queue, queue[:0]
-		synced := len(queue)
-		if seal || synced > 0 {
-			queue, c.synced = append(queue, c.synced...), nil
+		if logs = c.urgent.swap(logs); seal || len(logs) > 0 {
+			logs = append(logs, c.synced.swap(nil)...)
 		}
-		c.mu.Unlock()
-		for done := 0; done < len(queue) || seal && unsealed; {
-			taken, err := s.commit(&r, queue[done:], seal)
+		for done := 0; done < len(logs) || seal && unsealed; {
+			taken, err := s.commit(&r, logs[done:], seal)
 			done += taken
 			unsealed = len(r.members) > 0 && err == nil || unsealed && !seal
 		}
-		clear(queue)
 	}
 }
 
 // commit runs one round over the first logs of a queue, and returns how many it took. A round that would
 // make nothing durable is written only to seal the journal.
-func (s *Store) commit(r *round, queue []*Log, seal bool) (taken int, err error) {
+func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) {
 	s.journal.takeTurn()
 	defer s.journal.endTurn()
 	r.reset()
-	for ; taken < len(queue) && len(r.buffer) < s.limits.roundBytes; taken++ {
-		queue[taken].collect(r)
+	for ; taken < len(logs) && len(r.buffer) < s.limits.roundBytes; taken++ {
+		logs[taken].collect(r)
 	}
 	if len(r.members) == 0 && !seal {
 		return taken, nil
@@ -173,9 +157,7 @@ func (l *Log) advanceAndUnlock(end int64) {
 	before := l.synced
 	l.durable = max(l.durable, end)
 	l.synced = max(l.synced, l.durable)
-	if l.caching() && l.durable >= l.flushThrough && len(l.tail) == 0 {
-		l.synced = l.end
-	}
+	l.countCached()
 	synced, notify := l.synced, l.onSynced
 	l.mu.Unlock()
 	if synced > before && notify != nil {

@@ -174,6 +174,31 @@ func TestCachedWritesReachTheSystemWithoutASync(t *testing.T) {
 	})
 }
 
+func TestGatheredCachedWritesAreSyncedOnlyOnceTheSystemHasThem(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", caching)
+		f.onOp(memfs.OpWrite, logSuffix, func() error { return syscall.ENOSPC })
+		for range 5 {
+			f.write(l, sized(10_000))
+		}
+		if got := l.Offsets(); got != (Offsets{0, 5, 0}) {
+			f.Errorf("while the disk refuses writes, the log is at %+v", got)
+		}
+		writes := f.count(memfs.OpWrite, logSuffix)
+		time.Sleep(time.Second)
+		f.write(l, sized(10_000))
+		if got := l.Offsets(); got != (Offsets{0, 6, 6}) || writes.Load() != 2 {
+			f.Errorf("after %d writes, the log is at %+v", writes.Load(), got)
+		}
+		f.disk = f.disk.Kill()
+		_ = f.store.Close()
+		f.open()
+		if got := f.contents(f.log("t", caching)); len(got) != 6 {
+			f.Errorf("%d records outlived the process", len(got))
+		}
+	})
+}
+
 func TestFlushSettingsSyncCachedWrites(t *testing.T) {
 	withStore(t, defaultLimits(), func(f *fixture) {
 		counted := f.log("counted", func(c *config.Topic) { c.WriteCaching, c.FlushMessages = true, 3 })

@@ -23,7 +23,7 @@ func defaultLimits() limits {
 	return limits{
 		selfSyncBytes:         256 << 10,
 		tailBytes:             256 << 10,
-		allTailBytes:          24 << 20,
+		allTailBytes:          64 << 20,
 		roundBytes:            2 << 20,
 		journalFileBytes:      8 << 20,
 		journalFiles:          96,

@@ -84,6 +84,7 @@ type progress struct {
 	flushThrough int64
 	flushTimer   *time.Timer
 	queued       bool // For the next round.
+	gathering    bool // Queued for its cached tail to be written.
 	selfSyncing  bool
 	mustSelfSync bool
 	declared     bool // The journal or a checkpoint knows the log's ID.
@@ -166,14 +167,12 @@ func (l *Log) logOffline() {
 // touch notes that the next checkpoint has to save the log.
 func (l *Log) touch() {
 	if !l.changed() {
-		l.store.changed.Store(true)
+		l.store.noteChangedLog()
 	}
 	l.changes++
 }
 
 func (l *Log) changed() bool { return l.changes != l.savedChanges }
-
-func (l *Log) caching() bool { return l.config.WriteCaching && !l.internal }
 
 func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
 

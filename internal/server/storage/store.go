@@ -50,6 +50,7 @@ type Store struct {
 	files     fileCache
 	journal   *journal
 	committer committer
+	gathered  queue
 	checkpoints
 
 	stopped          atomic.Pointer[error]
@@ -80,6 +81,7 @@ func open(opts Options, lim limits) (*Store, error) {
 	}
 	s.onFatal = opts.OnFatal
 	s.workers.Go(s.runCommitter)
+	s.workers.Go(s.runGatheredWriter)
 	s.workers.Go(s.runCheckpointer)
 	s.workers.Go(s.runJournalPreparer)
 	s.workers.Go(s.runSweeper)
@@ -91,7 +93,8 @@ func newStore(opts Options, lim limits) *Store {
 		fs: opts.FS, dir: opts.Dir, config: opts.Config, coder: opts.Coder, logger: opts.Logger, limits: lim,
 		onFatal:     func(error) {}, // Until the store is open, the caller gets the error.
 		files:       fileCache{fs: opts.FS, limit: lim.openFiles},
-		committer:   committer{wanted: newSignal(), syncSlots: make(chan struct{}, parallelSyncs)},
+		committer:   committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs)},
+		gathered:    queue{wanted: newSignal()},
 		checkpoints: checkpoints{checkpointWanted: newSignal(), checkpointTurn: make(chan struct{}, 1)},
 		sweepWanted: newSignal(), retentionWanted: newSignal(), reindexWanted: newSignal(),
 		stop: make(chan struct{}), logs: map[key]*Log{}, folders: map[string]claim{},

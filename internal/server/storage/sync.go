@@ -27,10 +27,8 @@ func (l *Log) selfSync() {
 		l.enqueue()
 		return
 	}
-	c.mu.Lock()
-	c.synced = append(c.synced, l)
-	c.mu.Unlock()
-	signal(c.wanted)
+	c.synced.push(l)
+	signal(c.urgent.wanted) // Which puts off the seal, and so makes sure of one.
 }
 
 // syncFiles makes all that the log holds durable in its own files. The caller holds the log's turn.

@@ -9,18 +9,21 @@ import (
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
-// place puts a batch's bytes after the active segment's: in the tail, from where the journal takes them, or
+// place puts a batch's bytes after the active segment's: in the tail, to be journalled or gathered, or
 // else straight in the file. If it fails, the log is as it was.
 func (l *Log) place(b record.Batch) error {
 	s, size := l.store, int64(len(b))
-	journalled := !l.caching() && l.appended-l.covered+size < s.limits.selfSyncBytes &&
-		s.tailBytes.Load() < 2*s.limits.allTailBytes
-	if !journalled || len(l.tail)+len(b) > cap(l.tail) && int64(len(l.tail))+size > s.tailShare() {
+	inTail := l.appended-l.covered+size < s.limits.selfSyncBytes
+	if l.caching() {
+		inTail = s.worthGathering(size)
+	}
+	inTail = inTail && s.tailBytes.Load() < 2*s.limits.allTailBytes
+	if !inTail || len(l.tail)+len(b) > cap(l.tail) && int64(len(l.tail))+size > s.tailShare() {
 		if err := l.writeTail(); err != nil {
 			return err
 		}
 	}
-	if !journalled {
+	if !inTail {
 		l.dropTail(len(l.tail))
 		return l.write(b)
 	}
@@ -50,7 +53,11 @@ func (l *Log) writeTail() error {
 			return err
 		}
 	}
-	l.dropTail(len(l.tail) - int(min(l.appended-l.covered, int64(len(l.tail)))))
+	keep := min(l.appended-l.covered, int64(len(l.tail)))
+	if l.caching() {
+		keep = 0
+	}
+	l.dropTail(len(l.tail) - int(keep))
 	return nil
 }
 
