@@ -156,7 +156,12 @@ func (t *trial) produceLoad(ctx context.Context, s shape) (usage, error) {
 	if err != nil {
 		return usage{}, err
 	}
-	if err := t.fill(producers, 0); err != nil {
+	// Kafka makes the files with the topic. klamm makes each when a partition's records first outgrow their place in memory.
+	var bytes float64
+	if t.system == klamm {
+		bytes = float64(s.partitions) * 80e3
+	}
+	if err := t.fill(producers, bytes); err != nil {
 		return usage{}, err
 	}
 	if err := t.settle(s.requestRecords() > 1); err != nil {
