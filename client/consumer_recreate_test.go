@@ -31,7 +31,7 @@ func TestOffsetOfADeletedTopicIsNotCommittedToItsSuccessor(t *testing.T) {
 
 		if !a.old {
 			// The consumer learns nothing. A broker that takes only names could not make up for that.
-			c.Pause()
+			c.PauseAll()
 			time.Sleep(time.Second)
 		}
 		adminOK(t, a.DeleteTopics(ctx, "t"))

@@ -304,6 +304,22 @@ func TestRecreatedTopicIsReadFromItsStart(t *testing.T) {
 	}
 }
 
+func TestStartThatMovesBeforeTheFirstFetchIsNoLoss(t *testing.T) {
+	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+		w.fill(0, 0, 8)
+		w.relay.Intercept(func(call *clienttest.Call) {
+			if call.Key == kmsg.Fetch && call.N == 1 {
+				var before kadm.Offsets
+				before.AddOffset("t", 0, 6, -1)
+				if _, err := w.admin.DeleteRecords(t.Context(), before); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+		consumerWant(t, w.relayed(client.ConsumerConfig{Group: "g"}), 6, 7)
+	})
+}
+
 func TestDeletedRecordsAreNeverSkippedInSilence(t *testing.T) {
 	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		w.fill(0, 0, 8)

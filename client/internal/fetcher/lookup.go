@@ -146,6 +146,10 @@ func (f *Fetcher) absorbOffset(s *Stream, found listedOffsets) {
 		// The offset is good, so the leader did not know its epoch.
 		s.outOfRange, s.epochs = false, nil
 		s.retry.failed(f.config.Backoff)
+	case s.from.kind == earliest && s.reached == s.start && p.Offset > s.next:
+		// Retention moved the start before anything was fetched, and the start is what was asked for.
+		s.outOfRange = false
+		s.locate(p.Offset)
 	default:
 		f.setFault(s, &DataLossError{Topic: s.Topic, Partition: s.Partition, Offset: s.next, Resume: p.Offset})
 	}
