@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -60,13 +61,25 @@ func TestCraftedRequestsDecodeIntoWhatTheyAreCharged(t *testing.T) {
 		body := req.AppendTo(nil)
 		var decoded kmsg.Request
 		var err error
+		before := liveBytes()
 		allocated := int(allocatedBytes(func() { decoded, err = DecodeRequest(RequestHeader{Key: req.Key(), Version: req.GetVersion()}, body) }))
 		if err != nil {
 			t.Fatal(err)
 		}
+		kept := liveBytes() - before
 		estimate, bound := FootprintOf(decoded, len(body)).Bytes, MaxDecodedBytes(len(body))
-		if allocated > bound || estimate < allocated*3/4 || estimate > allocated*2 {
-			t.Errorf("%T of %d bytes took %d, with an estimate of %d and a bound of %d", req, len(body), allocated, estimate, bound)
+		if allocated > bound || estimate < kept*3/4 || estimate > kept*2 {
+			t.Errorf("%T of %d bytes took %d and keeps %d, with an estimate of %d and a bound of %d",
+				req, len(body), allocated, kept, estimate, bound)
 		}
+		runtime.KeepAlive(body)
 	}
+}
+
+func liveBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The first only empties the pools.
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
 }
