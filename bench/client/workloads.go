@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"math"
 
 	"github.com/klamm-io/klamm/internal/record"
 )
@@ -72,7 +73,7 @@ func allWorkloads() []workload {
 	for i := range all {
 		w := &all[i]
 		w.Partitions, w.Senders, w.RecordBytes = cmp.Or(w.Partitions, 12), cmp.Or(w.Senders, 1), cmp.Or(w.RecordBytes, 100)
-		w.pooledTarget = cmp.Or(w.pooledTarget, w.target)
+		w.pooledTarget = cmp.Or(w.pooledTarget, math.NaN()) // No target.
 	}
 	return all
 }
