@@ -321,3 +321,30 @@ func TestDeletingATopicSparesAnotherPartitionsFolder(t *testing.T) {
 		f.wantFilled(f.log("u", nil), 0, 5)
 	})
 }
+
+func TestALogNeverInheritsAStrayFoldersBytes(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		must(f, f.store.Close())
+		for _, folder := range []string{"t-0", uniqueFolder(testID("t", 1))} {
+			must(f, f.disk.Mkdir(dataDir+"/"+folder))
+			must(f, vfs.ReplaceFile(f.disk, dataDir+"/"+folder+"/00000000000000000000.log", make([]byte, 5000)))
+		}
+		f.open()
+		f.fill(f.log("t", smallSegments), 20)
+		f.restart()
+		f.wantFilled(f.log("t", nil), 0, 20)
+	})
+}
+
+func TestATruncationLeavesNoIndexEntryPastTheCut(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", nil)
+		f.fill(l, 100)
+		f.checkpoint()
+		cut := l.active()
+		must(f, l.Truncate(20))
+		if got, want := f.size(cut.index.file.name()), int64(cut.index.count)*indexEntrySize; got != want {
+			f.Errorf("the index has %d bytes, want %d", got, want)
+		}
+	})
+}

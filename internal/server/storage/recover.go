@@ -152,7 +152,10 @@ func (r *recovery) add(id ID, folder string) *recoveringLog {
 	return l
 }
 
-var partitionFolder = regexp.MustCompile(`^[a-zA-Z0-9._-]+-[0-9]+$`)
+var (
+	partitionFolder  = regexp.MustCompile(`^[a-zA-Z0-9._-]+-[0-9]+$`)
+	uniqueFolderName = regexp.MustCompile(`^[0-9a-f]{32}-[0-9]+$`)
+)
 
 // findFolders adds the logs that have a folder and are not in the checkpoint. If no crash can have left them,
 // they are to be read whole.
@@ -214,7 +217,16 @@ func (r *recovery) claimStrays() error {
 			}
 		}
 		s.logger.Warn("ignoring a folder that belongs to no partition", "folder", name)
-		s.folders[folderKey(name)] = claim{}
+		if !uniqueFolderName.MatchString(name) {
+			s.folders[folderKey(name)] = claim{}
+			continue
+		}
+		// Its partition has no other name to fall back on. The checkpoint that ends recovery syncs the rename.
+		// An overlay cannot rename a folder, but nothing is appended there.
+		path := filepath.Join(s.dir, name)
+		if err := s.fs.Rename(path, path+"."+randomName()+damagedSuffix); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
 	}
 	return nil
 }

@@ -306,12 +306,7 @@ func rewrite(file vfs.File, pos, end int64, buffer []byte) error {
 
 func (l *recoveringLog) cutTail(at *DamageError) error {
 	l.store.logger.Info("cutting off a write that a crash left unfinished", "file", at.Path, "position", at.Position)
-	return l.active().file.use(0, func(file vfs.File) error {
-		if err := file.Truncate(at.Position); err != nil {
-			return err
-		}
-		return l.store.syncFile(file)
-	})
+	return l.store.cut(l.active().file, at.Position)
 }
 
 // removeLeftovers removes the files of ours that are no part of the log: what follows a torn tail, what retention

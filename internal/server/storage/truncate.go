@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"io/fs"
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -114,12 +115,15 @@ func (l *Log) cutAt(seg *segment, at indexEntry, kept index) (*segment, error) {
 func (l *Log) cutFile(last *segment) error {
 	s := l.store
 	if last != nil {
-		if err := last.file.use(0, func(file vfs.File) error {
-			if err := file.Truncate(last.size); err != nil {
-				return err
-			}
-			return s.syncFile(file)
-		}); err != nil {
+		l.mu.Lock()
+		indexBytes := int64(last.index.count) * indexEntrySize
+		l.mu.Unlock()
+		// The index first. After a crash the segment may be appended to again, and its old entries would then be false.
+		err := s.cut(last.index.file, indexBytes)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			err = s.cut(last.file, last.size)
+		}
+		if err != nil {
 			return s.writeFailed(err)
 		}
 	}
@@ -130,4 +134,14 @@ func (l *Log) cutFile(last *segment) error {
 		return err
 	}
 	return l.roll()
+}
+
+// cut shortens a file durably.
+func (s *Store) cut(f *file, size int64) error {
+	return f.use(0, func(handle vfs.File) error {
+		if err := handle.Truncate(size); err != nil {
+			return err
+		}
+		return s.syncFile(handle)
+	})
 }
