@@ -1,14 +1,11 @@
 package client_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,7 +25,7 @@ type consumerWorld struct {
 	relay *clienttest.Relay
 	kafka *kgo.Client
 	admin *kadm.Client
-	log   consumerLog
+	log   capturedLog
 }
 
 func consumerTest(t *testing.T, partitions int32, test func(*testing.T, *consumerWorld)) {
@@ -58,7 +55,7 @@ func (w *consumerWorld) relayed(cfg client.ConsumerConfig) *client.Consumer {
 	return w.consumer(cfg)
 }
 
-func consumerOpen(t *testing.T, cfg client.ConsumerConfig, log *consumerLog) *client.Consumer {
+func consumerOpen(t *testing.T, cfg client.ConsumerConfig, log *capturedLog) *client.Consumer {
 	t.Helper()
 	if cfg.Topics == nil && cfg.Pattern == nil && cfg.Partitions == nil {
 		cfg.Topics = []string{"t"}
@@ -168,21 +165,4 @@ func consumerMust(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-type consumerLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *consumerLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *consumerLog) has(s string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Contains(l.text.String(), s)
 }

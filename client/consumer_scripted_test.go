@@ -26,7 +26,7 @@ import (
 type consumerScript struct {
 	*clienttest.Cluster
 	t   *testing.T
-	log consumerLog
+	log capturedLog
 
 	mu     sync.Mutex
 	logs   map[int32][]record.Batch

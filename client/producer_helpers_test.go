@@ -25,7 +25,7 @@ import (
 type producerRig struct {
 	*client.Producer
 	t       *testing.T
-	log     *producerLog
+	log     *capturedLog
 	cluster *clienttest.Cluster
 	relay   *clienttest.Relay
 	machine *nodetest.Machine
@@ -53,7 +53,7 @@ func producerOnNode(t *testing.T, partitions int32, cfg client.ProducerConfig, t
 }
 
 func (r *producerRig) run(cfg client.ProducerConfig, test func(*testing.T, *producerRig)) {
-	r.log = new(producerLog)
+	r.log = new(capturedLog)
 	cfg.Logger = slog.New(slog.NewTextHandler(r.log, nil))
 	var err error
 	if r.Producer, err = client.NewProducer(cfg); err != nil {
@@ -196,19 +196,21 @@ func producerPause(d time.Duration) {
 	synctest.Wait()
 }
 
-type producerLog struct {
+type capturedLog struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (l *producerLog) Write(p []byte) (int, error) {
+func (l *capturedLog) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(p)
 }
 
-func (l *producerLog) count(phrase string) int {
+func (l *capturedLog) count(phrase string) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return strings.Count(l.text.String(), phrase)
 }
+
+func (l *capturedLog) has(phrase string) bool { return l.count(phrase) > 0 }
