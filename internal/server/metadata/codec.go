@@ -126,3 +126,15 @@ func codeList[T any](c *codec, list *[]T, element func(*codec, *T)) {
 		element(c, &(*list)[i])
 	}
 }
+
+// codeOptional is a bool and, if that is true, the value.
+func codeOptional[T any](c *codec, v **T, value func(*codec, *T)) {
+	present := *v != nil
+	if c.bool(&present); !present {
+		return
+	}
+	if c.reading {
+		*v = new(T)
+	}
+	value(c, *v)
+}

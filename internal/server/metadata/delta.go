@@ -18,11 +18,22 @@ type Delta struct {
 	Deleted []*Topic
 	// BrokerConfigs says that run-time broker settings changed, and with them the defaults of every topic.
 	BrokerConfigs bool
+	// Brokers says that a broker was registered or removed, or changed its state.
+	Brokers bool
 }
 
 // Whole returns the delta that leads from nothing to im.
-func Whole(im *Image) Delta {
-	return Delta{Changed: slices.Collect(im.Topics()), BrokerConfigs: true}
+func Whole(im *Image) Delta { return Between(Empty(), im) }
+
+// Between returns a delta that leads from one image to any later one. It counts all that remains as changed.
+func Between(before, after *Image) Delta {
+	delta := Delta{Changed: slices.Collect(after.Topics()), BrokerConfigs: true, Brokers: true}
+	for topic := range before.Topics() {
+		if after.TopicByID(topic.ID) == nil {
+			delta.Deleted = append(delta.Deleted, topic)
+		}
+	}
+	return delta
 }
 
 // Apply returns the image that follows from the records of the log entry at index.
@@ -45,6 +56,7 @@ type draft struct {
 	touched              [][16]byte // Topic ids, in the order of their first records.
 	isTouched            map[[16]byte]bool
 	brokerConfigsTouched bool
+	brokersTouched       bool
 }
 
 func (d *draft) touch(id [16]byte) {
@@ -65,7 +77,7 @@ func (d *draft) editTopic(id [16]byte) (*Topic, error) {
 }
 
 func (d *draft) deltaFrom(before *Image) Delta {
-	delta := Delta{BrokerConfigs: d.brokerConfigsTouched}
+	delta := Delta{BrokerConfigs: d.brokerConfigsTouched, Brokers: d.brokersTouched}
 	for _, id := range d.touched {
 		if topic := d.TopicByID(id); topic != nil {
 			delta.Changed = append(delta.Changed, topic)

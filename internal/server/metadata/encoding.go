@@ -50,7 +50,10 @@ func Decode(data []byte) ([]Record, error) {
 
 // Snapshot returns the encoded records that build im from nothing. Equal images give equal bytes.
 func (im *Image) Snapshot() []byte {
-	records := []Record{&ProducerIDsRecord{Next: im.NextProducerID}}
+	records := []Record{&ProducerIDsRecord{Next: im.NextProducerID}, &VersionRecord{Version: im.Version}}
+	for member := range im.Members() {
+		records = append(records, &MemberRecord{*member})
+	}
 	for broker := range im.Brokers() {
 		records = append(records, &BrokerRecord{*broker})
 	}

@@ -23,6 +23,8 @@ type Image struct {
 	Index uint64
 	// NextProducerID is the lowest producer id that has never been handed out.
 	NextProducerID int64
+	// Version says which records the log may hold. It rises only once every member can read them.
+	Version uint64
 
 	topicsByName btree.Map[string, *Topic]
 	topicsByID   btree.Map[string, *Topic]
@@ -30,27 +32,9 @@ type Image struct {
 	topicsByMetric btree.Map[string, *Topic]
 	partitions     int
 
+	members       btree.Map[uint64, *Member]
 	brokers       btree.Map[int32, *Broker]
 	brokerConfigs btree.Map[int32, map[string]string]
-}
-
-// Broker is the latest registration of a node.
-type Broker struct {
-	ID int32
-	// Epoch is the index of the registration, so each start of a node has a higher one than the last.
-	Epoch uint64
-	// Directory is the UUID of the node's data folder.
-	Directory [16]byte
-	Rack      string
-	Endpoints []Endpoint
-}
-
-// Endpoint is the address at which clients of one listener find a broker.
-type Endpoint struct {
-	Listener string
-	// Host is empty if the broker advertises whichever address a client reached it at.
-	Host string
-	Port int32
 }
 
 // Empty returns the image of a cluster with no history.
@@ -124,6 +108,7 @@ func (im *Image) clone() *Image {
 	next.topicsByName = *next.topicsByName.Copy()
 	next.topicsByID = *next.topicsByID.Copy()
 	next.topicsByMetric = *next.topicsByMetric.Copy()
+	next.members = *next.members.Copy()
 	next.brokers = *next.brokers.Copy()
 	next.brokerConfigs = *next.brokerConfigs.Copy()
 	return &next

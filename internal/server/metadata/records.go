@@ -26,6 +26,10 @@ var (
 	topicConfigsV0  = kind{typ: 5}
 	brokerConfigsV0 = kind{typ: 6}
 	producerIDsV0   = kind{typ: 7}
+	removeBrokerV0  = kind{typ: 8}
+	memberV0        = kind{typ: 9}
+	removeMemberV0  = kind{typ: 10}
+	versionV0       = kind{typ: 11}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -45,32 +49,15 @@ func newRecord(k kind) Record {
 		return new(BrokerConfigsRecord)
 	case producerIDsV0:
 		return new(ProducerIDsRecord)
+	case removeBrokerV0:
+		return new(RemoveBrokerRecord)
+	case memberV0:
+		return new(MemberRecord)
+	case removeMemberV0:
+		return new(RemoveMemberRecord)
+	case versionV0:
+		return new(VersionRecord)
 	}
-	return nil
-}
-
-// BrokerRecord registers a broker, in place of any earlier registration of its id.
-// An Epoch of zero stands for the index of the record's own entry.
-type BrokerRecord struct{ Broker }
-
-func (*BrokerRecord) kind() kind { return brokerV0 }
-
-func (r *BrokerRecord) code(c *codec) {
-	c.int32(&r.ID)
-	c.uint64(&r.Epoch)
-	c.uuid(&r.Directory)
-	c.string(&r.Rack)
-	codeList(c, &r.Endpoints, func(c *codec, e *Endpoint) {
-		c.string(&e.Listener)
-		c.string(&e.Host)
-		c.int32(&e.Port)
-	})
-}
-
-func (r *BrokerRecord) apply(d *draft) error {
-	broker := r.Broker
-	broker.Epoch = cmp.Or(broker.Epoch, d.Index)
-	d.brokers.Set(broker.ID, &broker)
 	return nil
 }
 
@@ -86,14 +73,6 @@ func (r *TopicRecord) code(c *codec) {
 	c.bool(&r.DefaultReplication)
 	c.configs(&r.Configs)
 	codeList(c, &r.Partitions, codePartition)
-}
-
-func codePartition(c *codec, p *Partition) {
-	c.int32(&p.Leader)
-	c.int32(&p.LeaderEpoch)
-	c.int32(&p.PartitionEpoch)
-	codeList(c, &p.Replicas, (*codec).int32)
-	codeList(c, &p.ISR, (*codec).int32)
 }
 
 func (r *TopicRecord) apply(d *draft) error {

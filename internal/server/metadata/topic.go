@@ -29,14 +29,6 @@ type Topic struct {
 	Configs map[string]string
 }
 
-// Partition says where a partition's copies are and which of them leads.
-type Partition struct {
-	Leader int32
-	// LeaderEpoch rises whenever the leader changes or restarts, and PartitionEpoch with every change.
-	LeaderEpoch, PartitionEpoch int32
-	Replicas, ISR               []int32
-}
-
 // Internal reports whether the topic holds a coordinator's state.
 func (t *Topic) Internal() bool { return IsInternal(t.Name) }
 
