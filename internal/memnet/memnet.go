@@ -1,9 +1,11 @@
-// Package memnet is a TCP-like network in memory, for tests.
+// Package memnet is a TCP-like network in memory, for tests. Its links can be cut and delayed, and its hosts
+// paused, killed and switched off.
 //
 // Unlike net.Pipe it buffers: a write returns once its bytes fit in the connection's buffer. All waits are
 // durable in the sense of testing/synctest, so a bubble's clock advances while its connections are quiet.
+// Whatever the faults, a reader gets a prefix of what its peer wrote.
 // Errors are those of package net: test them against io.EOF, net.ErrClosed, os.ErrDeadlineExceeded,
-// syscall.ECONNREFUSED, syscall.EADDRINUSE and syscall.EPIPE.
+// syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EADDRINUSE and syscall.EPIPE.
 package memnet
 
 import (
@@ -11,7 +13,6 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 )
 
 // firstFreePort is where the ports that the network picks begin.
@@ -19,77 +20,57 @@ const firstFreePort = 20000
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// Network is one machine that has every IP address. Its only host name is localhost.
+// Network has every IP address, and its only host name is localhost. All its hosts share those addresses: an address
+// belongs to the last host that listened on it, and every connection seems to come from 127.0.0.1.
 type Network struct {
+	unnamed *Host
+
 	mu        sync.Mutex
-	listeners map[netip.AddrPort]*listener
+	listeners map[netip.AddrPort]*listener // The closed ones too, which say whose an address is.
+	conns     map[*conn]struct{}           // Both ends, until both are closed.
+	paths     map[route]path
+	off       map[string]bool
+	changed   chan struct{} // Closed and replaced at each fault and each repair, if a dial waits for that.
 	lastPort  uint16
 }
 
 // New returns a network on which nobody listens.
 func New() *Network {
-	return &Network{listeners: make(map[netip.AddrPort]*listener)}
+	n := &Network{
+		listeners: map[netip.AddrPort]*listener{}, conns: map[*conn]struct{}{}, paths: map[route]path{}, off: map[string]bool{},
+	}
+	n.unnamed = n.Boot("")
+	return n
 }
 
-// Listen is like net.Listen for TCP. Port 0 picks a free port, and an empty host means every address.
+// Listen is [Host.Listen] for the host whose name is empty.
 func (n *Network) Listen(network, address string) (net.Listener, error) {
-	addr, err := resolve(address)
-	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if addr.Port() == 0 {
-		addr = n.freePort(addr.Addr())
-	}
-	if n.find(addr) != nil {
-		return nil, opError("listen", addr, syscall.EADDRINUSE)
-	}
-	l := &listener{network: n, addr: addr}
-	l.changed.L = &n.mu
-	n.listeners[addr] = l
-	return l, nil
+	return n.unnamed.Listen(network, address)
 }
 
-// Dial is like net.Dialer.DialContext for TCP. It does not wait for the listener to accept.
+// Dial is [Host.Dial] for the host whose name is empty.
 func (n *Network) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	remote, err := resolve(address)
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
-		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
-	}
-	if remote.Addr().IsUnspecified() {
-		remote = netip.AddrPortFrom(loopback, remote.Port())
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	l := n.find(remote)
-	if l == nil {
-		return nil, opError("dial", remote, syscall.ECONNREFUSED)
-	}
-	client, server := newConns(n.freePort(loopback), remote)
-	l.backlog = append(l.backlog, server)
-	l.changed.Signal()
-	return client, nil
+	return n.unnamed.Dial(ctx, network, address)
 }
 
-// find returns a listener whose address overlaps addr.
-func (n *Network) find(addr netip.AddrPort) *listener {
+// find returns a listener whose address overlaps addr, and an open one if there is any.
+func (n *Network) find(addr netip.AddrPort) (found *listener) {
 	for at, l := range n.listeners {
 		anyHost := at.Addr().IsUnspecified() || addr.Addr().IsUnspecified()
 		if at == addr || anyHost && at.Port() == addr.Port() {
-			return l
+			if found = l; !l.closed {
+				break
+			}
 		}
 	}
-	return nil
+	return found
 }
 
 func (n *Network) freePort(ip netip.Addr) netip.AddrPort {
 	for {
 		n.lastPort = max(n.lastPort+1, firstFreePort)
-		if addr := netip.AddrPortFrom(ip, n.lastPort); n.find(addr) == nil {
+		addr := netip.AddrPortFrom(ip, n.lastPort)
+		if l := n.find(addr); l == nil || l.closed {
 			return addr
 		}
 	}
@@ -114,47 +95,4 @@ func resolve(address string) (netip.AddrPort, error) {
 
 func opError(op string, addr netip.AddrPort, err error) error {
 	return &net.OpError{Op: op, Net: "tcp", Addr: net.TCPAddrFromAddrPort(addr), Err: err}
-}
-
-type listener struct {
-	network *Network
-	addr    netip.AddrPort
-
-	// The network's mutex guards the rest.
-	changed sync.Cond
-	backlog []*conn
-	closed  bool
-}
-
-func (l *listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.addr) }
-
-func (l *listener) Accept() (net.Conn, error) {
-	l.network.mu.Lock()
-	defer l.network.mu.Unlock()
-	for len(l.backlog) == 0 {
-		if l.closed {
-			return nil, opError("accept", l.addr, net.ErrClosed)
-		}
-		l.changed.Wait()
-	}
-	c := l.backlog[0]
-	l.backlog[0] = nil
-	l.backlog = l.backlog[1:]
-	return c, nil
-}
-
-// Close also closes the connections that were not accepted.
-func (l *listener) Close() error {
-	l.network.mu.Lock()
-	defer l.network.mu.Unlock()
-	if l.closed {
-		return opError("close", l.addr, net.ErrClosed)
-	}
-	for _, c := range l.backlog {
-		_ = c.Close() // It cannot be closed already.
-	}
-	l.closed, l.backlog = true, nil
-	delete(l.network.listeners, l.addr)
-	l.changed.Broadcast()
-	return nil
 }
