@@ -10,10 +10,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -24,7 +26,7 @@ const (
 	logTailBytes = 16 << 10
 )
 
-// Options describe a one-node broker.
+// Options describe a lone broker, or each node of a cluster.
 type Options struct {
 	// Dir holds the broker's data, configuration and log. It is required, and
 	// the caller removes it.
@@ -33,7 +35,7 @@ type Options struct {
 	Settings map[string]string
 	// Env holds NAME=value pairs to add to the broker's environment.
 	Env []string
-	// KafkaVersion is the release that StartKafka runs; empty means [KafkaVersion].
+	// KafkaVersion is the release of Kafka to run; empty means [KafkaVersion].
 	KafkaVersion string
 	// Benchmark gives Kafka the JVM flags of a production broker. Otherwise it
 	// gets [LightJVM], which starts sooner and runs slower.
@@ -42,7 +44,8 @@ type Options struct {
 
 // Broker is a broker process. Its methods are not safe for concurrent use.
 type Broker struct {
-	// Addr is the host and port for clients. It survives Restart.
+	// Addr is the host and port for clients, or the controller listener of a
+	// node that is only a controller. It survives Restart.
 	Addr string
 	// DataDir holds the partition folders.
 	DataDir string
@@ -53,7 +56,8 @@ type Broker struct {
 	argv    []string
 	env     []string
 	logPath string
-	process *Process
+	process atomic.Pointer[Process] // Relays read it, to learn who dials.
+	relays  []*relay // They listen only while the process runs.
 }
 
 // TestingKafka reports whether KLAMM_TEST_BROKER asks for Kafka.
@@ -62,16 +66,24 @@ func TestingKafka() bool { return strings.HasPrefix(os.Getenv("KLAMM_TEST_BROKER
 // Start starts the broker that KLAMM_TEST_BROKER names: klamm, which is the
 // default, kafka, or a release such as kafka-2.8.2.
 func Start(ctx context.Context, opts Options) (*Broker, error) {
-	value := os.Getenv("KLAMM_TEST_BROKER")
-	switch name, version, _ := strings.Cut(value, "-"); {
-	case value == "" || value == "klamm":
-		return StartKlamm(ctx, opts)
-	case name == "kafka":
-		opts.KafkaVersion = cmp.Or(opts.KafkaVersion, version)
-		return StartKafka(ctx, opts)
-	default:
-		return nil, fmt.Errorf("KLAMM_TEST_BROKER is %q; set it to klamm or kafka, or to a release such as kafka-2.8.2", value)
+	if err := opts.readEnvironment(); err != nil {
+		return nil, err
 	}
+	if TestingKafka() {
+		return StartKafka(ctx, opts)
+	}
+	return StartKlamm(ctx, opts)
+}
+
+// readEnvironment checks KLAMM_TEST_BROKER, and takes Kafka's release from it.
+func (o *Options) readEnvironment() error {
+	value := os.Getenv("KLAMM_TEST_BROKER")
+	name, version, _ := strings.Cut(value, "-")
+	if value != "" && value != "klamm" && name != "kafka" {
+		return fmt.Errorf("KLAMM_TEST_BROKER is %q; set it to klamm or kafka, or to a release such as kafka-2.8.2", value)
+	}
+	o.KafkaVersion = cmp.Or(o.KafkaVersion, version)
+	return nil
 }
 
 // newBroker chooses the address and the paths, and starts nothing.
@@ -98,48 +110,72 @@ func newBroker(opts Options) (*Broker, error) {
 	}, nil
 }
 
-// launch starts the process and returns once it answers a request. ctx bounds
+// start starts the process and returns once it answers a request. ctx bounds
 // only that wait.
-func (b *Broker) launch(ctx context.Context) error {
+func (b *Broker) start(ctx context.Context) error {
+	if err := b.Launch(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	if err := b.await(ctx, ping); err != nil {
+		b.Kill()
+		return err
+	}
+	return nil
+}
+
+// Launch starts a broker that has ended, and does not wait for it. It suits a
+// node that cannot serve until others are back.
+func (b *Broker) Launch() error {
 	log, err := os.OpenFile(b.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), b.argv[0], b.argv[1:]...)
+	for _, r := range b.relays {
+		if err := r.listen(); err != nil {
+			return err
+		}
+	}
+	cmd := exec.CommandContext(context.Background(), b.argv[0], b.argv[1:]...)
 	cmd.Env = append(os.Environ(), b.env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	b.Launched = time.Now()
 	process, err := StartProcess(cmd)
-	if err != nil {
-		return err
+	if err == nil {
+		b.process.Store(process)
 	}
-	b.process = process
-
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	if err := awaitReady(ctx, b.Addr, process); err != nil {
-		process.Kill()
-		return fmt.Errorf("start a broker at %s: %w; its log ends:\n%s", b.Addr, err, b.Log())
-	}
-	return nil
+	return err
 }
 
 // PID returns the id of the current process.
-func (b *Broker) PID() int { return b.process.cmd.Process.Pid }
+func (b *Broker) PID() int { return b.process.Load().cmd.Process.Pid }
 
 // Done is closed when the current process has ended.
-func (b *Broker) Done() <-chan struct{} { return b.process.Done() }
+func (b *Broker) Done() <-chan struct{} { return b.process.Load().Done() }
 
 // Kill ends the broker with SIGKILL, and waits for it. It does nothing to a
 // broker that has already ended.
-func (b *Broker) Kill() { b.process.Kill() }
+func (b *Broker) Kill() {
+	for _, r := range b.relays {
+		r.stopListening() // First, so that a peer which redials is refused, as by a dead node.
+	}
+	if process := b.process.Load(); process != nil {
+		process.Kill()
+	}
+}
+
+// Pause freezes the broker with SIGSTOP. It needs Linux.
+func (b *Broker) Pause() error { return pause(b.process.Load().cmd.Process) }
+
+// Resume lets a paused broker go on.
+func (b *Broker) Resume() error { return resume(b.process.Load().cmd.Process) }
 
 // Stop ends the broker with SIGTERM, and waits for it. It fails unless the
 // broker was running and stopped cleanly. Either way, the process has ended.
 func (b *Broker) Stop() error {
-	defer b.process.Kill()
+	defer b.Kill()
 	if err := b.terminate(); err != nil {
 		return fmt.Errorf("stop the broker at %s: %w; its log ends:\n%s", b.Addr, err, b.Log())
 	}
@@ -147,7 +183,7 @@ func (b *Broker) Stop() error {
 }
 
 func (b *Broker) terminate() error {
-	if err := b.process.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+	if err := b.process.Load().cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		return err
 	}
 	select {
@@ -156,7 +192,7 @@ func (b *Broker) terminate() error {
 		return fmt.Errorf("still running %v after SIGTERM", stopTimeout)
 	}
 	// A JVM that has run its shutdown hooks exits with 128 plus the signal.
-	err := b.process.Wait()
+	err := b.process.Load().Wait()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 128+int(syscall.SIGTERM) {
 		return nil
 	}
@@ -173,7 +209,7 @@ func (b *Broker) Restart(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.launch(ctx)
+	return b.start(ctx)
 }
 
 // Log returns the end of what the broker has printed, across restarts.
@@ -183,4 +219,19 @@ func (b *Broker) Log() string {
 		return err.Error()
 	}
 	return string(log[max(0, len(log)-logTailBytes):])
+}
+
+// writeProperties writes the broker's configuration: its folder, and then each
+// layer of settings over the last.
+func (b *Broker) writeProperties(layers ...map[string]string) error {
+	settings := map[string]string{"log.dirs": filepath.ToSlash(b.DataDir)}
+	for _, layer := range layers {
+		maps.Copy(settings, layer)
+	}
+	return os.WriteFile(b.Properties(), []byte(strings.Join(pairs(settings), "\n")+"\n"), 0o600)
+}
+
+// Properties returns the path of the broker's server.properties. A lone klamm has none.
+func (b *Broker) Properties() string {
+	return filepath.Join(filepath.Dir(b.DataDir), "server.properties")
 }

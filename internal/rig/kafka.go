@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -53,14 +52,42 @@ func KafkaClasspath(ctx context.Context, version string) (string, error) {
 	return filepath.Join(dir, "jars", "*"), nil
 }
 
+// kafkaRelease is a release that is ready to run.
+type kafkaRelease struct {
+	java, classpath string
+	flags           []string // For a broker's JVM.
+}
+
+func installKafka(ctx context.Context, opts Options) (k kafkaRelease, err error) {
+	k.flags = LightJVM()
+	if opts.Benchmark {
+		k.flags = []string{"-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"}
+	}
+	if k.java, err = Java(); err != nil {
+		return k, err
+	}
+	k.classpath, err = KafkaClasspath(ctx, opts.KafkaVersion)
+	return k, err
+}
+
+// command returns the command line of a broker with the given main class and arguments.
+func (k kafkaRelease) command(main ...string) []string {
+	return slices.Concat([]string{k.java}, k.flags, []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", k.classpath}, main)
+}
+
+// prepareKRaft formats the folder of a broker whose properties are written, and sets its command.
+func (k kafkaRelease) prepareKRaft(ctx context.Context, b *Broker, formatFlags ...string) error {
+	b.argv = k.command("kafka.Kafka", b.Properties())
+	_, err := Output(exec.CommandContext(ctx, k.java, slices.Concat(LightJVM(), []string{
+		"-cp", k.classpath, "kafka.tools.StorageTool", "format", "--ignore-formatted", "-t", kafkaClusterID, "-c", b.Properties(),
+	}, formatFlags)...))
+	return err
+}
+
 // StartKafka starts Apache Kafka, on a new folder or on one that it has used
 // before, and returns once it answers requests.
 func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
-	java, err := Java()
-	if err != nil {
-		return nil, err
-	}
-	classpath, err := KafkaClasspath(ctx, opts.KafkaVersion)
+	k, err := installKafka(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -69,42 +96,34 @@ func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	quorum, err := freeAddr()
-	for err == nil && quorum == b.Addr {
-		quorum, err = freeAddr()
-	}
 	if err != nil {
 		return nil, err
 	}
+	alone := map[string]string{
+		"advertised.listeners": "PLAINTEXT://" + b.Addr,
 
-	var main []string
+		"offsets.topic.replication.factor":         "1",
+		"transaction.state.log.replication.factor": "1",
+		"transaction.state.log.min.isr":            "1",
+	}
 	// In Kafka 2, KRaft is a preview with no idempotent producers and few admin calls.
 	if strings.HasPrefix(opts.KafkaVersion, "2.") {
-		main, err = prepareZooKeeper(b, quorum, opts.Settings)
+		err = k.prepareZooKeeper(b, quorum, alone, opts.Settings)
 	} else {
-		main, err = prepareKRaft(ctx, b, quorum, opts.Settings, java, classpath)
+		err = k.prepareOwnController(ctx, b, quorum, alone, opts.Settings)
 	}
 	if err != nil {
 		return nil, err
 	}
-
-	flags := LightJVM()
-	if opts.Benchmark {
-		flags = []string{"-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"}
-	}
-	b.argv = slices.Concat([]string{java}, flags,
-		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath}, main)
-	if err := b.launch(ctx); err != nil {
+	if err := b.start(ctx); err != nil {
 		return nil, err
 	}
 	return b, nil
 }
 
-// prepareKRaft formats the folder of a broker that is its own controller, and
-// returns its main class and arguments.
-func prepareKRaft(
-	ctx context.Context, b *Broker, controller string, overrides map[string]string, java, classpath string,
-) ([]string, error) {
-	properties, err := writeKafkaProperties(b, map[string]string{
+// prepareOwnController prepares a broker that is its own controller.
+func (k kafkaRelease) prepareOwnController(ctx context.Context, b *Broker, controller string, base, overrides map[string]string) error {
+	if err := b.writeProperties(base, map[string]string{
 		"process.roles":             "broker,controller",
 		"node.id":                   "1",
 		"controller.quorum.voters":  "1@" + controller,
@@ -113,49 +132,28 @@ func prepareKRaft(
 
 		"share.coordinator.state.topic.replication.factor": "1",
 		"share.coordinator.state.topic.min.isr":            "1",
-	}, overrides)
-	if err != nil {
-		return nil, err
+	}, overrides); err != nil {
+		return err
 	}
-	format := append(LightJVM(), "-cp", classpath, "kafka.tools.StorageTool",
-		"format", "--ignore-formatted", "-t", kafkaClusterID, "-c", properties)
-	_, err = Output(exec.CommandContext(ctx, java, format...))
-	return []string{"kafka.Kafka", properties}, err
+	return k.prepareKRaft(ctx, b)
 }
 
 //go:embed WithZooKeeper.java
 var withZooKeeper []byte
 
-// prepareZooKeeper returns the source file and arguments that run a broker with
-// a ZooKeeper in the same process, so that the two stop and restart together.
-func prepareZooKeeper(b *Broker, zooKeeper string, overrides map[string]string) ([]string, error) {
-	properties, err := writeKafkaProperties(b, map[string]string{
+// prepareZooKeeper prepares a broker with a ZooKeeper in the same process, so
+// that the two stop and restart together.
+func (k kafkaRelease) prepareZooKeeper(b *Broker, zooKeeper string, base, overrides map[string]string) error {
+	if err := b.writeProperties(base, map[string]string{
 		"broker.id":         "1",
 		"zookeeper.connect": zooKeeper,
 		"listeners":         "PLAINTEXT://" + b.Addr,
-	}, overrides)
-	if err != nil {
-		return nil, err
+	}, overrides); err != nil {
+		return err
 	}
 	dir := filepath.Dir(b.DataDir)
 	source := filepath.Join(dir, "WithZooKeeper.java")
 	_, port, _ := strings.Cut(zooKeeper, ":")
-	return []string{source, filepath.Join(dir, "zookeeper"), port, properties}, os.WriteFile(source, withZooKeeper, 0o600)
-}
-
-// writeKafkaProperties writes the least that one node needs, under the settings
-// of its mode and then the caller's, and returns the file's path.
-func writeKafkaProperties(b *Broker, mode, overrides map[string]string) (string, error) {
-	settings := map[string]string{
-		"advertised.listeners": "PLAINTEXT://" + b.Addr,
-		"log.dirs":             filepath.ToSlash(b.DataDir),
-
-		"offsets.topic.replication.factor":         "1",
-		"transaction.state.log.replication.factor": "1",
-		"transaction.state.log.min.isr":            "1",
-	}
-	maps.Copy(settings, mode)
-	maps.Copy(settings, overrides)
-	path := filepath.Join(filepath.Dir(b.DataDir), "server.properties")
-	return path, os.WriteFile(path, []byte(strings.Join(pairs(settings), "\n")+"\n"), 0o600)
+	b.argv = k.command(source, filepath.Join(dir, "zookeeper"), port, b.Properties())
+	return os.WriteFile(source, withZooKeeper, 0o600)
 }

@@ -29,7 +29,7 @@ func StartKlamm(ctx context.Context, opts Options) (*Broker, error) {
 	for _, setting := range pairs(opts.Settings) {
 		b.argv = append(b.argv, "--set", setting)
 	}
-	if err := b.launch(ctx); err != nil {
+	if err := b.start(ctx); err != nil {
 		return nil, err
 	}
 	return b, nil

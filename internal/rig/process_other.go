@@ -2,7 +2,15 @@
 
 package rig
 
-import "os/exec"
+import (
+	"errors"
+	"os"
+	"os/exec"
+)
 
 // dieWithParent does nothing here: only Linux signals a child when its parent ends.
 func dieWithParent(*exec.Cmd) {}
+
+func pause(*os.Process) error { return errors.ErrUnsupported }
+
+func resume(*os.Process) error { return errors.ErrUnsupported }
