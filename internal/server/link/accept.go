@@ -66,7 +66,7 @@ func (l *Links) judgeLocked(self Identity, h hello, notAllowed error) answer {
 // reply sends the answer, and reports whether there is now a link.
 func (l *Links) reply(c *Conn, a answer) bool {
 	if a.Refusal != nil {
-		const maxReasonRunes = 400 // The reason may quote the caller, and the answer must fit in its frame.
+		const maxReasonRunes = 250 // The reason may quote the caller, and the answer must fit in its frame.
 		a.Refusal.Reason = fmt.Sprintf("%.*s", maxReasonRunes, a.Refusal.Reason)
 		l.refusals.Do(func() {
 			l.opts.Logger.Warn("refused a link from another node",

@@ -30,7 +30,7 @@ func TestRequestsQueueForSlotsInOrder(t *testing.T) {
 			clients = append(clients, g.dial(requests(ordered, id)))
 			synctest.Wait()
 		}
-		wantEqual(t, "load", g.Stats(), Stats{Connections: 8, QueuedRequests: 3, BusyHandlers: 2})
+		wantEqual(t, "load", g.load(), load{Connections: 8, QueuedRequests: 3, BusyHandlers: 2})
 		for n := 2; n < 8; n++ {
 			g.wantHandled(upTo(n)...)
 			proceed <- struct{}{}
@@ -42,7 +42,7 @@ func TestRequestsQueueForSlotsInOrder(t *testing.T) {
 	})
 }
 
-func TestBypassAndYieldNeedNeitherSlotNorBudget(t *testing.T) {
+func TestYieldGivesBackSlotAndBudget(t *testing.T) {
 	withRig(t, Options{HandlerSlots: 1, RequestBudgetBytes: 10_000}, func(t *testing.T, g *rig) {
 		g.handle = func(r *Request, id int) error {
 			if id == 0 {
@@ -56,10 +56,9 @@ func TestBypassAndYieldNeedNeitherSlotNorBudget(t *testing.T) {
 		}
 		g.dial(request(ordered, 0, 50_000))
 		synctest.Wait()
-		wantEqual(t, "load after a yield", g.Stats(), Stats{Connections: 1})
+		wantEqual(t, "load after a yield", g.load(), load{Connections: 1})
 		g.dial(request(ordered, 1, 50_000))
 		g.wantHandled(0, 1)
-		g.dial(request(bypass, 2, 50_000)).wantReplies(2)
 	})
 }
 
@@ -67,7 +66,7 @@ func TestLargeRequestsTakeTurnsWithinTheBudget(t *testing.T) {
 	const budget, size = 1 << 20, 512 << 10
 	withRig(t, Options{RequestBudgetBytes: budget}, func(t *testing.T, g *rig) {
 		g.handle = func(r *Request, id int) error {
-			if used := g.Stats().RequestBytes; used > budget+size {
+			if used := g.load().RequestBytes; used > budget+size {
 				t.Errorf("%d bytes are in use", used)
 			}
 			time.Sleep(3 * paceInterval) // A slow handler is not held against its peer.
@@ -118,7 +117,7 @@ func TestStalledSendersCannotPinTheBudget(t *testing.T) {
 					go g.dial().offer(start)
 				}
 				synctest.Wait()
-				if used := g.Stats().RequestBytes; used > int64(budget+min(c.claimed, 4*c.sent)) {
+				if used := g.load().RequestBytes; used > int64(budget+min(c.claimed, 4*c.sent)) {
 					t.Errorf("%d bytes are in use", used)
 				}
 				wantEqual(t, "a small request", timed(func() { g.dial(requests(ordered, 1)).wantReplies(1) }), 0)
@@ -186,7 +185,7 @@ func TestClientsThatNeverReadCannotPinTheBudget(t *testing.T) {
 				synctest.Wait()
 				must(io.CopyN(io.Discard, steady, maxWriteBytes))
 				synctest.Wait()
-				if used := g.Stats().ReplyBytes; used > budget {
+				if used := g.load().ReplyBytes; used > budget {
 					t.Fatalf("%d bytes are in use", used)
 				}
 			}
@@ -231,7 +230,7 @@ func TestConnectionLetsGoOfLargeBuffers(t *testing.T) {
 		g.handle = replyWithIDBytes
 		g.dial(request(pipelined, 1<<20, 1<<20)).wantReplies(1 << 20)
 		synctest.Wait()
-		wantEqual(t, "load", g.Stats(), Stats{Connections: 1})
+		wantEqual(t, "load", g.load(), load{Connections: 1})
 		g.eachProcessor(func(p *Processor) {
 			if p.held != nil || p.frames.large != nil || p.request.Frame != nil {
 				t.Error("an idle connection points at a large buffer")

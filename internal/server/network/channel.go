@@ -1,6 +1,10 @@
 package network
 
-import "context"
+import (
+	"context"
+
+	"github.com/klamm-io/klamm/internal/notify"
+)
 
 // RequestChannel admits the requests of all connections, first in, first out. A request that must wait
 // stops its connection from being read, so TCP pushes back and nothing is refused.
@@ -36,7 +40,7 @@ type HandlerPool struct {
 }
 
 // tryAcquire cannot overtake the queue, because a slot that is released goes straight to the first in it.
-func (h HandlerPool) tryAcquire() bool { return tryPut(h.slots) }
+func (h HandlerPool) tryAcquire() bool { return notify.Send(h.slots) }
 
 func (h HandlerPool) release() { <-h.slots }
 
@@ -46,14 +50,5 @@ func put(ctx context.Context, ch chan<- struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-func tryPut(ch chan<- struct{}) bool {
-	select {
-	case ch <- struct{}{}:
-		return true
-	default:
-		return false
 	}
 }

@@ -68,14 +68,14 @@ func errBadLength(raw []byte, size, maxBytes int) error {
 }
 
 // take returns the frame that peek saw. It is valid until release, which must follow even after an error.
-func (f *frameReader) take(ctx context.Context, size int, bypass bool) ([]byte, error) {
+func (f *frameReader) take(ctx context.Context, size int) ([]byte, error) {
 	// A large frame must fill the own buffer too, so that a length alone earns no memory.
 	if err := f.fill(min(lengthBytes+size, len(f.own))); err != nil {
 		return nil, err
 	}
 	f.start += lengthBytes
 	if size > f.end-f.start {
-		return f.takeLarge(ctx, size, bypass)
+		return f.takeLarge(ctx, size)
 	}
 	frame := f.own[f.start : f.start+size : f.start+size]
 	f.start += size
@@ -104,11 +104,12 @@ func (f *frameReader) readMore() error {
 	return err
 }
 
-func (f *frameReader) full() bool { return f.end == len(f.own) }
+func (f *frameReader) empty() bool { return f.start == f.end }
+func (f *frameReader) full() bool  { return f.end == len(f.own) }
 
-func (f *frameReader) takeLarge(ctx context.Context, size int, bypass bool) ([]byte, error) {
+func (f *frameReader) takeLarge(ctx context.Context, size int) ([]byte, error) {
 	f.beforeWait()
-	f.charged = !bypass
+	f.charged = true
 	got := f.own[f.start:f.end]
 	for len(got) < size {
 		room, err := f.reserve(ctx, len(got), size)
@@ -134,7 +135,7 @@ func (f *frameReader) takeLarge(ctx context.Context, size int, bypass bool) ([]b
 // reserve returns the size of the next buffer for a frame of which have bytes have arrived.
 func (f *frameReader) reserve(ctx context.Context, have, size int) (int, error) {
 	whole := bufferSize(size)
-	if !f.charged || f.large == nil && f.budget.tryAdvance(&f.claim, int64(whole)) {
+	if f.large == nil && f.budget.tryAdvance(&f.claim, int64(whole)) {
 		return whole, nil
 	}
 	room := bufferSize(min(2*have, size))

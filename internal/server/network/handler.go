@@ -2,11 +2,16 @@ package network
 
 import (
 	"context"
+	"errors"
 	"net"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/wire"
 )
+
+// ErrEnded means that a connection is over for a reason that needs no log line, such as that the peer has gone or
+// the server is stopping. A [Session] may return it too.
+var ErrEnded = errors.New("connection ended")
 
 // Handler gives meaning to the frames that a [Server] reads.
 type Handler interface {
@@ -43,9 +48,10 @@ type Class struct {
 	// Pipelined lets the request run while earlier replies are still owed. Any other request waits until
 	// those have been written.
 	Pipelined bool
-	// Bypass lets the request run with no handler slot and no budget. It is for the requests that others
-	// wait for, such as those of Raft, and for trusted peers only.
-	Bypass bool
+	// HandOver, if set, is given the connection and the request in place of [Session.Handle], with no wait for a
+	// slot. The server then forgets the connection, which is the one that the listener accepted. The peer must send
+	// nothing more until it is answered. HandOver must not block, or keep the frame.
+	HandOver func(conn net.Conn, frame []byte)
 }
 
 // Deferred is a reply that will be ready later. Its methods never block, and are called one at a time,

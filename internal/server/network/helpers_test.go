@@ -21,6 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/klamm-io/klamm/internal/memnet"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -30,7 +31,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const (
 	ordered int16 = iota
 	pipelined
-	bypass
 	capped // At cappedBytes.
 	unknown
 
@@ -96,7 +96,7 @@ func (handleFunc) Classify(key, _ int16) (Class, error) {
 	case unknown:
 		return Class{}, errors.New("unknown API key")
 	}
-	return Class{Pipelined: key == pipelined, Bypass: key == bypass}, nil
+	return Class{Pipelined: key == pipelined}, nil
 }
 
 // disk stands for a log: a deferred reply is ready once the disk has synced past its id.
@@ -112,7 +112,7 @@ func (d *disk) syncTo(end int) {
 	defer d.mu.Unlock()
 	d.synced = end
 	for _, wake := range d.waiters {
-		tryPut(wake)
+		notify.Send(wake)
 	}
 	d.waiters = d.waiters[:0]
 }
@@ -167,7 +167,7 @@ func withRig(t *testing.T, opts Options, test func(t *testing.T, g *rig)) {
 		g.Serve("test", countingListener{must(g.network.Listen("tcp", "localhost:9092")), g})
 		defer func() {
 			g.Close()
-			if stats := g.Stats(); stats != (Stats{}) || g.sessions.Load() != 0 {
+			if stats := g.load(); stats != (load{}) || g.sessions.Load() != 0 {
 				t.Errorf("the stopped server has %+v and %d sessions", stats, g.sessions.Load())
 			}
 			if issued, finished := g.disk.issued.Load(), g.disk.finished.Load(); issued != finished {
@@ -176,6 +176,24 @@ func withRig(t *testing.T, opts Options, test func(t *testing.T, g *rig)) {
 		}()
 		test(t, g)
 	})
+}
+
+// load is what a server holds at one moment.
+type load struct {
+	Connections, QueuedRequests, BusyHandlers int
+	RequestBytes, ReplyBytes                  int64
+}
+
+func (g *rig) load() load {
+	l := load{QueuedRequests: len(g.requests.queue), BusyHandlers: len(g.requests.handlers.slots)}
+	g.eachProcessor(func(*Processor) { l.Connections++ })
+	g.requests.budget.mu.Lock()
+	l.RequestBytes = g.requests.budget.used
+	g.requests.budget.mu.Unlock()
+	g.replies.mu.Lock()
+	l.ReplyBytes = g.replies.used
+	g.replies.mu.Unlock()
+	return l
 }
 
 type rigSession struct {

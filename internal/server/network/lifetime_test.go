@@ -23,11 +23,11 @@ func TestWaitEndsWhenThePeerHasGone(t *testing.T) {
 		early.Close()
 		time.Sleep(peerWatchDelay)
 		synctest.Wait()
-		wantEqual(t, "connections", g.Stats().Connections, 1)
+		wantEqual(t, "connections", g.load().Connections, 1)
 		time.Sleep(time.Minute)
 		late.Close()
 		wantEqual(t, "the log", g.logs(), "")
-		wantEqual(t, "connections", g.Stats().Connections, 0)
+		wantEqual(t, "connections", g.load().Connections, 0)
 	})
 }
 
@@ -100,7 +100,7 @@ func TestConnectionThatNeverReadsIsIdle(t *testing.T) {
 		g.dial(requests(ordered, 1<<20))
 		time.Sleep(time.Minute)
 		synctest.Wait()
-		wantEqual(t, "load", g.Stats(), Stats{})
+		wantEqual(t, "load", g.load(), load{})
 	})
 }
 

@@ -9,10 +9,6 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// errEnded means that a connection is over for a reason that needs no log line:
-// the peer has gone, the server is stopping, or abort has given the reason already.
-var errEnded = errors.New("connection ended")
-
 // Processor serves one connection. Its goroutine reads the requests, runs them, and writes the replies
 // that are ready at once. Replies that must wait go through its replyQueue.
 type Processor struct {
@@ -80,7 +76,7 @@ func (p *Processor) abort(reason error) {
 }
 
 func (p *Processor) report(reason error) {
-	if reason != nil && !errors.Is(reason, errEnded) && !errors.Is(reason, context.Canceled) {
+	if reason != nil && !errors.Is(reason, ErrEnded) && !errors.Is(reason, context.Canceled) {
 		p.server.log.closing(p.listener, p.socket.conn.RemoteAddr(), reason)
 	}
 }
@@ -131,22 +127,34 @@ func (p *Processor) beginRequest() error {
 	if err := p.awaitTurn(class); err != nil {
 		return err
 	}
-	frame, err := p.frames.take(p.alive, next.size, class.Bypass)
+	frame, err := p.frames.take(p.alive, next.size)
 	if err != nil {
 		return err
+	}
+	if class.HandOver != nil {
+		return p.handOver(class.HandOver, frame)
 	}
 	if class.DecodedBytes != nil {
 		if err := p.frames.chargeMore(p.alive, class.DecodedBytes(next.size)); err != nil {
 			return err
 		}
 	}
-	if !class.Bypass {
-		if err := p.acquireSlot(); err != nil {
-			return err
-		}
+	if err := p.acquireSlot(); err != nil {
+		return err
 	}
-	p.request = Request{Frame: frame, processor: p, hasSlot: !class.Bypass}
+	p.request = Request{Frame: frame, processor: p, hasSlot: true}
 	return nil
+}
+
+// handOver gives the connection away, and ends the processor. No reply is owed, since the request had its turn.
+func (p *Processor) handOver(to func(net.Conn, []byte), frame []byte) error {
+	if !p.frames.empty() {
+		return errors.New("it did not wait for the answer to a request that changes the protocol")
+	}
+	if p.socket.release() {
+		to(p.socket.conn, frame)
+	}
+	return ErrEnded
 }
 
 // awaitTurn waits for as many of the earlier replies as a request of this class must.
@@ -162,7 +170,7 @@ func (p *Processor) awaitTurn(class Class) error {
 	p.owed.waitWhile((*replyQueue).busy)
 	// A peer that has gone may have left writes that need no reply, but nothing else is worth serving.
 	if p.socket.broken.Load() {
-		return errEnded
+		return ErrEnded
 	}
 	return p.alive.Err()
 }

@@ -141,7 +141,7 @@ func TestAnyMixOfRequestsIsAnsweredInOrder(t *testing.T) {
 			var frames [][]byte
 			var replies []int
 			for id := range 150 {
-				key := []int16{ordered, bypass, pipelined, pipelined, pipelined, pipelined}[random.IntN(6)]
+				key := []int16{ordered, ordered, pipelined, pipelined, pipelined, pipelined}[random.IntN(6)]
 				frame := request(key, id, sizes[random.IntN(len(sizes))])
 				copy(frame[12:], bytes.Repeat([]byte{byte(id), 1, 2}, len(frame)/3))
 				if frames = append(frames, frame); id%7 != 0 {
@@ -302,7 +302,7 @@ func TestMutedConnectionIsAnsweredAtOnceAndReadLater(t *testing.T) {
 
 func FuzzFramesAreCutWhereTheirLengthsSay(f *testing.F) {
 	f.Add(requests(pipelined, 1, 2, 3), uint16(5))
-	f.Add(slices.Concat(request(ordered, 1, 5000), requests(bypass, 2), []byte{0, 0, 1}), uint16(4096))
+	f.Add(slices.Concat(request(ordered, 1, 5000), requests(pipelined, 2), []byte{0, 0, 1}), uint16(4096))
 	f.Add([]byte{0xff, 0, 0, 0, 1}, uint16(0))
 	f.Fuzz(func(t *testing.T, stream []byte, chunk uint16) {
 		const maxBytes = 20_000

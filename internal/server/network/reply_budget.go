@@ -39,12 +39,6 @@ func newReplyBudget(limit int64) *replyBudget {
 	return &replyBudget{limit: limit, holders: make(map[*replyClaim]struct{})}
 }
 
-func (b *replyBudget) usedBytes() int64 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.used
-}
-
 // add changes what c holds by delta.
 func (b *replyBudget) add(c *replyClaim, delta int) {
 	after := c.bytes.Add(int64(delta))

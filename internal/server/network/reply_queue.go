@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -68,7 +69,7 @@ func (q *replyQueue) waitWhile(condition func(*replyQueue) bool) {
 	}
 }
 
-func (q *replyQueue) wakeUp() { tryPut(q.wake) }
+func (q *replyQueue) wakeUp() { notify.Send(q.wake) }
 
 // push adds a reply. If it has been asked whether it is ready, it will cause its own wake-up.
 func (q *replyQueue) push(reply owedReply, asked bool) {
@@ -140,7 +141,7 @@ func (q *replyQueue) pop(n int) (replies []owedReply, closed bool) {
 	}
 	q.replies = slices.Delete(q.replies, 0, n)
 	q.count.Add(-int64(n))
-	tryPut(q.shrunk)
+	notify.Send(q.shrunk)
 	return q.replies, q.closed
 }
 

@@ -52,12 +52,6 @@ func newRequestBudget(limit int64) *requestBudget {
 	return &requestBudget{limit: limit, holders: make(map[*requestClaim]struct{})}
 }
 
-func (b *requestBudget) usedBytes() int64 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.used
-}
-
 // tryAdvance grants c bytes that have yet to arrive, if they are a small part of a budget that is half free.
 func (b *requestBudget) tryAdvance(c *requestClaim, bytes int64) bool {
 	b.mu.Lock()

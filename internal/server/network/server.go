@@ -109,26 +109,16 @@ func (s *Server) Close() {
 	s.goroutines.Wait()
 }
 
-// Stats is the load on a server at one moment.
-type Stats struct {
-	Connections    int
-	QueuedRequests int
-	BusyHandlers   int
-	RequestBytes   int64 // Charged to the request budget.
-	ReplyBytes     int64 // Charged to the reply budget.
-}
-
-// Stats returns the present load.
-func (s *Server) Stats() Stats {
-	s.mu.Lock()
-	connections := len(s.processors)
-	s.mu.Unlock()
-	return Stats{
-		Connections:    connections,
-		QueuedRequests: len(s.requests.queue),
-		BusyHandlers:   len(s.requests.handlers.slots),
-		RequestBytes:   s.requests.budget.usedBytes(),
-		ReplyBytes:     s.replies.usedBytes(),
+// AwaitQuiet returns once no byte has moved on any connection for the given time, counted from the call at the
+// earliest, or when ctx ends. With no connections it returns at once.
+func (s *Server) AwaitQuiet(ctx context.Context, quiet time.Duration) {
+	began := s.now()
+	for {
+		var left time.Duration
+		s.eachProcessor(func(p *Processor) { left = max(left, quiet-min(p.socket.quietFor(), s.now()-began)) })
+		if left == 0 || !sleep(ctx, left) {
+			return
+		}
 	}
 }
 

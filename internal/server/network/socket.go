@@ -28,6 +28,7 @@ type socket struct {
 	lastActive atomic.Int64 // On the server's clock.
 	// broken is set once nothing more can be sent. What the peer sent before it left can still be read.
 	broken   atomic.Bool
+	released atomic.Bool
 	zeroCopy *zeroCopy // Made by the first reply that has a file range.
 }
 
@@ -35,15 +36,15 @@ func (s *socket) touch() { s.lastActive.Store(int64(s.server.now())) }
 
 func (s *socket) quietFor() time.Duration { return s.server.now() - time.Duration(s.lastActive.Load()) }
 
-// read returns some bytes, or errEnded.
+// read returns some bytes, or ErrEnded.
 func (s *socket) read(buf []byte) (int, error) {
 	// A stopping server interrupts the read, but resumeRead may have undone that.
 	if s.alive.Err() != nil {
-		return 0, errEnded
+		return 0, ErrEnded
 	}
 	n, err := s.conn.Read(buf)
 	if n == 0 && err != nil {
-		return 0, errEnded
+		return 0, ErrEnded
 	}
 	s.touch()
 	return n, nil
@@ -55,8 +56,13 @@ func (s *socket) resumeRead()    { _ = s.conn.SetReadDeadline(time.Time{}) }
 
 func (s *socket) close() {
 	s.broken.Store(true)
-	_ = s.conn.Close()
+	if s.release() {
+		_ = s.conn.Close()
+	}
 }
+
+// release reports whether the connection was still the socket's, to close or to give away.
+func (s *socket) release() bool { return !s.released.Swap(true) }
 
 // send writes the replies, or drops them if the socket is broken, and recycles their buffer.
 // It fails only if a file cannot be read, which leaves a frame unfinished.
