@@ -69,3 +69,8 @@ func checkInternalConfigs(name string, configs map[string]string) error {
 	}
 	return nil
 }
+
+// DefaultsOf returns the settings for new topics that are set in cfg.
+func DefaultsOf(cfg *config.Config) Defaults {
+	return Defaults{ReplicationFactor: int(cfg.DefaultReplicationFactor), OffsetsReplicationFactor: int(cfg.OffsetsTopicReplicationFactor)}
+}

@@ -1,5 +1,7 @@
 package metadata
 
+import "slices"
+
 // NoLeader is the Leader of a partition that has none.
 const NoLeader int32 = -1
 
@@ -27,6 +29,26 @@ type Partition struct {
 // Reassignment is a move that is under way. Meanwhile Replicas holds both the old and the new.
 type Reassignment struct {
 	Original, Target []int32
+}
+
+// Adding returns the replicas that a move gives the partition.
+func (p *Partition) Adding() []int32 {
+	if p.Reassignment == nil {
+		return nil
+	}
+	return except(p.Reassignment.Target, p.Reassignment.Original)
+}
+
+// Removing returns the replicas that the partition loses when its move completes.
+func (p *Partition) Removing() []int32 {
+	if p.Reassignment == nil {
+		return nil
+	}
+	return except(p.Replicas, p.Reassignment.Target)
+}
+
+func except(brokers, others []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return slices.Contains(others, id) })
 }
 
 // Vacancy is what is known for choosing a leader when no replica is sure to hold all that is committed.
