@@ -32,7 +32,7 @@ func ValidateTopic(overrides map[string]string) error {
 // Its error is an INVALID_REQUEST, as in Kafka.
 func ValidateBroker(values map[string]string) error {
 	var t Topic
-	keys := t.keys()
+	keys := dynamicKeys(&t)
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		k, err := dynamicKey(keys, name)
 		if err != nil {
@@ -80,7 +80,10 @@ func topicKey(keys []key, name string) (*key, error) {
 	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, nearestAtTopic(keys, name))
 }
 
-// dynamicKey finds a topic key by the name under which its default changes at run time.
+// dynamicKeys are those that change at broker level while the node runs.
+func dynamicKeys(t *Topic) []key { return append(t.keys(), new(tuning).keys()...) }
+
+// dynamicKey finds a key by the name under which it changes at broker level.
 func dynamicKey(keys []key, name string) (*key, error) {
 	k, a := findAlias(keys, name)
 	if k != nil && a == k.broker[0] {
@@ -96,7 +99,7 @@ func dynamicKey(keys []key, name string) (*key, error) {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%.200q would have no effect, because %s", name, family.because)
 	}
 	best, _ := nearestAtBroker(keys, name)
-	return nil, wire.Errorf(kerr.InvalidRequest, "unknown broker config %.200q; the nearest default for topics is %s", name, best)
+	return nil, wire.Errorf(kerr.InvalidRequest, "unknown broker config %.200q; the nearest that can change is %s", name, best)
 }
 
 // A Change is one step of an IncrementalAlterConfigs request.
@@ -109,7 +112,7 @@ type Change struct {
 // AlterTopic returns a topic's overrides after the changes, checked. It leaves current as it is.
 // To replace every override, pass nil as current.
 func (c *Config) AlterTopic(dyn Dynamic, current map[string]string, changes []Change) (map[string]string, error) {
-	next, err := alter(current, changes, layers{dynamic: dyn, static: c.static}, topicKey)
+	next, err := alter(current, changes, layers{dynamic: dyn, static: c.static}, new(Topic).keys(), topicKey)
 	if err != nil {
 		return nil, err
 	}
@@ -119,15 +122,14 @@ func (c *Config) AlterTopic(dyn Dynamic, current map[string]string, changes []Ch
 // AlterBroker is AlterTopic for the run-time settings of a node, which inherits the cluster's
 // defaults, or for those defaults themselves, where inherited is nil.
 func (c *Config) AlterBroker(inherited, current map[string]string, changes []Change) (map[string]string, error) {
-	next, err := alter(current, changes, layers{dynamic: Dynamic{Cluster: inherited}, static: c.static}, dynamicKey)
+	next, err := alter(current, changes, layers{dynamic: Dynamic{Cluster: inherited}, static: c.static}, dynamicKeys(new(Topic)), dynamicKey)
 	if err != nil {
 		return nil, err
 	}
 	return next, ValidateBroker(next)
 }
 
-func alter(current map[string]string, changes []Change, below layers, find func([]key, string) (*key, error)) (map[string]string, error) {
-	keys := new(Topic).keys()
+func alter(current map[string]string, changes []Change, below layers, keys []key, find func([]key, string) (*key, error)) (map[string]string, error) {
 	next := map[string]string{}
 	maps.Copy(next, current)
 	seen := map[string]bool{}

@@ -80,7 +80,7 @@ func TestAKeyChangesOnlyOnceInARequest(t *testing.T) {
 	}
 }
 
-func TestOnlyDefaultsOfTopicsChangeAtRunTime(t *testing.T) {
+func TestOnlySomeKeysChangeAtRunTime(t *testing.T) {
 	got, err := Default().AlterBroker(pairs("log.cleanup.policy=compact"), nil, []Change{{"log.cleanup.policy", opAppend, new("delete")}})
 	if err != nil || !maps.Equal(got, pairs("log.cleanup.policy=compact,delete")) {
 		t.Errorf("got %v, %v", got, err)
@@ -89,7 +89,7 @@ func TestOnlyDefaultsOfTopicsChangeAtRunTime(t *testing.T) {
 		"num.io.threads":        "restart",
 		"log.retention.hours":   "change log.retention.ms instead",
 		"ssl.keystore.password": "no effect",
-		"retention.ms":          "nearest default for topics is log.retention.ms",
+		"retention.ms":          "nearest that can change is log.retention.ms",
 		"log.retention.ms":      "for no limit, use -1",
 	} {
 		_, err := Default().AlterBroker(nil, nil, []Change{{name, opSet, new("0")}})

@@ -3,8 +3,6 @@ package config
 import (
 	"errors"
 	"math"
-	"slices"
-	"strings"
 	"time"
 )
 
@@ -15,8 +13,6 @@ type draft struct {
 	listeners, advertised []endpoint
 	controllerListeners   []string
 	protocols             map[string]string // By listener name.
-
-	voterID int32 // -1 if no voter is listed.
 }
 
 // sections is the table of the keys that are read once, at the start, bound to the fields of d.
@@ -24,16 +20,14 @@ func (d *draft) sections() []section {
 	sections := []section{
 		{"Node", d.nodeKeys()},
 		{"Listeners", d.listenerKeys()},
+		{"Cluster", d.clusterKeys()},
 		{"Requests and connections", d.requestKeys()},
 		{"Topics and storage", d.storageKeys()},
 		{"Consumer groups", d.groupKeys()},
 		{"Protections that klamm cannot give", refusedKeys()},
 	}
 	for _, s := range sections {
-		for i := range s.keys {
-			k := &s.keys[i]
-			k.broker = append(named(k.name), k.broker...)
-		}
+		withOwnNames(s.keys)
 	}
 	return sections
 }
@@ -44,7 +38,7 @@ func (d *draft) nodeKeys() []key {
 	return []key{
 		{
 			name: "node.id", broker: named("broker.id"), def: "1", value: number(&d.NodeID, 0, maxInt),
-			doc: "This node's id. The data folder remembers it.",
+			doc: "This node's id. The data folder remembers it. If it is not set, a node that uses `--join` takes the lowest free one.",
 		},
 		{
 			name: "cluster.id", optional: true, value: line{&d.ClusterID},
@@ -56,19 +50,7 @@ func (d *draft) nodeKeys() []key {
 		},
 		{
 			name: "broker.rack", optional: true, value: line{&d.Rack},
-			doc: "The rack that clients are told this node is in.",
-		},
-		{
-			name: "process.roles", def: "broker,controller", value: list{"only broker,controller", checkRoles},
-			doc: "A node is always both broker and controller.",
-		},
-		{
-			name: "controller.quorum.voters", value: list{"empty, or this node as ID@HOST:PORT", d.setVoters},
-			doc: "A node is a cluster of one, so any other voter stops the start.",
-		},
-		{
-			name: "controller.quorum.bootstrap.servers", value: list{"empty, or one HOST:PORT", checkLoneController},
-			doc: "One address is taken to be this node's own, and is not dialled. More stop the start.",
+			doc: "The rack or zone that this node is in. A partition's replicas are spread over racks.",
 		},
 	}
 }
@@ -77,7 +59,7 @@ func (d *draft) listenerKeys() []key {
 	return []key{
 		{
 			name: "listeners", def: "PLAINTEXT://localhost:9092", value: endpoints(&d.listeners),
-			doc: "Where to accept clients. `localhost` is both 127.0.0.1 and ::1, an empty host is every interface, and port 0 picks a free port. A listener that needs TLS or SASL stops the start.",
+			doc: "Where to accept clients and other nodes. `localhost` is both 127.0.0.1 and ::1, an empty host is every interface, and port 0 picks a free port. A listener that needs TLS or SASL stops the start.",
 		},
 		{
 			name: "advertised.listeners", optional: true, value: endpoints(&d.advertised),
@@ -90,7 +72,11 @@ func (d *draft) listenerKeys() []key {
 		},
 		{
 			name: "controller.listener.names", value: list{"NAME, ...", d.setControllerListeners},
-			doc: "Listeners for traffic between controllers. A lone node has none, so they are not opened.",
+			doc: "The listeners at which other nodes reach a controller. Any host that reaches one can join the cluster, so keep them on a network that you trust. A node that has none uses its inter-broker listener.",
+		},
+		{
+			name: "inter.broker.listener.name", optional: true, value: line{&d.InterBrokerListener},
+			doc: "The listener at which followers reach this broker. If it is not set, it is the first that is not a controller's.",
 		},
 	}
 }
@@ -160,7 +146,7 @@ func (d *draft) storageKeys() []key {
 		},
 		{
 			name: "default.replication.factor", def: "1", value: number(&d.DefaultReplicationFactor, 1, math.MaxInt16),
-			doc: "The replicas of a topic that is created without a number. Above 1, one node refuses to create such topics, as Kafka does.",
+			doc: "The replicas of a topic that is created without a number. If it is not set, such a topic has one on each broker up to three, and gains them as brokers join. If it is set above the number of brokers, such topics are refused.",
 		},
 		{
 			name: "log.retention.check.interval.ms", def: "300000", value: millis(&d.RetentionCheckInterval, 1, maxLong),
@@ -233,17 +219,18 @@ func (d *draft) groupKeys() []key {
 		},
 		{
 			name: "offsets.topic.replication.factor", def: "1", value: number(&d.OffsetsTopicReplicationFactor, 1, math.MaxInt16),
-			doc: "One node keeps one copy of `__consumer_offsets`. A higher value gives a warning, and groups still work. Kafka's default is 3.",
+			doc: "The replicas of `__consumer_offsets`. If it is not set, there is one on each broker up to three. With fewer brokers than it asks for, groups still work.",
 		},
 	}
 }
+
+const noJava = "klamm cannot load Java plug-ins"
 
 // refusedKeys are those that would protect or keep data, and that klamm takes only when turned off.
 func refusedKeys() []key {
 	const (
 		noLimit  = "2147483647"
 		noQuotas = "klamm has no connection quotas"
-		noJava   = "klamm cannot load Java plug-ins"
 	)
 	var (
 		text  = line{new(string)}
@@ -265,9 +252,7 @@ func refusedKeys() []key {
 		refuse("max.connection.creation.rate", count, noLimit, noQuotas),
 		refuse("remote.log.storage.system.enable", flag, "false", "klamm has no remote storage"),
 		refuse("log.cleaner.enable", flag, "true", "klamm always compacts the topics that ask for it"),
-		refuse("cordoned.log.dirs", text, "", "every partition goes in the one data folder"),
-		refuse("controller.quorum.auto.join.enable", flag, "false", loneNode),
-		refuse("zookeeper.connect", text, "", loneNode+" and does not use ZooKeeper"),
+		refuse("zookeeper.connect", text, "", "klamm does not use ZooKeeper"),
 	}
 }
 
@@ -277,31 +262,4 @@ func (d *draft) setLogDir(dirs []string) error {
 	}
 	d.LogDir = dirs[0]
 	return nil
-}
-
-func checkRoles(roles []string) error {
-	if len(roles) != 2 || !slices.Contains(roles, "broker") || !slices.Contains(roles, "controller") {
-		return errors.New("must be broker,controller, because " + loneNode)
-	}
-	return nil
-}
-
-const loneNode = "a klamm node is a cluster of one"
-
-func checkLoneController(controllers []string) error {
-	if len(controllers) > 1 {
-		return errors.New("names several controllers, but " + loneNode + "; name only this node, or remove the setting")
-	}
-	return nil
-}
-
-func (d *draft) setVoters(voters []string) error {
-	d.voterID = -1
-	for _, voter := range voters {
-		id, _, found := strings.Cut(voter, "@")
-		if _, err := number(&d.voterID, 0, maxInt).set(id); err != nil || !found {
-			return errors.New("must be ID@HOST:PORT")
-		}
-	}
-	return checkLoneController(voters)
 }

@@ -12,13 +12,32 @@ import "time"
 // MaxNewPartitions bounds the partitions that one request may add, and so those of a new topic. Kafka has the same limit.
 const MaxNewPartitions = 10_000
 
-// Config is the settings that a node starts with. brokerkeys.go gives each field's key and meaning.
+// Config is the settings that a node starts with. brokerkeys.go and cluster.go give each field's key and meaning.
 type Config struct {
 	NodeID    int32
+	NodeIDSet bool   // If not, a node that joins takes its folder's id or the lowest free one: see WithNodeID.
 	ClusterID string // Empty: whatever the data folder holds, or a new one.
 	Rack      string
 	LogDir    string
-	Listeners []Listener // At least one. Controller listeners are left out.
+
+	Listeners           []Listener // At least one. Controller listeners come after the others.
+	InterBrokerListener string     // The name of one that is not a controller's. Empty if the node is no broker.
+
+	Broker, Controller bool // process.roles. At least one is set.
+
+	// The ways of finding the cluster, of which at most one is set.
+	Voters    []Voter // It lists this node if and only if that is a controller.
+	Bootstrap []string
+	Join      []string
+
+	InitialRegistrationTimeout   time.Duration
+	SessionTimeout               time.Duration
+	ControlledShutdown           bool
+	AutoLeaderRebalance          bool
+	LeaderImbalanceCheckInterval time.Duration
+	ReplicaLagTimeMax            time.Duration
+	ReplicaFetchMaxBytes         int
+	RackAwareFetch               bool
 
 	IOThreads                int
 	QueuedMaxRequests        int
@@ -70,6 +89,9 @@ type Topic struct {
 	LogAppendTime   bool
 	WriteCaching    bool
 
+	UncleanLeaderElection              bool
+	LeaderThrottled, FollowerThrottled ThrottledReplicas
+
 	CompressionType                string // producer, uncompressed, gzip, snappy, lz4 or zstd.
 	GzipLevel, LZ4Level, ZstdLevel int
 
@@ -95,7 +117,7 @@ type Topic struct {
 	MinCleanableDirtyRatio float64
 }
 
-// Dynamic is the broker settings that were changed at run time. All are defaults for topics.
+// Dynamic is the broker settings that were changed at run time.
 type Dynamic struct {
 	Broker  map[string]string // For this node.
 	Cluster map[string]string // For every node that has no value of its own.
@@ -114,9 +136,6 @@ func Default() *Config {
 // next in line; callers validate values before they store them.
 func (c *Config) Topic(dyn Dynamic, overrides map[string]string) Topic {
 	var t Topic
-	from := layers{topic: overrides, dynamic: dyn, static: c.static}
-	for _, k := range t.keys() {
-		k.resolve(from)
-	}
+	resolveAll(t.keys(), layers{topic: overrides, dynamic: dyn, static: c.static})
 	return t
 }

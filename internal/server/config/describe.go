@@ -47,7 +47,7 @@ func (c *Config) DescribeBroker(dyn Dynamic) []Entry {
 			entries = append(entries, k.describeAs(a, from, true))
 		}
 	}
-	for _, k := range new(Topic).keys() {
+	for _, k := range dynamicKeys(new(Topic)) {
 		for i, a := range k.broker {
 			entries = append(entries, k.describeAs(a, from, i > 0))
 		}

@@ -33,6 +33,7 @@ var ignoredKeys = []ignored{
 			"log.cleaner.io.*", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
 			"log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms", "producer.id.expiration.check.interval.ms",
 			"offsets.load.buffer.size", "offsets.topic.compression.codec", "alter.log.dirs.*", "num.replica.alter.log.dirs.threads",
+			"replica.alter.log.dirs.io.max.bytes.per.second", "replica.high.watermark.checkpoint.interval.ms",
 		},
 	},
 	{
@@ -40,13 +41,32 @@ var ignoredKeys = []ignored{
 		patterns: []string{"metadata.log.dir", "metadata.log.segment.*", "metadata.log.max.snapshot.interval.ms", "metadata.max.*", "internal.metadata.*"},
 	},
 	{
-		because: loneNode,
+		because:  "controllers become voters by themselves, unless controller.quorum.voters lists them",
+		patterns: []string{"controller.quorum.auto.join.enable"},
+	},
+	{
+		because: "the timing of elections, heartbeats and calls between nodes follows from broker.session.timeout.ms",
 		patterns: []string{
-			"inter.broker.listener.name", "early.start.listeners", "controller.quorum.*", "controller.performance.*", "controller.socket.timeout.ms",
-			"broker.heartbeat.interval.ms", "broker.session.timeout.ms", "initial.broker.registration.timeout.ms", "server.max.startup.time.ms",
-			"replica.*", "num.replica.fetchers", "auto.leader.rebalance.enable", "leader.imbalance.*", "unclean.leader.election.interval.ms",
-			"controlled.shutdown.*", "request.timeout.ms", "socket.connection.setup.*",
+			"controller.quorum.election.*", "controller.quorum.fetch.timeout.ms", "controller.quorum.request.timeout.ms",
+			"controller.quorum.retry.backoff.ms", "controller.socket.timeout.ms", "broker.heartbeat.interval.ms", "request.timeout.ms",
+			"socket.connection.setup.*", "replica.socket.timeout.ms", "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms",
 		},
+	},
+	{
+		because: "a leader sends to each follower as soon as there is something to send, in batches that size themselves",
+		patterns: []string{
+			"num.replica.fetchers", "replica.fetch.wait.max.ms", "replica.fetch.min.bytes", "replica.fetch.backoff.ms",
+			"replica.fetch.response.max.bytes", "replica.socket.receive.buffer.bytes", "replication.quota.window.*",
+			"controller.quorum.append.linger.ms", "controller.quorum.fetch.max.bytes", "controller.quorum.fetch.snapshot.max.bytes",
+		},
+	},
+	{
+		because:  "an election does not wait for a timer or a threshold",
+		patterns: []string{"unclean.leader.election.interval.ms", "leader.imbalance.per.broker.percentage"},
+	},
+	{
+		because:  "every listener opens at once, and only initial.broker.registration.timeout.ms bounds the start",
+		patterns: []string{"early.start.listeners", "server.max.startup.time.ms"},
 	},
 	{
 		because:  "klamm has no transactions",
@@ -68,6 +88,7 @@ var ignoredKeys = []ignored{
 		because: "it belongs to the JVM, a plug-in or a vendor's edition",
 		patterns: []string{
 			"metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes", "config.providers*", "unstable.*", "confluent.*",
+			"controller.performance.*",
 		},
 	},
 	{

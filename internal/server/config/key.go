@@ -41,6 +41,14 @@ func allKeys(sections []section) []key {
 	return slices.Concat(parts...)
 }
 
+// withOwnNames makes each key's name the strongest under which it is set at broker level.
+func withOwnNames(keys []key) []key {
+	for i := range keys {
+		keys[i].broker = append(named(keys[i].name), keys[i].broker...)
+	}
+	return keys
+}
+
 // An alias is a name under which a key is set at broker level.
 type alias struct {
 	name string
@@ -137,6 +145,12 @@ func (k *key) resolve(from layers) (text string, source kmsg.ConfigSource, ok bo
 		}
 	}
 	return "", kmsg.ConfigSourceDefaultConfig, false
+}
+
+func resolveAll(keys []key, from layers) {
+	for i := range keys {
+		keys[i].resolve(from)
+	}
 }
 
 // findKey returns the key of that name, or nil.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -11,11 +12,13 @@ import (
 	"strings"
 )
 
-// A Listener is a place where the node accepts clients.
+// A Listener is a place where the node accepts clients or other nodes.
 type Listener struct {
 	Name string // In upper case.
 	Host string // Empty means every interface, and "localhost" both 127.0.0.1 and, if it exists, ::1.
 	Port int    // 0 picks a free port.
+
+	Controller bool // controller.listener.names has it.
 
 	// What clients are told. Where one is empty or 0, tell each client the host or port that it reached.
 	AdvertisedHost string
@@ -89,25 +92,66 @@ func (d *draft) setControllerListeners(names []string) error {
 	return nil
 }
 
-// joinListeners makes Listeners from the four keys that describe them.
+// joinListeners makes Listeners from the keys that describe them.
 func (d *draft) joinListeners() error {
+	var forControllers []Listener
 	for _, e := range d.listeners {
-		if slices.Contains(d.controllerListeners, e.name) {
+		l := Listener{Name: e.name, Host: e.host, Port: e.port, Controller: slices.Contains(d.controllerListeners, e.name)}
+		if l.Controller {
+			forControllers = append(forControllers, l)
 			continue
 		}
 		if err := d.checkProtocol(e.name); err != nil {
 			return err
 		}
-		d.Listeners = append(d.Listeners, Listener{Name: e.name, Host: e.host, Port: e.port})
+		d.Listeners = append(d.Listeners, l)
 	}
-	if len(d.Listeners) == 0 {
-		return errors.New("listeners has none for clients; add one such as PLAINTEXT://localhost:9092")
+	// A broker has none of these itself, but its controllers would expect their protocol.
+	for _, name := range d.controllerListeners {
+		if err := d.checkProtocol(name); err != nil {
+			return err
+		}
 	}
+	if err := d.checkRoles(d.Listeners, forControllers); err != nil {
+		return err
+	}
+	if voter, ok := d.ownVoter(); ok && len(forControllers) > 0 {
+		first := &forControllers[0]
+		first.AdvertisedHost, first.AdvertisedPort, _ = splitAddress(voter.Address)
+	}
+	d.Listeners = append(d.Listeners, forControllers...)
 	for _, e := range d.advertised {
 		if err := d.advertise(e); err != nil {
 			return err
 		}
 	}
+	return d.chooseInterBrokerListener()
+}
+
+func (d *draft) checkRoles(forClients, forControllers []Listener) error {
+	switch {
+	case d.Broker && len(forClients) == 0:
+		return errors.New("listeners has none for clients; add one such as PLAINTEXT://localhost:9092")
+	case !d.Broker && len(forControllers) == 0:
+		return errors.New("process.roles is controller, but listeners has none that controller.listener.names names; set them to such as CONTROLLER://localhost:9093 and CONTROLLER")
+	case !d.Broker && len(forClients) > 0:
+		return fmt.Errorf("process.roles is controller, which serves no clients, but listeners has %s; remove it, or add the broker role", forClients[0].Name)
+	case !d.Controller && len(forControllers) > 0:
+		return fmt.Errorf("process.roles is broker, but listeners has the controller listener %s; remove it, or add the controller role", forControllers[0].Name)
+	}
+	return nil
+}
+
+func (d *draft) chooseInterBrokerListener() error {
+	if !d.Broker {
+		d.InterBrokerListener = ""
+		return nil
+	}
+	name := cmp.Or(strings.ToUpper(d.InterBrokerListener), d.Listeners[0].Name)
+	if !slices.ContainsFunc(d.Listeners, func(l Listener) bool { return l.Name == name && !l.Controller }) {
+		return fmt.Errorf("inter.broker.listener.name is %.200q, but must be one of listeners that is not a controller's, such as %s", name, d.Listeners[0].Name)
+	}
+	d.InterBrokerListener = name
 	return nil
 }
 
@@ -121,15 +165,17 @@ func (d *draft) checkProtocol(listener string) error {
 		return nil
 	case slices.Contains(securityProtocols, protocol):
 		return fmt.Errorf("listener %s needs %s, but klamm has neither TLS nor SASL; remove it from listeners, or make it PLAINTEXT on a network that you trust", listener, protocol)
+	case slices.Contains(d.controllerListeners, listener): // As in Kafka, it is PLAINTEXT unless it is mapped.
+		return nil
 	}
 	return fmt.Errorf("listener %[1]s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, or name it in controller.listener.names", listener)
 }
 
 func (d *draft) advertise(e endpoint) error {
-	if slices.Contains(d.controllerListeners, e.name) {
+	i := slices.IndexFunc(d.Listeners, func(l Listener) bool { return l.Name == e.name })
+	if i < 0 && slices.Contains(d.controllerListeners, e.name) { // As when --listen has replaced a file's listeners.
 		return nil
 	}
-	i := slices.IndexFunc(d.Listeners, func(l Listener) bool { return l.Name == e.name })
 	if i < 0 {
 		return fmt.Errorf("advertised.listeners names %[1]s, but listeners does not; add %[1]s://HOST:PORT to listeners", e.name)
 	}

@@ -35,6 +35,7 @@ func Load(sources Sources) (*Config, []Notice, error) {
 type loader struct {
 	draft
 	topic   Topic // The defaults of topics.
+	tuning  tuning
 	table   []key
 	notices []Notice
 }
@@ -42,7 +43,7 @@ type loader struct {
 func load(settings map[string]setting) (*Config, []Notice, error) {
 	l := &loader{}
 	l.static = map[string]string{}
-	l.table = slices.Concat(l.keys(), l.topic.keys())
+	l.table = slices.Concat(l.keys(), l.tuning.keys(), l.topic.keys())
 
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
@@ -60,7 +61,7 @@ func load(settings map[string]setting) (*Config, []Notice, error) {
 		k.resolve(layers{static: l.static})
 		l.noteOverruled(k)
 	}
-	if err := errors.Join(l.joinListeners(), l.reconcile(), l.topic.check()); err != nil {
+	if err := errors.Join(l.joinListeners(), l.checkQuorum(), l.checkCordon(l.tuning.cordoned), l.reconcile(), l.topic.check()); err != nil {
 		return nil, nil, err
 	}
 	l.noteSurprises()
@@ -109,9 +110,7 @@ func refuseInDisguise(name, text string) error {
 // reconcile checks the keys that depend on each other.
 func (l *loader) reconcile() error {
 	var errs []error
-	if l.voterID >= 0 && l.voterID != l.NodeID {
-		errs = append(errs, fmt.Errorf("controller.quorum.voters names node %d and node.id is %d, but %s; make them the same", l.voterID, l.NodeID, loneNode))
-	}
+	l.NodeIDSet = l.isSet("node.id") || l.isSet("broker.id")
 	if l.GroupMinSessionTimeout > l.GroupMaxSessionTimeout {
 		errs = append(errs, errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms"))
 	}
@@ -174,16 +173,7 @@ func (l *loader) noteOverruled(k key) {
 }
 
 func (l *loader) noteSurprises() {
-	if l.DefaultReplicationFactor > 1 {
-		l.note(slog.LevelWarn, "topics that do not ask for one replica will be refused, because "+loneNode, "default.replication.factor")
-	}
-	const oneCopy = "there is only one copy of the data, because " + loneNode
-	if l.OffsetsTopicReplicationFactor > 1 {
-		l.note(slog.LevelWarn, oneCopy, "offsets.topic.replication.factor")
-	}
-	if l.topic.MinInSyncReplicas > 1 {
-		l.note(slog.LevelWarn, oneCopy, "min.insync.replicas")
-	}
+	l.noteClusterSurprises()
 	if !l.isSet("listeners") && len(l.advertised) > 0 {
 		l.note(slog.LevelWarn, "only clients on this host can connect until listeners is set too", "advertised.listeners")
 	}

@@ -55,7 +55,7 @@ func wantError(t *testing.T, what string, err error, want string) {
 
 func TestEveryRowOfTheTableIsSound(t *testing.T) {
 	seen := map[string]bool{}
-	for _, k := range slices.Concat(new(draft).keys(), new(Topic).keys()) {
+	for _, k := range slices.Concat(new(draft).keys(), dynamicKeys(new(Topic))) {
 		if text, _, ok := k.resolve(layers{}); ok == k.optional || text != k.def {
 			t.Errorf("%s: the default %q resolves to %q, %v", k.name, k.def, text, ok)
 		}
@@ -86,7 +86,10 @@ func TestDefaultsExposeNothingAndBoundMemory(t *testing.T) {
 
 func TestCombinedKRaftNodeLoadsWithoutAWarning(t *testing.T) {
 	c, notices := mustLoad(t, Sources{File: "testdata/server.properties"})
-	want := []Listener{{Name: "PLAINTEXT", Port: 9092, AdvertisedHost: "kafka.example", AdvertisedPort: 9092}}
+	want := []Listener{
+		{Name: "PLAINTEXT", Port: 9092, AdvertisedHost: "kafka.example", AdvertisedPort: 9092},
+		{Name: "CONTROLLER", Port: 9093, Controller: true, AdvertisedHost: "localhost", AdvertisedPort: 9093},
+	}
 	if diff := cmp.Diff(want, c.Listeners); diff != "" {
 		t.Error(diff)
 	}
@@ -99,11 +102,12 @@ func TestCombinedKRaftNodeLoadsWithoutAWarning(t *testing.T) {
 }
 
 func TestListenersAreMatchedByName(t *testing.T) {
-	c := with(t, `listeners=inside://[::1]:0,OUT_SIDE://0.0.0.0:29092,CTRL://:9093 controller.listener.names=ctrl
-		advertised.listeners=out_side://[2001:db8::1]:443,INSIDE://:1 listener.security.protocol.map=INSIDE:plaintext,OUT_SIDE:PLAINTEXT,CTRL:SSL`)
+	c := with(t, `listeners=CTRL://:9093,inside://[::1]:0,OUT_SIDE://0.0.0.0:29092 controller.listener.names=ctrl
+		advertised.listeners=out_side://[2001:db8::1]:443,INSIDE://:1 listener.security.protocol.map=INSIDE:plaintext,OUT_SIDE:PLAINTEXT`)
 	want := []Listener{
 		{Name: "INSIDE", Host: "::1", AdvertisedPort: 1},
 		{Name: "OUT_SIDE", Host: "0.0.0.0", Port: 29092, AdvertisedHost: "2001:db8::1", AdvertisedPort: 443},
+		{Name: "CTRL", Port: 9093, Controller: true},
 	}
 	if diff := cmp.Diff(want, c.Listeners); diff != "" {
 		t.Error(diff)
@@ -136,11 +140,6 @@ func TestSettingsThatStopTheStart(t *testing.T) {
 		"log.dirs=":                                                               "exactly one folder",
 		"log.dirs=${env:DATA}":                                                    "placeholder",
 		`log.dirs="/data"`:                                                        "quotes",
-		"process.roles=broker":                                                    "broker,controller",
-		"controller.quorum.voters=1@a:1,2@b:1":                                    "several controllers",
-		"controller.quorum.voters=2@a:1":                                          "names node 2 and node.id is 1",
-		"controller.quorum.voters=a:1":                                            "ID@HOST:PORT",
-		"controller.quorum.bootstrap.servers=a:1,b:1":                             "several controllers",
 		"zookeeper.connect=zk:2181":                                               "ZooKeeper",
 		"num.partitions=1,000":                                                    `num.partitions="1,000" must be a whole number from 1 to 10000`,
 		"offsets.topic.num.partitions=20000":                                      `must be a whole number from 1 to 10000`,
@@ -179,8 +178,9 @@ func TestWarnings(t *testing.T) {
 		"log.retention.ms=1 log.retention.hours=2":    `because log.retention.ms is set too" about=log.retention.hours`,
 		"node.id=1 broker.id=2":                       `because node.id is set too" about=broker.id`,
 		"offsets.topic.replication.factor=3":          "only one copy",
+		"controller.quorum.voters=1@a:1,2@b:1":        "losing either",
 		"min.insync.replicas=2":                       "only one copy",
-		"default.replication.factor=3":                "will be refused",
+		"default.replication.factor=3":                "are refused unless",
 		"advertised.listeners=PLAINTEXT://kafka:9092": "only clients on this host",
 	} {
 		_, notices := mustLoad(t, Sources{Set: pairs(settings)})

@@ -35,7 +35,7 @@ func TestReferencePageMatchesTheTable(t *testing.T) {
 func reference() string {
 	var b strings.Builder
 	b.WriteString("\n## Node settings\n")
-	for _, s := range new(draft).sections() {
+	for _, s := range append(new(draft).sections(), section{"Those that also change while the node runs", new(tuning).keys()}) {
 		fmt.Fprintf(&b, "\n### %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", s.title)
 		for _, k := range s.keys {
 			fmt.Fprintf(&b, "| %s | %s |\n", aliasCell(k), valueCells(k))

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"math"
-	"regexp"
 	"slices"
 	"time"
 )
@@ -14,6 +13,7 @@ const unlimited = "9223372036854775807"
 func (t *Topic) sections() []section {
 	return []section{
 		{"Retention and compaction", t.retentionKeys()},
+		{"Durability and replication", append(t.safetyKeys(), t.throttleKeys()...)},
 		{"Writing", t.appendKeys()},
 		{"Segments", t.segmentKeys()},
 		{"Stored and described, with no effect", idleTopicKeys()},
@@ -63,13 +63,42 @@ func (t *Topic) retentionKeys() []key {
 	}
 }
 
-func (t *Topic) appendKeys() []key {
+// safetyKeys are those that the controller reads.
+func (t *Topic) safetyKeys() []key {
 	return []key{
 		{
 			name: "write.caching", broker: named("log.write.caching"),
 			def: "false", value: boolean{&t.WriteCaching},
 			doc: "Acknowledge a write once the operating system has it, as Kafka does, and not once it is on disk. A power cut can then lose acknowledged records. Internal topics never cache. Kafka has no such key.",
 		},
+		{
+			name: "min.insync.replicas", broker: named("min.insync.replicas"),
+			def: "1", value: number(&t.MinInSyncReplicas, 1, maxInt),
+			doc: "The fewest in-sync replicas with which a partition takes `acks=all` writes and shows new records. A partition that has fewer replicas needs only all of them. If it is set nowhere, it becomes 2 once three replicas have been in sync. Where the defaults of a partition's brokers differ, the highest counts.",
+		},
+		{
+			name: "unclean.leader.election.enable", broker: named("unclean.leader.election.enable"),
+			def: "false", value: boolean{&t.UncleanLeaderElection},
+			doc: "When no replica that is sure to hold every committed record is up, let the most complete of the others lead. Acknowledged records can then be lost.",
+		},
+	}
+}
+
+func (t *Topic) throttleKeys() []key {
+	return []key{
+		{
+			name: "leader.replication.throttled.replicas", value: throttledReplicas(&t.LeaderThrottled),
+			doc: "The replicas that `leader.replication.throttled.rate` holds back when they lead.",
+		},
+		{
+			name: "follower.replication.throttled.replicas", value: throttledReplicas(&t.FollowerThrottled),
+			doc: "The replicas that `follower.replication.throttled.rate` holds back when they follow.",
+		},
+	}
+}
+
+func (t *Topic) appendKeys() []key {
+	return []key{
 		{
 			name: "flush.messages", broker: named("log.flush.interval.messages"),
 			def: unlimited, value: number(&t.FlushMessages, 1, maxLong),
@@ -79,11 +108,6 @@ func (t *Topic) appendKeys() []key {
 			name: "flush.ms", broker: []alias{{name: "log.flush.interval.ms"}, {name: "log.flush.scheduler.interval.ms"}},
 			def: unlimited, value: number(&t.FlushMs, 0, maxLong),
 			doc: "With `write.caching`, sync a partition this long after a write. Without it, every write is synced.",
-		},
-		{
-			name: "min.insync.replicas", broker: named("min.insync.replicas"),
-			def: "1", value: number(&t.MinInSyncReplicas, 1, maxInt),
-			doc: "The fewest in-sync replicas with which a partition takes `acks=all` writes. As in Kafka, a partition that has fewer replicas needs only all of them.",
 		},
 		{
 			name: "max.message.bytes", broker: named("message.max.bytes"),
@@ -171,15 +195,8 @@ func (t *Topic) segmentKeys() []key {
 // idleTopicKeys are Kafka's topic keys that change nothing here. They are checked, stored and
 // described, because tools copy a topic's settings from one cluster to another.
 func idleTopicKeys() []key {
-	const (
-		remote     = "No effect, because klamm has no remote storage."
-		oneReplica = "No effect, because every partition has one replica."
-	)
-	var (
-		flag     = boolean{new(bool)}
-		long     = new(int64)
-		replicas = list{"PARTITION:BROKER pairs, or *", checkThrottledReplicas}
-	)
+	const remote = "No effect, because klamm has no remote storage."
+	flag, long := boolean{new(bool)}, new(int64)
 	return []key{
 		{
 			name: "file.delete.delay.ms", broker: named("log.segment.delete.delay.ms"),
@@ -194,9 +211,6 @@ func idleTopicKeys() []key {
 			name: "errors.deadletterqueue.group.enable", def: "false", value: flag,
 			doc: "No effect, because klamm has no share groups.",
 		},
-		{name: "unclean.leader.election.enable", broker: named("unclean.leader.election.enable"), def: "false", value: flag, doc: oneReplica},
-		{name: "leader.replication.throttled.replicas", value: replicas, doc: oneReplica},
-		{name: "follower.replication.throttled.replicas", value: replicas, doc: oneReplica},
 		{
 			name: "remote.storage.enable", def: "false", value: only{flag, "false", "klamm has no remote storage"},
 			doc: "klamm has no remote storage.",
@@ -228,17 +242,6 @@ func (t *Topic) setTimestampType(name string) error {
 func refuseGzipLevelZero(level string) error {
 	if level == "0" {
 		return errors.New("must be 1 to 9, or -1")
-	}
-	return nil
-}
-
-var replicaPair = regexp.MustCompile(`^[0-9]+:[0-9]+$`)
-
-func checkThrottledReplicas(items []string) error {
-	for _, item := range items {
-		if !replicaPair.MatchString(item) && (item != "*" || len(items) > 1) {
-			return errors.New("must be PARTITION:BROKER pairs with commas between, or *")
-		}
 	}
 	return nil
 }
