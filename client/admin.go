@@ -27,7 +27,7 @@ type AdminConfig struct {
 	Timeout time.Duration
 }
 
-// Admin manages topics, configs, offsets and groups. It is safe for concurrent use.
+// Admin manages topics, configs, offsets, groups, replicas and brokers. It is safe for concurrent use.
 //
 // Each call rides out lost connections and moving leaders until its context or [AdminConfig.Timeout]
 // ends. A call on several things does all that it can, returns the results that it has, and reports
@@ -68,6 +68,8 @@ type BrokerInfo struct {
 	ID      int32
 	Address string // The host:port that it advertises.
 	Rack    string
+	// A Fenced broker is registered, but is down or out of contact. Only [Admin.ListBrokers] lists such.
+	Fenced bool
 }
 
 // DescribeCluster returns the cluster's id and its brokers.

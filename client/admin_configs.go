@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,16 +102,28 @@ func (a *Admin) BrokerConfigs(ctx context.Context, broker int32) ([]Config, erro
 // AlterTopicConfigs makes all the changes to a topic, or none. Brokers hear of them a moment after
 // it returns, so a read that follows at once may still see the old values.
 func (a *Admin) AlterTopicConfigs(ctx context.Context, topic string, changes ...ConfigChange) error {
-	if err := a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeTopic, topic, changes); err != nil {
+	failed := a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeTopic, map[string][]ConfigChange{topic: changes})
+	if err := failed[topic]; err != nil {
 		return fmt.Errorf("alter the configs of topic %q: %w", topic, err)
 	}
 	return nil
 }
 
+// AlterEachTopicConfigs is [Admin.AlterTopicConfigs] for several topics, each with its own changes.
+func (a *Admin) AlterEachTopicConfigs(ctx context.Context, changes map[string][]ConfigChange) error {
+	return partial("alter the configs of topic", a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeTopic, changes))
+}
+
 // AlterBrokerConfigs is [Admin.AlterTopicConfigs] for a broker, or for [AllBrokers].
+// Kafka needs the broker to be alive, and klamm does not.
 func (a *Admin) AlterBrokerConfigs(ctx context.Context, broker int32, changes ...ConfigChange) error {
 	route, name, label := brokerResource(broker)
-	if err := a.alterConfigs(ctx, route, kmsg.ConfigResourceTypeBroker, name, changes); err != nil {
+	byName := map[string][]ConfigChange{name: changes}
+	err := a.alterConfigs(ctx, route, kmsg.ConfigResourceTypeBroker, byName)[name]
+	if errors.Is(err, cluster.ErrNoBroker) && a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeBroker, byName)[name] == nil {
+		return nil
+	}
+	if err != nil {
 		return fmt.Errorf("alter the configs of %s: %w", label, err)
 	}
 	return nil
@@ -148,23 +162,26 @@ func (a *Admin) configs(ctx context.Context, route cluster.Route, kind kmsg.Conf
 	})
 }
 
-func (a *Admin) alterConfigs(ctx context.Context, route cluster.Route, kind kmsg.ConfigResourceType, name string, changes []ConfigChange) error {
+func (a *Admin) alterConfigs(ctx context.Context, route cluster.Route, kind kmsg.ConfigResourceType, changes map[string][]ConfigChange) map[string]error {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
-	for _, c := range changes {
-		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: c.name, Op: c.op, Value: c.value})
-	}
-	_, failed := persist(ctx, a, []string{name}, func(_ []string, out *outcomes[string, struct{}]) {
-		req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
+	_, failed := persist(ctx, a, slices.Sorted(maps.Keys(changes)), func(open []string, out *outcomes[string, struct{}]) {
+		req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+		for _, name := range open {
+			resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
+			for _, c := range changes[name] {
+				resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: c.name, Op: c.op, Value: c.value})
+			}
+			req.Resources = append(req.Resources, resource)
+		}
 		resp, err := cluster.Call[*kmsg.IncrementalAlterConfigsResponse](ctx, a.cluster, route, req, nil)
 		if err != nil {
-			out.fail(err, name)
+			out.fail(err, open...)
 			return
 		}
 		for _, r := range resp.Resources {
 			out.set(r.ResourceName, struct{}{}, cluster.Refusal(r.ErrorCode, r.ErrorMessage))
 		}
 	})
-	return failed[name]
+	return failed
 }

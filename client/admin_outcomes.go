@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,17 +18,17 @@ import (
 )
 
 // PartialError says which of the things named in an [Admin] call failed, be it one or all. The others
-// succeeded. K is string for topics and groups, and [TopicPartition] for partitions.
+// succeeded. K is string for topics and groups, int32 for brokers, and [TopicPartition] for partitions.
 //
 // [errors.Is] matches a target only if every failure does, so code that forgives [ErrTopicExists]
 // cannot overlook another topic's failure. [errors.As] looks at each failure in turn.
-type PartialError[K string | TopicPartition] struct {
+type PartialError[K string | int32 | TopicPartition] struct {
 	Op     string // Such as "create topic".
 	Failed map[K]error
 }
 
 // partial returns nil if nothing failed.
-func partial[K string | TopicPartition](op string, failed map[K]error) error {
+func partial[K string | int32 | TopicPartition](op string, failed map[K]error) error {
 	if len(failed) == 0 {
 		return nil
 	}
@@ -39,7 +40,11 @@ func (e *PartialError[K]) Error() string {
 	const shown = 3
 	var parts []string
 	for _, key := range e.sorted()[:min(shown, len(e.Failed))] {
-		parts = append(parts, fmt.Sprintf("%q: %v", key, e.Failed[key]))
+		format := "%q: %v"
+		if _, broker := any(key).(int32); broker {
+			format = "%d: %v"
+		}
+		parts = append(parts, fmt.Sprintf(format, any(key), e.Failed[key]))
 	}
 	if more := len(e.Failed) - shown; more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more", more))
@@ -64,8 +69,11 @@ func (e *PartialError[K]) As(target any) bool {
 
 func (e *PartialError[K]) sorted() []K {
 	return slices.SortedFunc(maps.Keys(e.Failed), func(x, y K) int {
-		if tp, ok := any(x).(TopicPartition); ok {
-			return tp.Compare(any(y).(TopicPartition))
+		switch x := any(x).(type) {
+		case TopicPartition:
+			return x.Compare(any(y).(TopicPartition))
+		case int32:
+			return cmp.Compare(x, any(y).(int32))
 		}
 		return strings.Compare(any(x).(string), any(y).(string))
 	})
@@ -144,9 +152,11 @@ func persist[K comparable, V any](ctx context.Context, a *Admin, keys []K, attem
 	return values, failed
 }
 
-// worthRetrying differs from the producer's rule: to an administrator, an unknown topic is an answer.
+// worthRetrying differs from the producer's rule: to an administrator, an unknown topic is an answer,
+// and so is an election with no candidate.
 func worthRetrying(err error) bool {
-	return transport.Retriable(err) && !isUnknownTopic(err)
+	return transport.Retriable(err) && !isUnknownTopic(err) &&
+		!errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.EligibleLeadersNotAvailable)
 }
 
 func isUnknownTopic(err error) bool {

@@ -57,7 +57,7 @@ func (a *Admin) CreateTopics(ctx context.Context, specs ...TopicSpec) error {
 		byName[spec.Name], names = spec, append(names, spec.Name)
 	}
 	_, absent := a.topics(ctx, names)
-	created, failed := a.change(ctx, names, topicChange{
+	created, failed := a.change(ctx, names, controllerChange{
 		send: func(open []string, _ bool, out *outcomes[string, struct{}]) error {
 			req := kmsg.NewPtrCreateTopicsRequest()
 			for _, name := range open {
@@ -127,7 +127,7 @@ func (a *Admin) DeleteTopics(ctx context.Context, names ...string) error {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
 	before, absent := a.topics(ctx, names)
-	deleted, failed := a.change(ctx, names, topicChange{
+	deleted, failed := a.change(ctx, names, controllerChange{
 		send: func(open []string, again bool, out *outcomes[string, struct{}]) error {
 			req, byID := kmsg.NewPtrDeleteTopicsRequest(), map[TopicID]string{}
 			req.TopicNames = open
@@ -170,7 +170,7 @@ func (a *Admin) AddPartitions(ctx context.Context, topic string, count int) erro
 	if count < 1 || count > math.MaxInt32-had {
 		return fmt.Errorf("%s %q: the count must be from 1 to %d, not %d", op, topic, math.MaxInt32-had, count)
 	}
-	grown, failed := a.change(ctx, []string{topic}, topicChange{
+	grown, failed := a.change(ctx, []string{topic}, controllerChange{
 		send: func(_ []string, _ bool, out *outcomes[string, struct{}]) error {
 			req := kmsg.NewPtrCreatePartitionsRequest()
 			req.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(had + count)}}
@@ -197,8 +197,8 @@ func (a *Admin) AddPartitions(ctx context.Context, topic string, count int) erro
 	return partial(op, failed)
 }
 
-// topicChange is a request to the controller that fails if it is repeated.
-type topicChange struct {
+// controllerChange is a request to the controller that fails if it is repeated.
+type controllerChange struct {
 	// send makes one attempt. again says that an earlier one may have been applied.
 	send func(open []string, again bool, out *outcomes[string, struct{}]) error
 	// echoes reports whether err only shows that an earlier attempt was applied.
@@ -207,7 +207,7 @@ type topicChange struct {
 
 // change makes a change to topics, and returns those that it has been made to. lookups has the errors
 // from describing them beforehand, which say why if the cluster could not be reached at all.
-func (a *Admin) change(ctx context.Context, names []string, c topicChange, lookups map[string]error) ([]string, map[string]error) {
+func (a *Admin) change(ctx context.Context, names []string, c controllerChange, lookups map[string]error) ([]string, map[string]error) {
 	if ctx.Err() != nil {
 		failed := map[string]error{}
 		for _, name := range names {
@@ -242,16 +242,17 @@ func (a *Admin) change(ctx context.Context, names []string, c topicChange, looku
 	return slices.Sorted(maps.Keys(changed)), failed
 }
 
-type timedRequest interface {
-	kmsg.Request
-	kmsg.SetTimeoutRequest
+func askController[R kmsg.Response](ctx context.Context, a *Admin, req kmsg.Request) (R, error) {
+	if timed, ok := req.(kmsg.SetTimeoutRequest); ok {
+		timed.SetTimeout(controllerTimeout(ctx))
+	}
+	return cluster.Call[R](ctx, a.cluster, cluster.Controller().Once(), req, nil)
 }
 
-func askController[R kmsg.Response](ctx context.Context, a *Admin, req timedRequest) (R, error) {
-	// The controller should give its own verdict before the caller stops listening.
+// controllerTimeout lets the controller give its own verdict before the caller stops listening.
+func controllerTimeout(ctx context.Context) (millis int32) {
 	deadline, _ := ctx.Deadline()
-	req.SetTimeout(int32(max(1, min(time.Until(deadline)*3/4, 15*time.Second).Milliseconds())))
-	return cluster.Call[R](ctx, a.cluster, cluster.Controller().Once(), req, nil)
+	return int32(max(1, min(time.Until(deadline)*3/4, 15*time.Second).Milliseconds()))
 }
 
 // awaitBrokers waits until every broker that answers sees each topic as wanted.

@@ -37,6 +37,9 @@ type PartitionInfo struct {
 	Leader, LeaderEpoch int32
 	// InSync and Offline are subsets of Replicas.
 	Replicas, InSync, Offline []int32
+	// Eligible replicas are out of sync, but hold every acknowledged record and so may lead. LastKnown ones did until
+	// an unclean stop (KIP-966). Only [Admin.DescribePartitions] fills these in.
+	Eligible, LastKnown []int32
 }
 
 // ListTopics returns every topic that the caller may see, internal ones included, in order of name.

@@ -42,9 +42,12 @@ func Controller() Route {
 	return listedBroker(func(s *Snapshot) int32 { return s.Controller }, Refusal(kerr.NotController.Code, new("The cluster has no controller.")))
 }
 
+// ErrNoBroker is the failure of a call to a broker that is down, or that never was.
+var ErrNoBroker = errors.New("the cluster has no live broker")
+
 // BrokerID is the route to one broker. A call fails if fresh metadata does not list it.
 func BrokerID(id int32) Route {
-	return listedBroker(func(*Snapshot) int32 { return id }, fmt.Errorf("the cluster has no live broker with id %d", id))
+	return listedBroker(func(*Snapshot) int32 { return id }, fmt.Errorf("%w with id %d", ErrNoBroker, id))
 }
 
 func listedBroker(id func(*Snapshot) int32, absent error) Route {
