@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/network"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -17,32 +18,41 @@ import (
 type handler func(s *Server, c *Call, body []byte) error
 
 // connection is the network.Session of one client. It reuses its Call for every request.
-type connection struct{ call Call }
+type connection struct {
+	reception *Reception
+	call      Call // Has no server until the first request is let through.
+}
 
-// Open begins the session of a new connection.
-func (s *Server) Open(info network.ConnInfo) network.Session {
-	listener := slices.IndexFunc(s.config.Listeners, func(l config.Listener) bool { return l.Name == info.Listener })
+func newCall(cfg *config.Config, info network.ConnInfo) Call {
+	listener := cfg.Listeners[slices.IndexFunc(cfg.Listeners, func(l config.Listener) bool { return l.Name == info.Listener })]
 	remote, _ := netip.ParseAddrPort(info.Remote.String()) // The zero address stands for one that is not IP.
-	return &connection{Call{
+	return Call{
 		Principal:    auth.Anonymous,
-		Listener:     s.config.Listeners[listener],
+		Listener:     listener,
 		LocalAddr:    info.Local,
-		server:       s,
-		listenerKind: clientListener,
+		listenerKind: kindOf(listener),
 		remote:       remote.Addr().Unmap(),
-	}}
+	}
 }
 
 // Classify finds the request's row in the table.
 func (conn *connection) Classify(key, version int16) (network.Class, error) {
+	if key == link.APIKey {
+		return network.Class{MaxBytes: link.MaxHelloBytes, HandOver: conn.acceptLink}, nil
+	}
 	c := &conn.call
+	if c.server == nil {
+		if c.server = conn.reception.awaitServer(); c.server == nil {
+			return network.Class{}, network.ErrEnded
+		}
+	}
 	c.api = nil
 	if key >= 0 && int(key) < len(c.server.apis) {
 		c.api = c.server.apis[key]
 	}
 	a := c.api
 	switch {
-	case a == nil || a.listener != c.listenerKind:
+	case a == nil || !a.servedOn(c.listenerKind):
 		return network.Class{}, fmt.Errorf("API key %d (%s) is not served", key, kmsg.NameForKey(key))
 	case !a.serves(version) && a.key != kmsg.ApiVersions:
 		return network.Class{}, fmt.Errorf("%s v%d is not served, only v%d to v%d; let the client negotiate its versions",

@@ -27,11 +27,13 @@ import (
 	"github.com/klamm-io/klamm/internal/server/storage"
 )
 
-// Options are the parts of a node that requests reach. All are required.
+// Options are the parts of a node that requests reach. All are required, but a node that is only a controller
+// has no Replicas, Groups or Store.
 type Options struct {
 	Config     *config.Config
 	ClusterID  string
 	Image      *atomic.Pointer[metadata.Image] // The latest.
+	InContact  func() bool                     // Whether the node would have heard by now if it had been deposed.
 	Controller *peer.Controller
 	Replicas   *replica.Manager
 	Groups     *coordinator.Groups
@@ -42,11 +44,12 @@ type Options struct {
 	Logger     *slog.Logger
 }
 
-// Server is the network.Handler of a node.
+// Server answers the requests that a [Reception] lets through.
 type Server struct {
 	config     *config.Config
 	clusterID  string
 	latest     *atomic.Pointer[metadata.Image]
+	inContact  func() bool
 	controller *peer.Controller
 	replicas   *replica.Manager
 	groups     *coordinator.Groups
@@ -70,6 +73,7 @@ func NewServer(opts Options) *Server {
 		config:        opts.Config,
 		clusterID:     opts.ClusterID,
 		latest:        opts.Image,
+		inContact:     opts.InContact,
 		controller:    opts.Controller,
 		replicas:      opts.Replicas,
 		groups:        opts.Groups,

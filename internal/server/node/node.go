@@ -181,7 +181,9 @@ func (n *Node) publish(image *metadata.Image, delta metadata.Delta) {
 func (n *Node) serve() {
 	cfg := n.opts.Config
 	n.store.Start()
-	handler := api.NewServer(api.Options{
+	handler := api.NewReception(cfg, nil)
+	handler.Admit(api.NewServer(api.Options{
+		InContact:  func() bool { return true },
 		Config:     cfg,
 		ClusterID:  n.dir.ClusterID,
 		Image:      &n.image,
@@ -193,7 +195,7 @@ func (n *Node) serve() {
 		Authorizer: n.opts.Authorizer,
 		Throttler:  n.opts.Throttler,
 		Logger:     n.opts.Logger,
-	})
+	}))
 	n.network = network.NewServer(network.Options{
 		Handler:            handler,
 		Logger:             n.opts.Logger,
