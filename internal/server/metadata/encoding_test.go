@@ -18,27 +18,45 @@ var stored = []struct {
 	record Record
 }{
 	{
-		"0100 02 ac02" + storedID + "0172 01 014c 0168 888e01",
+		"0100 02 ac02" + storedID + storedID + "0172 01 014c 0168 888e01 03683a31 01 016b 0176 01 00",
 		&BrokerRecord{Broker{
-			ID: 1, Epoch: 300, Directory: [16]byte{7}, Rack: "r",
-			Endpoints: []Endpoint{{Listener: "L", Host: "h", Port: 9092}},
+			ID: 1, Epoch: 300, Directory: [16]byte{7}, Incarnation: [16]byte{7}, Rack: "r",
+			Endpoints:          []Endpoint{{Listener: "L", Host: "h", Port: 9092}},
+			ReplicationAddress: "h:1", Defaults: map[string]string{"k": "v"}, Fenced: true,
 		}},
 	},
 	{
-		"0200 0174" + storedID + "05 01 02 0161 0131 0162 00 01 020406 020204 0102",
+		"0200 0174" + storedID + "05 06 02 0161 0131 0162 00 01 02040602 020204 01 00 01 00 00",
 		&TopicRecord{Topic{
-			Name: "t", ID: [16]byte{7}, CreatedAt: 5, DefaultReplication: true,
-			Configs:    map[string]string{"b": "", "a": "1"},
-			Partitions: []Partition{{Leader: 1, LeaderEpoch: 2, PartitionEpoch: 3, Replicas: []int32{1, 2}, ISR: []int32{1}}},
+			Name: "t", ID: [16]byte{7}, CreatedAt: 5, GrowTo: 3,
+			Configs: map[string]string{"b": "", "a": "1"},
+			Partitions: []Partition{{
+				Leader: 1, LeaderEpoch: 2, PartitionEpoch: 3, MinISR: 1,
+				Replicas: []int32{1, 2}, ISR: []int32{1, 2}, Replicated: true,
+			}},
 		}},
 	},
 	{
-		"0400" + storedID + "01 02 010000 0102 00",
+		"0400" + storedID + "01 02 01000000 020204 00 00 0102 00 01 0102 0104 01 0104 01 04010a",
 		&PartitionsRecord{
 			TopicID: [16]byte{7},
-			Changes: []PartitionChange{{Number: 1, State: Partition{Leader: -1, Replicas: []int32{1}}}},
+			Changes: []PartitionChange{{Number: 1, State: Partition{
+				Leader: NoLeader, Replicas: []int32{1, 2}, Eligible: []int32{1},
+				Reassignment: &Reassignment{Original: []int32{1}, Target: []int32{2}},
+				Vacancy:      &Vacancy{LastKnown: []int32{2}, Tips: []Tip{{Broker: 2, LastEpoch: -1, End: 5}}},
+			}}},
 		},
 	},
+	{
+		"0900 05 02" + storedID + "03683a31 01 00 01 00 04",
+		&MemberRecord{Member{
+			RaftID: 5, NodeID: 1, Directory: [16]byte{7}, Address: "h:1", Broker: true, Voter: true, MaxVersion: 4,
+		}},
+	},
+	{"0800 04", &RemoveBrokerRecord{ID: 2}},
+	{"0a00 06", &RemoveMemberRecord{RaftID: 6}},
+	{"0b00 02", &VersionRecord{Version: 2}},
+	{"0c00" + storedID + "06", &GrowToRecord{TopicID: [16]byte{7}, GrowTo: 3}},
 	{"0500" + storedID + "00", &TopicConfigsRecord{TopicID: [16]byte{7}}},
 	{"0600 01 01 016b 0176", &BrokerConfigsRecord{BrokerID: AllBrokers, Configs: map[string]string{"k": "v"}}},
 	{"0700 d00f", &ProducerIDsRecord{Next: 1000}},
@@ -80,12 +98,12 @@ func TestARecordCutShortIsMalformed(t *testing.T) {
 
 func TestBadRecordsAreRefused(t *testing.T) {
 	for text, want := range map[string]error{
-		"6300":                                ErrUnknownRecord,
-		"0701 00":                             ErrUnknownRecord,
-		"0700 00 6300":                        ErrUnknownRecord,
-		"0600 8080808010 00":                  ErrMalformed, // The broker id is too large for 32 bits.
-		"0600 00 ffffffffffffffffff01":        ErrMalformed, // The count is larger than the input.
-		"0200 0174" + storedID + "00 02 0000": ErrMalformed, // The flag is neither 0 nor 1.
+		"6300":                         ErrUnknownRecord,
+		"0701 00":                      ErrUnknownRecord,
+		"0700 00 6300":                 ErrUnknownRecord,
+		"0600 8080808010 00":           ErrMalformed, // The broker id is too large for 32 bits.
+		"0600 00 ffffffffffffffffff01": ErrMalformed, // The count is larger than the input.
+		"0900 05 02" + storedID + "00 02 00 00 00 00": ErrMalformed, // The flag is neither 0 nor 1.
 	} {
 		if _, err := Restore(1, unhex(t, text)); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", text, err, want)

@@ -90,6 +90,9 @@ func (im *Image) Brokers() iter.Seq[*Broker] {
 	}
 }
 
+// BrokerCount returns the number of registered brokers.
+func (im *Image) BrokerCount() int { return im.brokers.Len() }
+
 // BrokerConfigs returns the settings that were changed at run time for one broker, or for [AllBrokers].
 func (im *Image) BrokerConfigs(id int32) map[string]string {
 	configs, _ := im.brokerConfigs.Get(id)

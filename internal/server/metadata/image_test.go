@@ -70,7 +70,7 @@ func TestBrokerSettingsAreKeptApartFromTheClusters(t *testing.T) {
 }
 
 func TestRecordsThatContradictTheImageAreRefused(t *testing.T) {
-	im, _ := mustApply(t, Empty(), newTopic("a.b", 1, 2), &ProducerIDsRecord{Next: 1000})
+	im, _ := mustApply(t, Empty(), newTopic("a.b", 1, 2), &ProducerIDsRecord{Next: 1000}, &VersionRecord{Version: 2})
 	for name, record := range map[string]Record{
 		"name in use":          newTopic("a.b", 2, 1),
 		"metric name in use":   newTopic("a_b", 2, 1),
@@ -81,6 +81,8 @@ func TestRecordsThatContradictTheImageAreRefused(t *testing.T) {
 		"unknown partitions":   &PartitionsRecord{TopicID: [16]byte{2}},
 		"gap in partitions":    &PartitionsRecord{TopicID: [16]byte{1}, Changes: []PartitionChange{{Number: 3}}},
 		"negative partition":   &PartitionsRecord{TopicID: [16]byte{1}, Changes: []PartitionChange{{Number: -1}}},
+		"unknown growth":       &GrowToRecord{TopicID: [16]byte{2}},
+		"version goes back":    &VersionRecord{Version: 1},
 		"producer ids go back": &ProducerIDsRecord{Next: 999},
 	} {
 		if _, _, err := im.Apply(2, record); !errors.Is(err, ErrConflict) {
@@ -150,15 +152,23 @@ func drawRecord(t *rapid.T, im *Image) Record {
 	configs := rapid.MapOfN(rapid.StringN(0, 2, -1), rapid.StringN(0, 2, -1), 1, 3).Draw(t, "configs")
 	name := rapid.SampledFrom([]string{"a", "b.c", "b_c", "d", "e-f"}).Draw(t, "name")
 	topic := im.TopicByMetricName(name)
-	switch choice := rapid.IntRange(0, 5).Draw(t, "choice"); {
+	switch choice := rapid.IntRange(0, 9).Draw(t, "choice"); {
 	case choice == 0:
 		return &BrokerRecord{Broker{ID: rapid.Int32Range(0, 2).Draw(t, "broker"), Rack: name}}
 	case choice == 1:
 		return &BrokerConfigsRecord{BrokerID: rapid.Int32Range(-1, 1).Draw(t, "broker"), Configs: configs}
+	case choice == 4:
+		return &RemoveBrokerRecord{ID: rapid.Int32Range(0, 2).Draw(t, "broker")}
+	case choice == 5:
+		return &MemberRecord{Member{RaftID: rapid.Uint64Range(1, 3).Draw(t, "member"), Address: name}}
+	case choice == 6:
+		return &RemoveMemberRecord{RaftID: rapid.Uint64Range(1, 3).Draw(t, "member")}
 	case topic == nil:
 		return newTopic(name, byte(im.Index), rapid.IntRange(1, 3).Draw(t, "partitions"))
 	case choice == 2:
 		return &TopicConfigsRecord{TopicID: topic.ID, Configs: configs}
+	case choice == 7:
+		return &GrowToRecord{TopicID: topic.ID, GrowTo: 3}
 	case choice == 3:
 		return &RemoveTopicRecord{ID: topic.ID}
 	}
@@ -198,6 +208,9 @@ func TestImagesDeltasAndSnapshotsAgree(t *testing.T) {
 			checkHolds(t, im, followed)
 		}
 		if diff := cmp.Diff(slices.Collect(im.Brokers()), slices.Collect(restored.Brokers())); diff != "" {
+			t.Fatal(diff)
+		}
+		if diff := cmp.Diff(slices.Collect(im.Members()), slices.Collect(restored.Members())); diff != "" {
 			t.Fatal(diff)
 		}
 	})

@@ -12,9 +12,13 @@ type Member struct {
 	Directory [16]byte
 	// Address is the HOST:PORT at which other members reach it.
 	Address string
+	// Broker says that the node has that role, so that it counts as one before it registers.
+	Broker bool
 	// Controller says that the node has that role, without which it never votes.
 	Controller bool
 	Voter      bool
+	// Chosen says that an operator wants it to vote. Once any member is chosen, only the chosen vote.
+	Chosen bool
 	// MaxVersion is the highest [Image.Version] that its release can read.
 	MaxVersion uint64
 }
@@ -42,8 +46,10 @@ func (r *MemberRecord) code(c *codec) {
 	c.int32(&r.NodeID)
 	c.uuid(&r.Directory)
 	c.string(&r.Address)
+	c.bool(&r.Broker)
 	c.bool(&r.Controller)
 	c.bool(&r.Voter)
+	c.bool(&r.Chosen)
 	c.uint64(&r.MaxVersion)
 }
 

@@ -18,7 +18,8 @@ type Partition struct {
 	Replicas, ISR []int32
 	// Eligible replicas left ISR while it was too small, so they still hold all that is committed (KIP-966).
 	Eligible []int32
-	// Replicated says that three replicas have been in sync together, which raises the default of MinISR to 2.
+	// Replicated raises the default of MinISR to 2. It is set while the partition has three replicas or more, if it
+	// was made with them or three have been in sync together.
 	Replicated bool
 	// Reassignment is nil unless replicas are being moved.
 	Reassignment *Reassignment
@@ -26,9 +27,32 @@ type Partition struct {
 	Vacancy *Vacancy
 }
 
-// Reassignment is a move that is under way. Meanwhile Replicas holds both the old and the new.
+// Reassignment is a move that is under way. Meanwhile Replicas holds Target, then the rest of Original and any
+// safe copies that an earlier target left.
 type Reassignment struct {
 	Original, Target []int32
+}
+
+// Equal reports whether two partitions are the same in every field.
+func (p *Partition) Equal(q *Partition) bool {
+	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.PartitionEpoch == q.PartitionEpoch &&
+		p.MinISR == q.MinISR && p.Replicated == q.Replicated &&
+		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Eligible, q.Eligible) &&
+		p.Reassignment.equal(q.Reassignment) && p.Vacancy.equal(q.Vacancy)
+}
+
+func (r *Reassignment) equal(other *Reassignment) bool {
+	if r == nil || other == nil {
+		return r == other
+	}
+	return slices.Equal(r.Original, other.Original) && slices.Equal(r.Target, other.Target)
+}
+
+func (v *Vacancy) equal(other *Vacancy) bool {
+	if v == nil || other == nil {
+		return v == other
+	}
+	return slices.Equal(v.LastKnown, other.LastKnown) && slices.Equal(v.Tips, other.Tips)
 }
 
 // Adding returns the replicas that a move gives the partition.
@@ -72,7 +96,13 @@ func codePartition(c *codec, p *Partition) {
 	c.int32(&p.PartitionEpoch)
 	c.int32(&p.MinISR)
 	codeList(c, &p.Replicas, (*codec).int32)
-	codeList(c, &p.ISR, (*codec).int32)
+	// Most partitions are wholly in sync, and then need only one list, on disk and in memory.
+	whole := slices.Equal(p.ISR, p.Replicas)
+	if c.bool(&whole); !whole {
+		codeList(c, &p.ISR, (*codec).int32)
+	} else if c.reading {
+		p.ISR = p.Replicas
+	}
 	codeList(c, &p.Eligible, (*codec).int32)
 	c.bool(&p.Replicated)
 	codeOptional(c, &p.Reassignment, func(c *codec, r *Reassignment) {

@@ -30,6 +30,7 @@ var (
 	memberV0        = kind{typ: 9}
 	removeMemberV0  = kind{typ: 10}
 	versionV0       = kind{typ: 11}
+	growToV0        = kind{typ: 12}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -57,6 +58,8 @@ func newRecord(k kind) Record {
 		return new(RemoveMemberRecord)
 	case versionV0:
 		return new(VersionRecord)
+	case growToV0:
+		return new(GrowToRecord)
 	}
 	return nil
 }
@@ -70,7 +73,7 @@ func (r *TopicRecord) code(c *codec) {
 	c.string(&r.Name)
 	c.uuid(&r.ID)
 	c.uint64(&r.CreatedAt)
-	c.bool(&r.DefaultReplication)
+	c.int32(&r.GrowTo)
 	c.configs(&r.Configs)
 	codeList(c, &r.Partitions, codePartition)
 }
@@ -167,6 +170,29 @@ func (r *TopicConfigsRecord) apply(d *draft) error {
 		return err
 	}
 	topic.Configs = r.Configs
+	d.putTopic(topic)
+	return nil
+}
+
+// GrowToRecord sets [Topic.GrowTo].
+type GrowToRecord struct {
+	TopicID [16]byte
+	GrowTo  int32
+}
+
+func (*GrowToRecord) kind() kind { return growToV0 }
+
+func (r *GrowToRecord) code(c *codec) {
+	c.uuid(&r.TopicID)
+	c.int32(&r.GrowTo)
+}
+
+func (r *GrowToRecord) apply(d *draft) error {
+	topic, err := d.editTopic(r.TopicID)
+	if err != nil {
+		return err
+	}
+	topic.GrowTo = r.GrowTo
 	d.putTopic(topic)
 	return nil
 }

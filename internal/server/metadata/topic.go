@@ -21,8 +21,9 @@ type Topic struct {
 	ID   [16]byte
 	// CreatedAt is the index of the log entry that created the topic.
 	CreatedAt uint64
-	// DefaultReplication says that nobody chose the replication factor, so it may follow the cluster's size.
-	DefaultReplication bool
+	// GrowTo is the replication factor that the topic reaches by itself as brokers join. It is zero if the
+	// factor was chosen for the topic.
+	GrowTo int32
 	// Partitions is indexed by partition number.
 	Partitions []Partition
 	// Configs holds only the settings that were given for this topic.
