@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
 )
 
 const requestTimeoutMillis = 120_000
@@ -22,11 +27,7 @@ func only[T any](items []T, err error) (item T, _ error) {
 	return items[0], nil
 }
 
-func (c *conn) createTopic(name string, partitions int, configs map[string]string) error {
-	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: 1}
-	for key, value := range configs {
-		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
-	}
+func (c *conn) createTopic(topic kmsg.CreateTopicsRequestTopic) error {
 	resp, err := call[*kmsg.CreateTopicsResponse](c, &kmsg.CreateTopicsRequest{
 		TimeoutMillis: requestTimeoutMillis, Topics: []kmsg.CreateTopicsRequestTopic{topic},
 	})
@@ -51,38 +52,48 @@ func (c *conn) alterTopic(name string, change kmsg.IncrementalAlterConfigsReques
 	return errors.Join(err, codeError(kmsg.IncrementalAlterConfigs, result.ErrorCode))
 }
 
-// endOffsets returns where each partition ends, once all of them are served.
-func (c *conn) endOffsets(ctx context.Context, name string, partitions int) ([]int64, error) {
-	const latest = -1
-	topic := kmsg.ListOffsetsRequestTopic{Topic: name}
-	for p := range int32(partitions) {
-		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: latest})
+// describeTopic returns a topic's partitions, and the address of each broker that is up.
+func (c *conn) describeTopic(name string) ([]kmsg.MetadataResponseTopicPartition, map[int32]string, error) {
+	resp, err := call[*kmsg.MetadataResponse](c, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+	topic, err := only(resp.Topics, err)
+	addrs := map[int32]string{}
+	for _, b := range resp.Brokers {
+		addrs[b.NodeID] = net.JoinHostPort(b.Host, fmt.Sprint(b.Port))
 	}
-	ends := make([]int64, partitions)
-	return ends, retry(ctx, func() error {
-		resp, err := call[*kmsg.ListOffsetsResponse](c, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{topic}})
-		result, err := only(resp.Topics, err)
-		for _, p := range result.Partitions {
-			if p.ErrorCode != 0 {
-				return codeError(kmsg.ListOffsets, p.ErrorCode)
-			}
-			ends[p.Partition] = p.Offset
-		}
-		return err
-	})
+	return topic.Partitions, addrs, errors.Join(err, codeError(kmsg.Metadata, topic.ErrorCode))
 }
 
-// expectRecords checks that a topic holds just as many records as were acknowledged.
-func (c *conn) expectRecords(ctx context.Context, topic string, partitions int, acknowledged int64) error {
-	ends, err := c.endOffsets(ctx, topic, partitions)
-	var stored int64
-	for _, end := range ends {
-		stored += end
+// leaders returns the partitions of a topic, in order, by the address of their leader.
+func (c *conn) leaders(topic string) (map[string][]int32, error) {
+	partitions, addrs, err := c.describeTopic(topic)
+	slices.SortFunc(partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+	led := map[string][]int32{}
+	for _, p := range partitions {
+		addr, ok := addrs[p.Leader]
+		if !ok {
+			return nil, codeError(kmsg.Metadata, kerr.LeaderNotAvailable.Code)
+		}
+		led[addr] = append(led[addr], p.Partition)
 	}
-	if err == nil && stored != acknowledged {
-		return fmt.Errorf("%d records were acknowledged, but the topic holds %d", acknowledged, stored)
+	return led, err
+}
+
+// countRecords adds up the end offsets of partitions that this connection's broker leads.
+func (c *conn) countRecords(name string, partitions []int32) (records int64, err error) {
+	const latest = -1
+	topic := kmsg.ListOffsetsRequestTopic{Topic: name}
+	for _, p := range partitions {
+		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: latest})
 	}
-	return err
+	resp, err := call[*kmsg.ListOffsetsResponse](c, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{topic}})
+	result, err := only(resp.Topics, err)
+	for _, p := range result.Partitions {
+		if p.ErrorCode != 0 {
+			return 0, codeError(kmsg.ListOffsets, p.ErrorCode)
+		}
+		records += p.Offset
+	}
+	return records, err
 }
 
 type producerID struct {
@@ -100,33 +111,46 @@ func (c *conn) newProducerID(ctx context.Context) (producerID, error) {
 	return id, err
 }
 
-// writeToEach returns once every partition has acknowledged one record from a new producer.
-func (c *conn) writeToEach(ctx context.Context, topic string, partitions int) error {
+// firstBatch returns one small record, as the first that a new producer sends to a partition.
+func (c *conn) firstBatch(ctx context.Context) (record.Batch, error) {
 	id, err := c.newProducerID(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	batch, err := small.newBatch()
+	if err == nil {
+		batch.SetProducer(id.id, id.epoch, 0)
+	}
+	return batch, err
+}
+
+// offer sends a batch to each of some partitions, and returns those that are not ready for it, with the reason.
+func (c *conn) offer(topic string, partitions []int32, batch record.Batch) (waiting []int32, notReady error) {
+	resp, err := call[*kmsg.ProduceResponse](c, produceRequest(topic, partitions, batch))
+	result, err := only(resp.Topics, err)
+	if err != nil {
+		return partitions, err
+	}
+	for _, p := range result.Partitions {
+		if err := codeError(kmsg.Produce, p.ErrorCode); kerr.IsRetriable(err) {
+			waiting, notReady = append(waiting, p.Partition), err
+		} else if err != nil {
+			return partitions, err
+		}
+	}
+	return waiting, notReady
+}
+
+// writeToEach returns once every partition of a lone broker has acknowledged one record from a new producer.
+func (c *conn) writeToEach(ctx context.Context, topic string, partitions int) error {
+	batch, err := c.firstBatch(ctx)
 	if err != nil {
 		return err
 	}
-	batch.SetProducer(id.id, id.epoch, 0)
 	waiting := span(0, partitions)
-	return retry(ctx, func() (notReady error) {
-		resp, err := call[*kmsg.ProduceResponse](c, produceRequest(topic, waiting, batch))
-		result, err := only(resp.Topics, err)
-		if err != nil {
-			return err
-		}
-		waiting = nil
-		for _, p := range result.Partitions {
-			if err := codeError(kmsg.Produce, p.ErrorCode); kerr.IsRetriable(err) {
-				waiting, notReady = append(waiting, p.Partition), err
-			} else if err != nil {
-				return err
-			}
-		}
-		return notReady
+	return retry(ctx, func() (err error) {
+		waiting, err = c.offer(topic, waiting, batch)
+		return err
 	})
 }
 

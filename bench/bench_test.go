@@ -12,19 +12,23 @@ import (
 )
 
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
-	dir := t.TempDir()
-	args := "-quick -rounds 1 -duration 20ms -prefault-gb 0 -recovery-gb 0.001 -backlog-gb 0.005"
-	var out strings.Builder
-	if err := run(t.Context(), append(strings.Fields(args), "-dir", dir), &out, t.Output()); err != nil {
-		t.Fatal(err)
-	}
-	for _, m := range slices.Concat(loadRows, lifecycleRows, diskRows) {
-		if !strings.Contains(out.String(), "| "+m.name+" |") {
-			t.Errorf("the report has no row %q:\n%s", m.name, &out)
+	for args, rows := range map[string][]metric{
+		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, lifecycleRows, diskRows),
+		"-cluster":                             slices.Concat(clusterRows, failoverRows),
+	} {
+		dir := t.TempDir()
+		var out strings.Builder
+		if err := run(t.Context(), append(strings.Fields(args+" -quick -rounds 1 -duration 20ms -prefault-gb 0"), "-dir", dir), &out, t.Output()); err != nil {
+			t.Fatal(err)
 		}
-	}
-	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
-		t.Errorf("the run left %v, %v", left, err)
+		for _, m := range rows {
+			if !strings.Contains(out.String(), "| "+m.name+" |") {
+				t.Errorf("%s: the report has no row %q:\n%s", args, m.name, &out)
+			}
+		}
+		if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+			t.Errorf("%s: the run left %v, %v", args, left, err)
+		}
 	}
 }
 
@@ -74,13 +78,15 @@ func TestReportComparesMediansWithTargets(t *testing.T) {
 
 func TestBadFlagsNameTheRemedy(t *testing.T) {
 	for args, want := range map[string]string{
-		"-workloads smal":       "choose from small,",
-		"-systems klamm,other":  "choose from klamm,",
-		"-quick -systems kafka": "nothing is left to measure",
-		"-rounds 0":             "above zero",
-		"-in-flight 6":          "from 1 to 5",
-		"-pid 1":                "needs -addr",
-		"small":                 "with -workloads",
+		"-workloads smal":          "choose from small,",
+		"-systems klamm,other":     "choose from klamm,",
+		"-quick -systems kafka":    "nothing is left to measure",
+		"-rounds 0":                "above zero",
+		"-in-flight 6":             "from 1 to 5",
+		"-cluster -workloads wide": "choose from small,bulk,latency,",
+		"-cluster -addr :1":        "leave out -addr",
+		"-pid 1":                   "needs -addr",
+		"small":                    "with -workloads",
 	} {
 		if _, err := parseFlags(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -26,7 +26,7 @@ const (
 
 // versions are the last of each API with fixed-width fields, which can be patched and skipped in place.
 var versions = map[kmsg.Key]int16{
-	kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.ListOffsets: 5, kmsg.InitProducerID: 1,
+	kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.ListOffsets: 5, kmsg.Metadata: 8, kmsg.InitProducerID: 1,
 	kmsg.CreateTopics: 4, kmsg.DeleteTopics: 3, kmsg.IncrementalAlterConfigs: 0,
 	kmsg.FindCoordinator: 2, kmsg.JoinGroup: 5, kmsg.SyncGroup: 3, kmsg.LeaveGroup: 3,
 	kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 5,

@@ -21,7 +21,7 @@ type consumer struct {
 
 // newConsumer starts at offset 0 of some partitions that p writes. Its limits are the Java client's defaults.
 func (t *trial) newConsumer(ctx context.Context, p *producer, first, count int) (*consumer, error) {
-	socket, err := t.dial(ctx)
+	socket, err := dial(ctx, p.addr)
 	if err != nil {
 		return nil, err
 	}

@@ -152,7 +152,7 @@ func newGroup(ctx context.Context, t *trial) error {
 	if _, err := c.committedOffset(ctx, group, t.topic); err != nil {
 		return err
 	}
-	if _, err := c.endOffsets(ctx, t.topic, 1); err != nil { // With no commit, a consumer asks where to start.
+	if _, err := c.countRecords(t.topic, span(0, 1)); err != nil { // With no commit, a consumer asks where to start.
 		return err
 	}
 	if err := errors.Join(c.send(c.frame), c.awaitRecord(ctx.Err)); err != nil {

@@ -25,7 +25,7 @@ func manyPartitions(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.record(manyPartitionsTime, since(start))
-	return t.admin.expectRecords(ctx, t.topic, partitions, partitions)
+	return t.expectRecords(ctx, partitions)
 }
 
 // launch starts from an empty folder, which for Kafka has been formatted.
@@ -33,11 +33,11 @@ func launch(ctx context.Context, t *trial) error {
 	if err := t.createAndWrite(ctx, 1); err != nil {
 		return err
 	}
-	t.record(launchTime, since(t.broker.process.Launched))
+	t.record(launchTime, since(t.broker.processes[0].Launched))
 	if err := sleep(ctx, t.duration); err != nil {
 		return err
 	}
-	t.record(idleMemory, reading{value: residentBytes(t.broker.pid)})
+	t.record(idleMemory, reading{value: t.broker.total(residentBytes)})
 	return nil
 }
 
@@ -54,18 +54,18 @@ func recovery(m metric, scale float64) func(context.Context, *trial) error {
 		if err := t.fill(producers, scale*t.recoveryGB*gb); err != nil {
 			return err
 		}
-		t.broker.process.Kill()
-		if err := t.broker.process.Restart(ctx); err != nil {
+		process := t.broker.processes[0]
+		process.Kill()
+		if err := process.Restart(ctx); err != nil {
 			return err
 		}
-		c, err := t.dial(ctx)
-		if err != nil {
+		if t.admin, err = t.dial(ctx); err != nil {
 			return err
 		}
-		if err := c.writeToEach(ctx, t.topic, s.partitions); err != nil {
+		if err := t.admin.writeToEach(ctx, t.topic, s.partitions); err != nil {
 			return err
 		}
-		t.record(m, since(t.broker.process.Launched))
-		return c.expectRecords(ctx, t.topic, s.partitions, acknowledged(producers)+int64(s.partitions))
+		t.record(m, since(process.Launched))
+		return t.expectRecords(ctx, acknowledged(producers)+int64(s.partitions))
 	}
 }

@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,10 +14,11 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 )
 
-// shape describes a load of producers. Each connection writes to every partition in turn.
+// shape describes a load of producers. The connections are shared out among the leaders, and each writes in turn to
+// every partition that its broker leads.
 type shape struct {
 	connections, partitions   int
-	requestBatches            int // It divides partitions.
+	requestBatches            int // It divides the number of partitions that each broker leads.
 	batchRecords, recordBytes int
 	codec                     record.Codec
 }
@@ -34,7 +37,8 @@ func produceRequest(topic string, partitions []int32, batch record.Batch) *kmsg.
 type producer struct {
 	*conn
 	shape
-	requests     []encodedProduce // Together they cover each partition once.
+	addr         string
+	requests     []encodedProduce // Together they cover each of its partitions once.
 	turn         int
 	sequencer    *sequencer
 	batchBytes   int
@@ -66,10 +70,15 @@ func (t *trial) newProducers(ctx context.Context, s shape) ([]*producer, error) 
 	if err != nil {
 		return nil, err
 	}
-	sequencer := newSequencer(batch)
+	led, err := t.admin.leaders(t.topic)
+	if err != nil {
+		return nil, err
+	}
+	addrs, sequencer := slices.Sorted(maps.Keys(led)), newSequencer(batch)
 	producers := make([]*producer, s.connections)
 	for i := range producers {
-		c, err := t.dial(ctx)
+		addr := addrs[i%len(addrs)]
+		c, err := dial(ctx, addr)
 		if err != nil {
 			return nil, err
 		}
@@ -78,9 +87,9 @@ func (t *trial) newProducers(ctx context.Context, s shape) ([]*producer, error) 
 			return nil, err
 		}
 		batch.SetProducer(id.id, id.epoch, 0)
-		p := &producer{conn: c, shape: s, sequencer: sequencer, batchBytes: len(batch)}
-		for first := 0; first < s.partitions; first += s.requestBatches {
-			p.requests = append(p.requests, encodeProduce(t.topic, span(first, s.requestBatches), batch))
+		p := &producer{conn: c, shape: s, addr: addr, sequencer: sequencer, batchBytes: len(batch)}
+		for partitions := range slices.Chunk(led[addr], s.requestBatches) {
+			p.requests = append(p.requests, encodeProduce(t.topic, partitions, batch))
 		}
 		p.turn = i * len(p.requests) / s.connections // So that they start spread over the partitions.
 		producers[i] = p
@@ -133,11 +142,11 @@ func (p *producer) produce(m *meter, inFlight, limit int) error {
 	})
 }
 
-// fill has each producer write to every partition, as many times as it takes to store the bytes and at least once.
+// fill has each producer write to all its partitions, as many times as it takes to store the bytes and at least once.
 func (t *trial) fill(producers []*producer, bytes float64) error {
 	var group errgroup.Group
 	for _, p := range producers {
-		laps := max(1, int(math.Ceil(bytes/float64(len(producers)*p.partitions*p.batchBytes))))
+		laps := max(1, int(math.Ceil(bytes/float64(len(producers)*len(p.requests)*p.requestBatches*p.batchBytes))))
 		group.Go(func() error { return p.produce(new(meter), t.inFlight, laps*len(p.requests)) })
 	}
 	return group.Wait()
@@ -175,5 +184,5 @@ func (t *trial) produceLoad(ctx context.Context, s shape) (usage, error) {
 	if err != nil {
 		return usage{}, err
 	}
-	return u, t.admin.expectRecords(ctx, t.topic, s.partitions, acknowledged(producers))
+	return u, t.expectRecords(ctx, acknowledged(producers))
 }

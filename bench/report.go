@@ -14,12 +14,18 @@ func report(opts options, r results) string {
 	if len(r) == 0 {
 		return ""
 	}
-	all := len(comparisons)
-	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %g GB at the kill.\n"+
-		"In brackets are the broker's CPU time for each record, fetch or commit, and the target for each ratio.\n",
-		harness.DescribeMachine(), rig.KafkaVersion, opts.rounds, opts.duration, opts.inFlight, opts.recoveryGB) +
-		r.table("Workload", loadRows, []system{klamm, klammCached, kafka, kafkaFlushing}, all) +
-		r.table("Measure", lifecycleRows, []system{klamm, kafka}, 1) +
+	all, setting := len(comparisons), fmt.Sprintf("%g GB at the kill", opts.recoveryGB)
+	if opts.clustered {
+		setting = fmt.Sprintf("%d nodes and replicas, and min.insync.replicas=%d", clusterNodes, minInSyncReplicas)
+	}
+	modes := []system{klamm, klammCached, kafka, kafkaFlushing}
+	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
+		"In brackets are the CPU time of all brokers for each record, fetch or commit, and the target for each ratio.\n",
+		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting) +
+		r.table("Workload", loadRows, modes, all) +
+		r.table("Measure", lifecycleRows, defaults, 1) +
+		r.table("Workload", clusterRows, modes, all) +
+		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, 1) +
 		r.table("Without a broker", diskRows, []system{disk}, 0)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -17,9 +16,8 @@ const warmupSlice = 5 * time.Second
 // runner takes the workloads in turn. Within each, the systems take turns, round after round.
 type runner struct {
 	options
-	progress io.Writer
-	results  results
-	brokers  map[bool]*broker // By whether it is Kafka. One is idle while the other is measured.
+	results results
+	brokers map[bool]*broker // By whether it is Kafka. One is idle while the other is measured.
 }
 
 // runAll goes on after a workload fails, since the rest of a long run is still worth having.
@@ -31,7 +29,7 @@ func (r *runner) runAll(ctx context.Context) error {
 		}
 		if err := r.runWorkload(ctx, w); err != nil {
 			err = fmt.Errorf("%s: %w", w, err)
-			r.logf("%v", err)
+			r.Logf("%v", err)
 			errs = append(errs, err, r.discardBrokers())
 		}
 		if ctx.Err() != nil {
@@ -39,10 +37,6 @@ func (r *runner) runAll(ctx context.Context) error {
 		}
 	}
 	return errors.Join(append(errs, r.discardBrokers())...)
-}
-
-func (r *runner) logf(format string, args ...any) {
-	_, _ = fmt.Fprintf(r.progress, "%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }
 
 func (r *runner) discardBrokers() (err error) {
@@ -58,7 +52,7 @@ func (r *runner) runWorkload(ctx context.Context, w workload) error {
 	if err := r.warmUp(ctx, w, systems); err != nil {
 		return fmt.Errorf("warm Kafka up: %w", err)
 	}
-	for range r.rounds {
+	for range r.Rounds {
 		if w.needsDisk {
 			if err := r.measureDisk(ctx); err != nil {
 				return err
@@ -71,7 +65,7 @@ func (r *runner) runWorkload(ctx context.Context, w workload) error {
 				if got.generatorCPU > 0 {
 					line += ", generator " + elapsed.format(got.generatorCPU)
 				}
-				r.logf("%-14s  %s: %s", s, m.name, line)
+				r.Logf("%-14s  %s: %s", s, m.name, line)
 			}
 			if err := r.runTrial(ctx, w, &trial{options: r.options, system: s, record: record}); err != nil {
 				return fmt.Errorf("%s: %w", s, err)
@@ -81,7 +75,7 @@ func (r *runner) runWorkload(ctx context.Context, w workload) error {
 	return nil
 }
 
-// warmUp gives Kafka's compiler its time: on Small once for the process, and then on the workload itself.
+// warmUp gives Kafka's compiler its time: on Small once for the processes, and then on the workload itself.
 func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error {
 	systems = slices.DeleteFunc(slices.Clone(systems), func(s system) bool { return !s.isKafka() })
 	if len(systems) == 0 || w.ownBroker {
@@ -92,7 +86,7 @@ func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error
 		return err
 	}
 	if !b.warm {
-		if err := r.exercise(ctx, allWorkloads()[0], systems, r.jvmWarmup); err != nil {
+		if err := r.exercise(ctx, r.allWorkloads()[0], systems, r.jvmWarmup*time.Duration(len(b.addrs))); err != nil {
 			return err
 		}
 		b.warm = true
@@ -107,7 +101,7 @@ func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error
 // of the first, since flushing mostly waits and gives the compiler little to see.
 func (r *runner) exercise(ctx context.Context, w workload, systems []system, total time.Duration) error {
 	if total > 0 {
-		r.logf("warming Kafka up on %s for %v", w, total)
+		r.Logf("warming Kafka up on %s for %v", w, total)
 	}
 	t := trial{options: r.options, system: systems[len(systems)-1], record: func(metric, reading) {}, warming: true}
 	for left := total; left > 0; left -= warmupSlice {
@@ -126,8 +120,8 @@ func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err err
 		return b, nil
 	}
 	if r.addr != "" {
-		b = &broker{addr: r.addr, pid: r.pid}
-	} else if b, err = startBroker(ctx, s, r.dir); err != nil {
+		b = &broker{addrs: []string{r.addr}, foreignPID: r.pid}
+	} else if b, err = r.startBroker(ctx, s); err != nil {
 		return nil, err
 	}
 	r.brokers[s.isKafka()] = b
@@ -139,7 +133,7 @@ func (r *runner) runTrial(ctx context.Context, w workload, t *trial) (err error)
 		if err := settle(0); err != nil {
 			return err
 		}
-		if t.broker, err = startBroker(ctx, t.system, r.dir); err != nil {
+		if t.broker, err = r.startBroker(ctx, t.system); err != nil {
 			return err
 		}
 		return errors.Join(t.run(ctx, w), t.broker.discard())
@@ -155,11 +149,11 @@ func (r *runner) measureDisk(ctx context.Context) error {
 	if err := settle(int(r.prefaultGB * gb / 2)); err != nil {
 		return err
 	}
-	appends, err := timeSyncedWrites(ctx, r.dir, blockBytes, blockBytes, r.duration/2)
+	appends, err := timeSyncedWrites(ctx, r.Dir, blockBytes, blockBytes, r.duration/2)
 	if err != nil {
 		return err
 	}
-	overwrites, err := timeSyncedWrites(ctx, r.dir, pageBytes, 0, r.duration/8)
+	overwrites, err := timeSyncedWrites(ctx, r.Dir, pageBytes, 0, r.duration/8)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,8 @@ const (
 // allSystems alternates the brokers, so that a drift in the machine's speed favours neither.
 var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing}
 
+var defaults = []system{klamm, kafka}
+
 const flushMessages = "flush.messages"
 
 func (s system) String() string { return string(s) }
@@ -38,49 +40,78 @@ func (s system) topicConfigs() map[string]string {
 	}[s]
 }
 
-// broker is a running broker. It has a process only if this program started it.
+// broker is a running broker, or a cluster of them. It has processes only if this program started it.
 type broker struct {
-	addr    string
-	pid     int
-	process *rig.Broker
-	dir     string
-	warm    bool
+	addrs      []string
+	processes  []*rig.Broker
+	cluster    *rig.Cluster // Nil for one node.
+	foreignPID int
+	dir        string
+	warm       bool
 }
 
-func startBroker(ctx context.Context, s system, parent string) (*broker, error) {
-	dir, err := os.MkdirTemp(parent, "broker-")
+func (o options) startBroker(ctx context.Context, s system) (*broker, error) {
+	dir, err := os.MkdirTemp(o.Dir, "broker-")
 	if err != nil {
 		return nil, err
 	}
-	start, opts := rig.StartKlamm, rig.Options{Dir: dir, Benchmark: true}
+	opts := rig.Options{Dir: dir, Benchmark: true}
+	start, startCluster := rig.StartKlamm, rig.StartKlammCluster
 	if s.isKafka() {
+		start, startCluster = rig.StartKafka, rig.StartKafkaCluster
 		// Otherwise a deleted topic keeps its files for a minute, and the disk fills.
-		start, opts.Settings = rig.StartKafka, map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "1000"}
+		opts.Settings = map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "1000"}
 	}
-	process, err := start(ctx, opts)
+	if !o.clustered {
+		process, err := start(ctx, opts)
+		if err != nil {
+			return nil, err
+		}
+		return &broker{addrs: []string{process.Addr}, processes: []*rig.Broker{process}, dir: dir}, nil
+	}
+	cluster, err := startCluster(ctx, rig.ClusterOptions{Options: opts, Brokers: clusterNodes})
 	if err != nil {
 		return nil, err
 	}
-	return &broker{addr: process.Addr, pid: process.PID(), process: process, dir: dir}, nil
+	b := &broker{addrs: cluster.Addrs(), cluster: cluster, dir: dir}
+	for _, n := range cluster.Nodes {
+		b.processes = append(b.processes, n.Broker)
+	}
+	return b, nil
+}
+
+// total adds up a figure over the broker's processes.
+func (b *broker) total(figure func(pid int) float64) (sum float64) {
+	if b.processes == nil {
+		return figure(b.foreignPID)
+	}
+	for _, p := range b.processes {
+		sum += figure(p.PID())
+	}
+	return sum
 }
 
 // discard ends a broker that this program started, and removes its data.
 func (b *broker) discard() error {
-	if b.process == nil {
+	if b.processes == nil {
 		return nil
 	}
-	b.process.Kill()
+	for _, p := range b.processes {
+		p.Kill()
+	}
 	return os.RemoveAll(b.dir)
 }
 
 // awaitRemoval waits until a deleted topic's files are gone, so that their removal slows no later measurement.
 func (b *broker) awaitRemoval(ctx context.Context, topic string) error {
-	for b.process != nil {
-		entries, err := os.ReadDir(b.process.DataDir)
-		if err != nil || !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), topic) }) {
+	for left := b.processes; len(left) > 0; {
+		entries, err := os.ReadDir(left[0].DataDir)
+		if err != nil {
 			return err
 		}
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+		if !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), topic) }) {
+			left = left[1:]
+		} else if err := sleep(ctx, 20*time.Millisecond); err != nil {
 			return errors.Join(errors.New("the files of a deleted topic are still there"), err)
 		}
 	}

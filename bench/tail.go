@@ -79,19 +79,24 @@ func follow(ctx context.Context, t *trial) error {
 	return err
 }
 
-func latency(ctx context.Context, t *trial) error {
-	u, seconds, err := t.measureTail(ctx, 1, thinkTime)
-	if err == nil {
-		t.record(latencyP50, reading{harness.Quantile(seconds, 0.5), u.brokerCPU, u.generatorCPU})
-		t.record(latencyP99, reading{value: harness.Quantile(seconds, 0.99)})
+func latency(p50, p99 metric) func(context.Context, *trial) error {
+	return func(ctx context.Context, t *trial) error {
+		u, seconds, err := t.measureTail(ctx, 1, thinkTime)
+		if err == nil {
+			t.record(p50, reading{harness.Quantile(seconds, 0.5), u.brokerCPU, u.generatorCPU})
+			t.record(p99, reading{value: harness.Quantile(seconds, 0.99)})
+		}
+		return err
 	}
-	return err
 }
 
 // measureTail counts fetches, and returns how long each delivery took.
 func (t *trial) measureTail(ctx context.Context, consumers int, think time.Duration) (u usage, seconds []float64, err error) {
 	tail, err := t.newTail(ctx, consumers)
 	if err != nil {
+		return usage{}, nil, err
+	}
+	if _, err := tail.deliver(0); err != nil { // The first record waits for the followers to start.
 		return usage{}, nil, err
 	}
 	u, err = t.measure(ctx, func(m *meter) error {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -44,11 +46,18 @@ func (t *trial) run(ctx context.Context, w workload) (err error) {
 	return nil
 }
 
-func (t *trial) dial(ctx context.Context) (*conn, error) { return dial(ctx, t.broker.addr) }
+func (t *trial) dial(ctx context.Context) (*conn, error) { return dial(ctx, t.broker.addrs[0]) }
 
 func (t *trial) createTopic(partitions int) error {
 	t.hasTopic = true
-	return t.admin.createTopic(t.topic, partitions, t.system.topicConfigs())
+	topic := kmsg.CreateTopicsRequestTopic{Topic: t.topic, NumPartitions: int32(partitions), ReplicationFactor: 1}
+	if t.clustered {
+		topic = replicatedTopic(t.topic, partitions)
+	}
+	for key, value := range t.system.topicConfigs() {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
+	}
+	return t.admin.createTopic(topic)
 }
 
 // prepareTopic creates the topic, and waits until all of it is served.
@@ -56,8 +65,35 @@ func (t *trial) prepareTopic(ctx context.Context, partitions int) error {
 	if err := t.createTopic(partitions); err != nil {
 		return err
 	}
-	_, err := t.admin.endOffsets(ctx, t.topic, partitions)
-	return err
+	return t.expectRecords(ctx, 0)
+}
+
+// expectRecords checks that the topic holds just as many records as were acknowledged, once all of it is served.
+func (t *trial) expectRecords(ctx context.Context, acknowledged int64) error {
+	return retry(ctx, func() error {
+		ctx, hangUp := context.WithCancel(ctx)
+		defer hangUp()
+		led, err := t.admin.leaders(t.topic)
+		if err != nil {
+			return err
+		}
+		var stored int64
+		for addr, partitions := range led {
+			c, err := dial(ctx, addr)
+			if err != nil {
+				return err
+			}
+			records, err := c.countRecords(t.topic, partitions)
+			if err != nil {
+				return err
+			}
+			stored += records
+		}
+		if stored != acknowledged {
+			return fmt.Errorf("%d records were acknowledged, but the topic holds %d", acknowledged, stored)
+		}
+		return nil
+	})
 }
 
 func (t *trial) deleteTopic(ctx context.Context) error {
@@ -132,17 +168,22 @@ func (t *trial) watch(ctx context.Context, m *meter) (u usage, err error) {
 			return usage{}, err
 		}
 	}
-	brokerCPU, generatorCPU := cpuSeconds(t.broker.pid), cpuSeconds(os.Getpid())
+	brokerCPU, generatorCPU := t.broker.total(cpuSeconds), cpuSeconds(os.Getpid())
 	start, before := time.Now(), m.done.Load()
 	for i := 0; i < samples || m.done.Load() == before; i++ {
 		if err := sleep(ctx, step); err != nil {
 			return usage{}, err
 		}
-		u.peakResidentBytes = max(u.peakResidentBytes, residentBytes(t.broker.pid))
+		u.peakResidentBytes = max(u.peakResidentBytes, t.broker.total(residentBytes))
+		if t.clustered {
+			if err := t.admin.checkInSync(t.topic); err != nil {
+				return usage{}, err
+			}
+		}
 	}
 	done := float64(m.done.Load() - before)
 	u.perSecond = done / time.Since(start).Seconds()
-	u.brokerCPU = (cpuSeconds(t.broker.pid) - brokerCPU) / done
+	u.brokerCPU = (t.broker.total(cpuSeconds) - brokerCPU) / done
 	u.generatorCPU = (cpuSeconds(os.Getpid()) - generatorCPU) / done
 	return u, nil
 }

@@ -66,9 +66,8 @@ type workload struct {
 
 func (w workload) String() string { return w.name }
 
-// allWorkloads has Small first, for the warm-up, and last those that need the machine without the shared brokers.
-func allWorkloads() []workload {
-	defaults := []system{klamm, kafka}
+// loneWorkloads has Small first, for the warm-up, and last those that need the machine without the shared brokers.
+func loneWorkloads() []workload {
 	return []workload{
 		{name: "small", run: producing(small, smallRate, smallMemory), systems: allSystems},
 		{name: "bulk", run: producing(bulk, bulkRate, bulkMemory), systems: allSystems, needsDisk: true},
@@ -77,7 +76,7 @@ func allWorkloads() []workload {
 		{name: "zstd", run: producing(bulkIn(record.Zstd), zstdRate), systems: allSystems},
 		{name: "catch-up", run: catchUp, systems: defaults},
 		{name: "follow", run: follow, systems: allSystems},
-		{name: "latency", run: latency, systems: allSystems, needsDisk: true},
+		{name: "latency", run: latency(latencyP50, latencyP99), systems: allSystems, needsDisk: true},
 		{name: "commits", run: commits, systems: []system{klamm, kafka, kafkaFlushing}},
 		{name: "new-group", run: newGroup, systems: defaults, oneShot: true},
 		{name: "wide", run: producing(wide, wideRate), systems: allSystems},

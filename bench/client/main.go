@@ -18,22 +18,19 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/klamm-io/klamm/bench/internal/harness"
 )
 
 type options struct {
+	harness.Command
 	settings
-	workloads       []workload
-	libraries       []library
-	rounds          int
-	profileDir, dir string
+	workloads  []workload
+	libraries  []library
+	profileDir string
 }
 
 // settings are the options that a child needs.
@@ -43,18 +40,11 @@ type settings struct {
 }
 
 func main() {
-	var err error
 	if spec := os.Getenv(trialVariable); spec != "" {
-		err = runChild(spec, os.Stdout)
-	} else {
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-		err = run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-		stop()
+		harness.Main(func(_ context.Context, _ []string, out, _ io.Writer) error { return runChild(spec, out) })
+		return
 	}
-	if err != nil && !errors.Is(err, flag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	harness.Main(run)
 }
 
 // run prints what it has measured even if it cannot finish.
@@ -63,35 +53,29 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	r := &runner{options: opts, progress: progress, results: results{}}
+	r := &runner{options: opts, results: results{}}
 	err = r.runAll(ctx)
 	_, writeErr := io.WriteString(out, report(opts, r.results))
 	return errors.Join(err, writeErr)
 }
 
-func parseFlags(args []string, usage io.Writer) (opts options, err error) {
-	cacheDir, _ := os.UserCacheDir() // Rather than the temporary folder, which is often in memory.
-	flags := flag.NewFlagSet("client", flag.ContinueOnError)
-	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", harness.Join(allWorkloads()), "what to measure")
-	libraryNames := flags.String("clients", harness.Join(allLibraries), "the libraries to measure")
-	flags.IntVar(&opts.rounds, "rounds", 3, "how many measurements to take the median of")
-	flags.DurationVar(&opts.Duration, "duration", 500*time.Millisecond, "about how long one measurement is")
-	flags.DurationVar(&opts.Warmup, "warmup", 150*time.Millisecond, "the load before each measurement")
-	flags.DurationVar(&opts.Linger, "linger", 5*time.Millisecond, "every producer's linger")
-	flags.IntVar(&opts.BatchBytes, "batch-bytes", 256<<10, "every producer's batch size, and that of the batches fetched")
-	flags.StringVar(&opts.profileDir, "cpuprofile", "", "a folder for WORKLOAD.pprof, the CPU profile of klamm's last round")
-	flags.StringVar(&opts.dir, "dir", cacheDir, "a folder on the disk for the real broker")
-	if err := flags.Parse(args); err != nil {
+func parseFlags(args []string, progress io.Writer) (opts options, err error) {
+	var libraryNames string
+	opts.Command, err = harness.Parse(args, progress, harness.Join(allWorkloads()), func(flags *flag.FlagSet) {
+		flags.StringVar(&libraryNames, "clients", harness.Join(allLibraries), "the libraries to measure")
+		flags.DurationVar(&opts.Duration, "duration", 500*time.Millisecond, "about how long one measurement is")
+		flags.DurationVar(&opts.Warmup, "warmup", 150*time.Millisecond, "the load before each measurement")
+		flags.DurationVar(&opts.Linger, "linger", 5*time.Millisecond, "every producer's linger")
+		flags.IntVar(&opts.BatchBytes, "batch-bytes", 256<<10, "every producer's batch size, and that of the batches fetched")
+		flags.StringVar(&opts.profileDir, "cpuprofile", "", "a folder for WORKLOAD.pprof, the CPU profile of klamm's last round")
+	})
+	if err != nil {
 		return options{}, err
 	}
-	if flags.NArg() > 0 {
-		return options{}, fmt.Errorf("unexpected argument %q; name workloads with -workloads", flags.Arg(0))
-	}
-	if opts.workloads, err = harness.Choose("workload", allWorkloads(), *workloadNames); err != nil {
+	if opts.workloads, err = harness.Choose("workload", allWorkloads(), opts.WorkloadNames); err != nil {
 		return options{}, err
 	}
-	if opts.libraries, err = harness.Choose("client", allLibraries, *libraryNames); err != nil {
+	if opts.libraries, err = harness.Choose("client", allLibraries, libraryNames); err != nil {
 		return options{}, err
 	}
 	return opts, opts.check()
@@ -99,8 +83,8 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 
 func (o options) check() error {
 	switch {
-	case o.rounds < 1 || o.Duration <= 0 || o.Warmup <= 0:
-		return errors.New("-rounds, -duration and -warmup must be above zero")
+	case o.Duration <= 0 || o.Warmup <= 0:
+		return errors.New("-duration and -warmup must be above zero")
 	case o.Linger <= 0:
 		return errors.New("-linger must be above zero, which some of the libraries take to mean their default")
 	case o.BatchBytes < 16<<10 || o.BatchBytes > 1e6:

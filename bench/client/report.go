@@ -75,7 +75,7 @@ func report(opts options, r results) string {
 		"Unless a row says otherwise: keyed 100-byte records, 12 partitions, no compression, acks=all, idempotence (which "+
 		"kafka-go lacks), a linger of %v and batches of %d bytes. The best peer is the best without pooled records. "+
 		"Each ratio has its target in brackets.\n",
-		harness.DescribeMachine(), peerVersions(), opts.rounds, opts.Duration, opts.Linger, opts.BatchBytes) +
+		harness.DescribeMachine(), peerVersions(), opts.Rounds, opts.Duration, opts.Linger, opts.BatchBytes) +
 		harness.Markdown(header("CPU a record (rate)", ratios...), cpu) +
 		harness.Markdown(header("Allocations a record", "Target"), allocations) +
 		harness.Markdown(header("Time a send (CPU), with defaults, to klamm", ratios...), latency)

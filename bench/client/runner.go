@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,8 +20,7 @@ const trialTimeout = time.Minute // Beyond the load itself.
 // runner takes the workloads in turn. Within each, the libraries take turns, round after round.
 type runner struct {
 	options
-	progress io.Writer
-	results  results
+	results results
 }
 
 // runAll goes on after a measurement fails, since the rest of the run is still worth having.
@@ -34,7 +32,7 @@ func (r *runner) runAll(ctx context.Context) error {
 	}
 	var errs []error
 	for _, w := range r.workloads {
-		for round := range r.rounds {
+		for round := range r.Rounds {
 			for i := range r.libraries {
 				l := r.libraries[(round+i)%len(r.libraries)] // So that none is always first.
 				if ctx.Err() != nil {
@@ -62,17 +60,13 @@ func (r *runner) measure(ctx context.Context, w workload, l library) error {
 	}
 	got, err := onBroker(ctx, t)
 	if err != nil {
-		r.logf("%-15s  %s: %v", l, w.title, err)
+		r.Logf("%-15s  %s: %v", l, w.title, err)
 		return fmt.Errorf("%s with %s: %w", w, l, err)
 	}
 	each := got.perRecord()
 	r.results.add(w, l, each)
-	r.logf("%-15s  %s: %s, %s allocations", l, w.title, each.formatCPU(), formatAllocations(each.allocations))
+	r.Logf("%-15s  %s: %s, %s allocations", l, w.title, each.formatCPU(), formatAllocations(each.allocations))
 	return nil
-}
-
-func (r *runner) logf(format string, args ...any) {
-	_, _ = fmt.Fprintf(r.progress, "%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }
 
 func onNullBroker(ctx context.Context, t *trial) (usage, error) {
@@ -89,7 +83,7 @@ func onNullBroker(ctx context.Context, t *trial) (usage, error) {
 }
 
 func (r *runner) onRealBroker(ctx context.Context, t *trial) (_ usage, err error) {
-	dir, err := os.MkdirTemp(r.dir, "klamm-bench-")
+	dir, err := os.MkdirTemp(r.Dir, "klamm-bench-")
 	if err != nil {
 		return usage{}, err
 	}

@@ -1,8 +1,9 @@
-// Package harness holds what the benchmarks of the broker and of the client share: their records, the choice of
-// rows by name, and the form of a report.
+// Package harness holds what the benchmarks of the broker and of the client share: their flags and records, the
+// choice of rows by name, and the form of a report.
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -34,9 +35,9 @@ func Join[T fmt.Stringer](all []T) string {
 	return strings.Join(names, ",")
 }
 
-// Choose returns the items that a comma-separated list names, in the order of all.
+// Choose returns the items that a comma-separated list names, in the order of all. An empty list names all.
 func Choose[T fmt.Stringer](kind string, all []T, list string) ([]T, error) {
-	names := strings.Split(list, ",")
+	names := strings.Split(cmp.Or(list, Join(all)), ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(all, func(item T) bool { return item.String() == name }) {
 			return nil, fmt.Errorf("unknown %s %q; choose from %s", kind, name, Join(all))
