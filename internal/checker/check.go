@@ -12,11 +12,17 @@ const (
 	Doubled     Anomaly = "doubled"     // A scan has a record twice.
 	Moved       Anomaly = "moved"       // A record has been at two offsets.
 	Reused      Anomaly = "reused"      // An offset has had two records.
-	Reordered   Anomaly = "reordered"   // A scan has offsets, or a producer's records, out of order.
+	Reordered   Anomaly = "reordered"   // A scan or a reader has offsets, or a scan a producer's records, out of order.
 	Phantom     Anomaly = "phantom"     // A partition has a record or a commit that nobody sent to it.
-	Resurrected Anomaly = "resurrected" // A scan has a record whose deletion was acknowledged.
+	Resurrected Anomaly = "resurrected" // A scan or a replica has a record whose deletion was acknowledged.
 	Rewound     Anomaly = "rewound"     // A committed offset went back.
 	Reissued    Anomaly = "reissued"    // A producer id was given out twice.
+	Skipped     Anomaly = "skipped"     // A reader passed over a record.
+	Revived     Anomaly = "revived"     // A scan has a key's old record, and not the tombstone that deleted it.
+	Diverged    Anomaly = "diverged"    // Two replicas differ, by more than trimming and compaction explain.
+	Unrecovered Anomaly = "unrecovered" // See [Unhealthy].
+	Halted      Anomaly = "halted"      // See [Halt].
+	Failed      Anomaly = "failed"      // See [Error].
 )
 
 // Finding is one broken promise.
@@ -55,7 +61,7 @@ func (c *checker) report(anomaly Anomaly, format string, args ...any) {
 
 func (c *checker) apply(e Event) {
 	switch e.Kind {
-	case Send, Ack, Read, Scan, Trim, Trimmed:
+	case Send, Ack, Read, Scan, Replica, Trim, Trimmed:
 		if c.partitions[e.Partition] == nil {
 			c.partitions[e.Partition] = newPartition(c, e.Partition)
 		}
@@ -67,6 +73,12 @@ func (c *checker) apply(e Event) {
 			c.report(Reissued, "producer id %d", e.ProducerID)
 		}
 		c.granted[e.ProducerID] = true
+	case Unhealthy:
+		c.report(Unrecovered, "%s", e.Note)
+	case Halt:
+		c.report(Halted, "%s", e.Note)
+	case Error:
+		c.report(Failed, "%s", e.Note)
 	case Fault:
 	default:
 		panic(fmt.Sprintf("checker: unknown kind of event %q", e.Kind))

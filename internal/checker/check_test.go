@@ -17,6 +17,14 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 	scan := func(entries ...Entry) Event { return Event{Kind: Scan, Entries: entries} }
 	at := func(kind Kind, offset int64) Event { return Event{Kind: kind, Offset: offset} }
 	grant := func(id int64) Event { return Event{Kind: Grant, ProducerID: id} }
+	erase := func(r Record, key string) Event { return Event{Kind: Send, Record: r, Key: key, Tombstone: true} }
+	follow := func(r Record, offset int64) Event { return Event{Kind: Read, Reader: 1, Record: r, Offset: offset} }
+	replica := func(start, end int64, stored ...Stored) Event {
+		return Event{Kind: Replica, Offset: start, End: end, Stored: stored}
+	}
+	plain0, plain1 := Stored{Offset: 0}, Stored{Offset: 1}
+	old, newer, tombstone := Stored{Offset: 0, Key: "k"}, Stored{Offset: 1, Key: "k"}, Stored{Offset: 1, Key: "k", Tombstone: true}
+	all := scan(Entry{0, a}, Entry{1, other}, Entry{2, b})
 	sent := []Event{send(a, ""), send(b, ""), send(other, ""), {Kind: Fault}}
 
 	for name, test := range map[string]struct {
@@ -31,6 +39,12 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 		"a commit with no outcome":        {[]Event{at(Commit, 5), at(FetchCommit, -1), at(FetchCommit, 5)}, ""},
 		"groups are apart":                {[]Event{at(Commit, 5), at(Committed, 5), {Kind: FetchCommit, Group: "g", Offset: -1}}, ""},
 		"distinct producer ids":           {[]Event{grant(0), grant(1000)}, ""},
+		"a key and its tombstone go":      {[]Event{send(a, "k"), erase(b, "k"), ack(a, 0), ack(b, 1), scan()}, ""},
+		"a key and its tombstone stay":    {[]Event{send(a, "k"), erase(b, "k"), scan(Entry{0, a}, Entry{1, b})}, ""},
+		"a tombstone with no outcome":     {[]Event{send(a, "k"), erase(b, "k"), ack(a, 0), scan()}, ""},
+		"a reader starts late":            {[]Event{follow(other, 1), all}, ""},
+		"replicas trim apart":             {[]Event{replica(0, 2, plain0, plain1), replica(1, 2, plain1)}, ""},
+		"replicas compact apart":          {[]Event{replica(0, 2, old, tombstone), replica(0, 2, tombstone), replica(0, 2)}, ""},
 
 		"acknowledged and gone":      {[]Event{ack(a, 0), scan()}, Lost},
 		"trimmed too far":            {[]Event{ack(a, 0), ack(b, 1), at(Trim, 1), scan()}, Lost},
@@ -50,6 +64,19 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 		"an acknowledged commit":     {[]Event{at(Commit, 5), at(Committed, 5), at(FetchCommit, -1)}, Rewound},
 		"a commit that was fetched":  {[]Event{at(Commit, 5), at(Commit, 6), at(FetchCommit, 6), at(FetchCommit, 5)}, Rewound},
 		"a producer id given second": {[]Event{grant(0), grant(0)}, Reissued},
+		"written after a tombstone":  {[]Event{erase(a, "k"), send(b, "k"), ack(a, 0), ack(b, 1), scan()}, Lost},
+		"a deleted key is back":      {[]Event{send(a, "k"), erase(b, "k"), ack(b, 1), scan(Entry{0, a})}, Revived},
+		"a reader has a gap":         {[]Event{follow(a, 0), follow(b, 2), all}, Skipped},
+		"a reader goes back":         {[]Event{follow(a, 0), follow(a, 0)}, Reordered},
+		"a replica is short":         {[]Event{replica(0, 1), replica(0, 2)}, Diverged},
+		"a replica has a hole":       {[]Event{replica(0, 2, plain0, plain1), replica(0, 2, plain1)}, Diverged},
+		"a replica has other bytes":  {[]Event{replica(0, 1, plain0), replica(0, 1, Stored{Digest: 1})}, Diverged},
+		"a replica missed a delete":  {[]Event{replica(0, 2), replica(0, 2, old)}, Diverged},
+		"a replica missed an update": {[]Event{replica(0, 2, old), replica(0, 2, old, newer)}, Diverged},
+		"a replica missed a trim":    {[]Event{at(Trimmed, 1), replica(0, 1, plain0)}, Resurrected},
+		"no recovery":                {[]Event{{Kind: Unhealthy}}, Unrecovered},
+		"a node stops":               {[]Event{{Kind: Halt}}, Halted},
+		"a client gives up":          {[]Event{{Kind: Error}}, Failed},
 	} {
 		events := slices.Concat(sent, test.events)
 		findings := Check(events)

@@ -4,7 +4,7 @@
 //     have taken effect.
 //   - Each producer numbers its records in the order in which it sends them, and is idempotent.
 //   - One client at a time commits and fetches the offsets of a group, and its commits only rise.
-//   - Nothing is written to a partition or deleted from it during a scan.
+//   - Nothing is written to a partition or deleted from it during a scan, or between looks at its replicas.
 package checker
 
 import (
@@ -20,10 +20,13 @@ type Kind string
 
 // The kinds of event, each with the fields that it uses beside Partition.
 const (
-	Send Kind = "send" // Record is about to be sent, with a Key if the partition is compacted.
+	Send Kind = "send" // Record is about to be sent, with a Key if the partition is compacted. It may be a Tombstone.
 	Ack  Kind = "ack"  // Record was acknowledged at Offset.
-	Read Kind = "read" // A consumer got Record at Offset.
+	Read Kind = "read" // A consumer got Record at Offset. One that never seeks may give its number as Reader.
 	Scan Kind = "scan" // Entries are all that the partition holds.
+
+	// Replica says that the disk of Node has Stored, in a log that runs from Offset to End.
+	Replica Kind = "replica"
 
 	Trim    Kind = "trim"    // The records before Offset are about to be deleted.
 	Trimmed Kind = "trimmed" // That was acknowledged.
@@ -34,20 +37,30 @@ const (
 
 	Grant Kind = "grant" // The broker gave out ProducerID. There is no Partition.
 	Fault Kind = "fault" // Note says what was done to the broker. It is only for whoever reads the history.
+
+	// These have only a Note.
+	Unhealthy Kind = "unhealthy" // The cluster is not well, long after the last fault was mended.
+	Halt      Kind = "halt"      // A node stopped by itself, with no cause.
+	Error     Kind = "error"     // A client got an error that no fault excuses.
 )
 
 // Event is one thing that a client did or learned.
 type Event struct {
 	Kind Kind
 	// Partition is any name, but a topic that is created again needs new ones.
-	Partition  string  `json:",omitzero"`
-	Record     Record  `json:",omitzero"`
-	Key        string  `json:",omitzero"`
-	Offset     int64   `json:",omitzero"`
-	Entries    []Entry `json:",omitzero"`
-	Group      string  `json:",omitzero"`
-	ProducerID int64   `json:",omitzero"`
-	Note       string  `json:",omitzero"`
+	Partition  string   `json:",omitzero"`
+	Record     Record   `json:",omitzero"`
+	Key        string   `json:",omitzero"`
+	Tombstone  bool     `json:",omitzero"`
+	Offset     int64    `json:",omitzero"`
+	Entries    []Entry  `json:",omitzero"`
+	Reader     int      `json:",omitzero"`
+	Node       int32    `json:",omitzero"`
+	End        int64    `json:",omitzero"`
+	Stored     []Stored `json:",omitzero"`
+	Group      string   `json:",omitzero"`
+	ProducerID int64    `json:",omitzero"`
+	Note       string   `json:",omitzero"`
 }
 
 // Record identifies a record in the whole history.
@@ -59,6 +72,15 @@ func (r Record) String() string { return fmt.Sprintf("record %d of producer %d",
 type Entry struct {
 	Offset int64
 	Record Record
+}
+
+// Stored is a record in one replica. It has a Key if the partition is compacted.
+type Stored struct {
+	Offset    int64
+	Key       string `json:",omitzero"`
+	Tombstone bool   `json:",omitzero"`
+	// Digest stands for all else that the replicas must agree on.
+	Digest uint32
 }
 
 // History is a list of events that many goroutines may add to. The zero value is empty.

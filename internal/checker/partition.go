@@ -2,6 +2,7 @@ package checker
 
 import (
 	"maps"
+	"math"
 	"slices"
 )
 
@@ -10,18 +11,22 @@ type partition struct {
 	checker *checker
 	name    string
 
-	keys    map[Record]string // Of every record that was sent.
-	acked   map[Record]bool
-	offsets map[Record]int64 // Where each record was first seen.
-	records map[int64]Record // What was first seen at each offset.
+	keys       map[Record]string // Of every record that was sent.
+	tombstones []Record
+	acked      map[Record]bool
+	offsets    map[Record]int64 // Where each record was first seen.
+	records    map[int64]Record // What was first seen at each offset.
 	// The records before mayBeTrimmed may be gone, and those before trimmed must be.
 	mayBeTrimmed, trimmed int64
+	reads                 map[int][]int64 // The offsets that each numbered reader got.
+	replicas              []Event
 }
 
 func newPartition(c *checker, name string) *partition {
 	return &partition{
 		checker: c, name: name,
 		keys: map[Record]string{}, acked: map[Record]bool{}, offsets: map[Record]int64{}, records: map[int64]Record{},
+		reads: map[int][]int64{},
 	}
 }
 
@@ -33,14 +38,20 @@ func (p *partition) apply(e Event) {
 	switch e.Kind {
 	case Send:
 		p.keys[e.Record] = e.Key
+		if e.Tombstone {
+			p.tombstones = append(p.tombstones, e.Record)
+		}
 	case Ack:
 		p.acked[e.Record] = true
 		p.see(Entry{e.Offset, e.Record})
 	case Read:
-		p.see(Entry{e.Offset, e.Record})
+		p.read(e.Reader, Entry{e.Offset, e.Record})
+	case Replica:
+		p.checkReplica(e)
 	case Scan:
 		p.checkPresent(e.Entries)
 		p.checkAbsent(e.Entries)
+		p.checkReaders(e.Entries)
 	case Trim:
 		p.mayBeTrimmed = max(p.mayBeTrimmed, e.Offset)
 	case Trimmed:
@@ -62,6 +73,29 @@ func (p *partition) see(e Entry) {
 		p.records[e.Offset] = e.Record
 	} else if record != e.Record {
 		p.report(Reused, e, "is where %v was", record)
+	}
+}
+
+func (p *partition) read(reader int, e Entry) {
+	p.see(e)
+	if reader == 0 {
+		return
+	}
+	if before := p.reads[reader]; len(before) > 0 && e.Offset <= before[len(before)-1] {
+		p.report(Reordered, e, "came to reader %d after offset %d", reader, before[len(before)-1])
+		return
+	}
+	p.reads[reader] = append(p.reads[reader], e.Offset)
+}
+
+// checkReaders checks that each reader got all that a scan has between its first record and its last.
+func (p *partition) checkReaders(entries []Entry) {
+	for _, reader := range slices.Sorted(maps.Keys(p.reads)) {
+		for _, e := range entries {
+			if i, got := slices.BinarySearch(p.reads[reader], e.Offset); !got && i > 0 && i < len(p.reads[reader]) {
+				p.report(Skipped, e, "never came to reader %d", reader)
+			}
+		}
 	}
 }
 
@@ -89,19 +123,34 @@ func (p *partition) checkPresent(entries []Entry) {
 	}
 }
 
-// checkAbsent checks that all that a scan lacks was trimmed, or gave way to a later record with its key.
+// checkAbsent checks that all that a scan lacks was trimmed, gave way to a later record with its key, or is a
+// tombstone that has done its work.
 func (p *partition) checkAbsent(entries []Entry) {
 	found := make(map[Record]bool, len(entries))
-	latest := map[string]int64{} // The offset of each key's last record.
+	last := map[string]Entry{} // Each key's last record.
 	for _, e := range entries {
 		found[e.Record] = true
 		if key := p.keys[e.Record]; key != "" {
-			latest[key] = e.Offset
+			last[key] = e
+		}
+	}
+	deleted := map[string]int64{} // The records of each key before this may be gone.
+	for _, tombstone := range p.tombstones {
+		key := p.keys[tombstone]
+		offset, stored := p.offsets[tombstone]
+		if !stored { // It may have come and gone anywhere.
+			deleted[key] = math.MaxInt64
+			continue
+		}
+		deleted[key] = max(deleted[key], offset+1)
+		if e, ok := last[key]; ok && e.Offset < offset {
+			p.report(Revived, e, "is the last of key %q, which was deleted at offset %d", key, offset)
 		}
 	}
 	for _, offset := range slices.Sorted(maps.Keys(p.records)) {
-		switch e := (Entry{offset, p.records[offset]}); {
-		case found[e.Record], offset < p.mayBeTrimmed, offset < latest[p.keys[e.Record]]:
+		e := Entry{offset, p.records[offset]}
+		switch key := p.keys[e.Record]; {
+		case found[e.Record], offset < p.mayBeTrimmed, offset < last[key].Offset, offset < deleted[key]:
 		case p.acked[e.Record]:
 			p.report(Lost, e, "was acknowledged, and is gone")
 		default:
