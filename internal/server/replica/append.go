@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -25,7 +26,9 @@ var (
 		"fewer replicas are in sync than min.insync.replicas; the batch was not stored")
 	errNotEnoughReplicasAfterAppend = wire.Errorf(kerr.NotEnoughReplicasAfterAppend,
 		"fewer replicas are in sync than min.insync.replicas; the batch may or may not be kept")
-	errAckTimedOut = wire.Errorf(kerr.RequestTimedOut, "the batch was not synced in time; it may or may not be kept")
+	errAckTimedOut  = wire.Errorf(kerr.RequestTimedOut, "the batch was not synced in time; it may or may not be kept")
+	errOutOfContact = wire.Errorf(kerr.NotLeaderForPartition,
+		"this broker has lost touch with the controller, and may no longer be the leader; the batch was not stored")
 )
 
 // Append adds a coordinator's batch, if leaderEpoch is still the partition's. It does not wait:
@@ -41,24 +44,42 @@ func (p *Partition) Append(b record.Batch, leaderEpoch int32) (storage.AppendRes
 // Produce adds a validated batch, and returns at once with the acknowledgement to wait for.
 // A batch that is already there has the acknowledgement of its original.
 func (p *Partition) Produce(b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {
-	result, err := p.appendInEpoch(b, acks)
+	return p.append((*storage.Log).Append, b, acks)
+}
+
+// Restore is like [Partition.Produce] with [AcksAll], but the batch keeps its offsets, which must not be taken.
+func (p *Partition) Restore(b record.Batch) (storage.AppendResult, Ack, error) {
+	return p.append((*storage.Log).AppendAt, b, AcksAll)
+}
+
+type appendFunc func(log *storage.Log, b record.Batch, leaderEpoch int32) (storage.AppendResult, error)
+
+func (p *Partition) append(add appendFunc, b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {
+	result, err := p.appendInEpoch(add, b, acks)
 	if err != nil {
 		return result, Ack{}, err
+	}
+	if p.hasFollowers.Load() {
+		p.mu.Lock()
+		p.leading.promptFeeds()
+		p.mu.Unlock()
 	}
 	p.advance(result.Synced) // With write.caching, no sync will.
 	return result, Ack{partition: p, offset: result.EndOffset, acks: acks}, nil
 }
 
-func (p *Partition) appendInEpoch(b record.Batch, acks Acks) (storage.AppendResult, error) {
+func (p *Partition) appendInEpoch(add appendFunc, b record.Batch, acks Acks) (storage.AppendResult, error) {
 	p.appending.RLock()
 	defer p.appending.RUnlock()
-	if err := p.Err(); err != nil {
-		return storage.AppendResult{}, err
-	}
-	if acks == AcksAll && p.belowMinISR.Load() {
+	switch {
+	case p.Err() != nil:
+		return storage.AppendResult{}, p.Err()
+	case acks == AcksAll && p.belowMinISR.Load():
 		return storage.AppendResult{}, errNotEnoughReplicas
+	case acks != AcksAll && !p.manager.opts.InContact(): // With AcksAll, the followers would give a deposed leader away.
+		return storage.AppendResult{}, errOutOfContact
 	}
-	return p.log.Append(b, p.epoch)
+	return add(p.log, b, p.epoch)
 }
 
 // Ack is the wait for one batch to become safe. It is for one goroutine at a time.
@@ -146,7 +167,7 @@ func (p *Partition) wakeServedWaiters() {
 	p.waiters = slices.DeleteFunc(p.waiters, func(w waiter) bool {
 		served := p.reached(w.offset, w.acks)
 		if served {
-			signal(w.wake)
+			notify.Send(w.wake)
 		}
 		return served
 	})
@@ -155,13 +176,6 @@ func (p *Partition) wakeServedWaiters() {
 // wakeAllWaiters has every waiter look again. The caller holds mu.
 func (p *Partition) wakeAllWaiters() {
 	for _, w := range p.waiters {
-		signal(w.wake)
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
+		notify.Send(w.wake)
 	}
 }

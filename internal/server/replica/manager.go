@@ -1,23 +1,32 @@
-// Package replica keeps this node's partitions in step with the metadata, and serves those that it leads.
-// It knows nothing of requests or connections. Invariants:
+// Package replica keeps this node's partitions in step with the metadata and with their other replicas.
+// It knows nothing of clients. docs/replication.md describes the protocol. Invariants:
 //   - Start <= LastStable <= HighWatermark <= Synced <= End, so a consumer sees only what is on disk.
-//   - A [Partition] is one leader epoch. When the epoch ends, nothing more is appended through it, its offsets
-//     stand still, and all who wait on it are woken.
-//   - The high watermark never moves back, and stands still below min.insync.replicas (KIP-966).
+//   - A [Partition] is one leader epoch. When the epoch ends, nothing more is appended or truncated through it,
+//     its high watermark stands still, and all who wait on it are woken.
+//   - A leader's high watermark covers only what is synced on every replica that the controller might believe
+//     in sync. It never moves back, and stands still below min.insync.replicas (KIP-966).
+//   - A follower appends, and reports progress, only once its leader has found its log to be a prefix of its own.
 //   - A log is deleted only by metadata that is known to be at least as new as the log.
 //   - Finding a partition takes no lock.
 package replica
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/storage"
 )
@@ -27,33 +36,76 @@ var ErrMetadataLost = errors.New("the metadata log is older than the data")
 
 // Options are what a manager needs. All are required.
 type Options struct {
-	Config *config.Config
-	Store  *storage.Store
-	Logger *slog.Logger
-	// ReplayedIndex is the index of the last metadata entry that was on disk when the node started.
-	ReplayedIndex uint64
+	Config     *config.Config
+	Store      *storage.Store
+	Links      *link.Links
+	Controller Controller
+	// InContact reports whether this node would have heard by now if it had been deposed.
+	InContact func() bool
+	Logger    *slog.Logger
 }
 
 // Manager holds this node's replicas. Apply and Close must be called one at a time; the rest is safe for
 // concurrent use.
 type Manager struct {
 	opts         Options
+	nodeID       int32
+	image        atomic.Pointer[metadata.Image]
 	byName, byID sync.Map // Of *Topic.
-	reconciled   bool     // The logs found on disk have been compared with an image.
+
+	leaderThrottle, followerThrottle throttle
+
+	toReport     *queue[*Partition]
+	toMend       *queue[*following]
+	damagedLogs  *queue[*storage.Log]
+	reviewWanted chan struct{}
+	warnings     rate.Sometimes
+
+	running context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	applying chan struct{}                 // Holds a value while Apply runs.
+	sources  map[controller.Sender]*source // Apply's.
+
+	mu         sync.Mutex // No other is taken while it is held.
+	feeds      map[int32]*feed
+	supervised map[*Partition]struct{}
 }
 
-// NewManager returns a manager with no partitions, or [ErrMetadataLost]. Call it before the node adds to the
-// metadata log, which would hide the loss.
-func NewManager(opts Options) (*Manager, error) {
-	for _, log := range opts.Store.Logs() {
-		if id := log.ID(); id.CreatedAt > opts.ReplayedIndex {
-			return nil, fmt.Errorf("%w: topic %q was created by entry %d, but the log ends at entry %d; "+
+// CheckMetadata returns [ErrMetadataLost] if a store has a log that is newer than the metadata entry at index.
+// A lone node calls it before it adds to the metadata log, which would hide the loss.
+func CheckMetadata(store *storage.Store, index uint64, dir string) error {
+	for _, log := range store.Logs() {
+		if id := log.ID(); id.CreatedAt > index {
+			return fmt.Errorf("%w: topic %q was created by entry %d, but the log ends at entry %d; "+
 				"nothing was deleted; restore the folder \"raft\" in %q from a copy as new as the rest",
-				ErrMetadataLost, id.Topic, id.CreatedAt, opts.ReplayedIndex, opts.Config.LogDir)
+				ErrMetadataLost, id.Topic, id.CreatedAt, index, dir)
 		}
 	}
-	return &Manager{opts: opts}, nil
+	return nil
 }
+
+// NewManager returns a manager with no partitions, which takes over replication links.
+func NewManager(opts Options) *Manager {
+	m := &Manager{
+		opts: opts, nodeID: opts.Config.NodeID,
+		toReport: newQueue[*Partition](), toMend: newQueue[*following](), damagedLogs: newQueue[*storage.Log](),
+		reviewWanted: make(chan struct{}, 1), applying: make(chan struct{}, 1),
+		warnings: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		sources:  map[controller.Sender]*source{}, feeds: map[int32]*feed{}, supervised: map[*Partition]struct{}{},
+	}
+	m.running, m.stop = context.WithCancel(context.Background())
+	m.workers.Go(m.runSupervisor)
+	m.workers.Go(m.runReporter)
+	m.workers.Go(m.runMender)
+	opts.Links.Handle(link.Replication, m.serveFeed)
+	return m
+}
+
+// Image returns the image that is being applied, or else the last. It names the successor of a leader that has
+// just resigned.
+func (m *Manager) Image() *metadata.Image { return m.image.Load() }
 
 // Topic returns the named topic, or nil.
 func (m *Manager) Topic(name string) *Topic { return asTopic(m.byName.Load(name)) }
@@ -75,87 +127,48 @@ func (m *Manager) Partition(topic string, n int32) (*Partition, error) {
 	return t.Partition(n)
 }
 
-// Apply creates, reconfigures and deletes logs as the delta says. The first delta must be the whole image.
-func (m *Manager) Apply(image *metadata.Image, delta metadata.Delta) {
-	if !m.reconciled {
-		m.reconciled = true
-		m.deleteOrphans(image)
+// current returns this node's replica of a partition, in whatever role, or nil.
+func (m *Manager) current(id controller.PartitionID) *Partition {
+	if t := m.TopicByID(id.TopicID); t != nil && t.has(id.Partition) {
+		return t.replicas[id.Partition]
 	}
-	for _, topic := range delta.Deleted {
-		m.delete(topic.ID)
-	}
-	changed := slices.Values(delta.Changed)
-	if delta.BrokerConfigs {
-		changed = image.Topics()
-	}
-	dynamic := image.DynamicConfig(m.opts.Config.NodeID)
-	for topic := range changed {
-		m.update(topic, m.opts.Config.Topic(dynamic, topic.Configs))
-	}
+	return nil
 }
 
-// Close ends every epoch. It leaves the store open.
+// self names this run of this node.
+func (m *Manager) self() controller.Sender {
+	self := controller.Sender{Broker: m.nodeID}
+	if broker := m.Image().Broker(m.nodeID); broker != nil {
+		self.Epoch = broker.Epoch
+	}
+	return self
+}
+
+// keepAliveInterval lets a link miss one keepalive, even if the one before was left out.
+func (m *Manager) keepAliveInterval() time.Duration { return m.opts.Config.SessionTimeout / 4 }
+
+// Close ends every epoch and every link. It leaves the store open.
 func (m *Manager) Close() {
+	m.stop()
 	for _, topic := range m.byID.Range {
 		topic.(*Topic).resign(kerr.NotLeaderForPartition)
 	}
+	for _, f := range m.allFeeds() {
+		f.close()
+	}
+	m.workers.Wait()
 }
 
-// deleteOrphans deletes the logs of topics whose deletion the node did not live to finish, or did not see.
-func (m *Manager) deleteOrphans(image *metadata.Image) {
-	var orphans []*storage.Log
-	for _, log := range m.opts.Store.Logs() {
+func (m *Manager) allFeeds() []*feed {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.feeds))
+}
+
+// warn logs a failure that will be tried again, unless it has been logged elsewhere or is just the end of the log.
+func (m *Manager) warn(message string, log *storage.Log, err error) {
+	if log.Err() == nil {
 		id := log.ID()
-		switch topic := image.TopicByID(id.TopicID); {
-		case topic == nil:
-			m.opts.Logger.Info("deleting a partition whose topic is gone", "topic", id.Topic, "partition", id.Partition)
-			orphans = append(orphans, log)
-		case int(id.Partition) >= len(topic.Partitions):
-			m.opts.Logger.Warn("keeping a partition that the metadata does not list; add partitions to its topic to read it",
-				"topic", id.Topic, "partition", id.Partition)
-		}
+		m.warnings.Do(func() { m.opts.Logger.Warn(message, "topic", id.Topic, "partition", id.Partition, "error", err) })
 	}
-	if len(orphans) > 0 {
-		m.opts.Store.Delete(orphans...)
-	}
-}
-
-func (m *Manager) delete(id [16]byte) {
-	topic := asTopic(m.byID.LoadAndDelete(id))
-	if topic == nil {
-		return
-	}
-	m.byName.Delete(topic.Name)
-	topic.resign(kerr.UnknownTopicOrPartition)
-	var logs []*storage.Log
-	for _, r := range topic.replicas {
-		if r.log != nil {
-			logs = append(logs, r.log)
-		}
-	}
-	m.opts.Store.Delete(logs...)
-}
-
-func (m *Manager) update(meta *metadata.Topic, cfg config.Topic) {
-	topic := newTopic(meta, cfg)
-	reconfigured := false
-	if old := m.TopicByID(meta.ID); old != nil {
-		copy(topic.replicas, old.replicas)
-		reconfigured = old.Config != cfg
-	}
-	for n, state := range meta.Partitions {
-		r := &topic.replicas[n]
-		switch {
-		case r.log == nil && slices.Contains(state.Replicas, m.opts.Config.NodeID):
-			r.log = m.opts.Store.Log(storage.ID{
-				Topic: meta.Name, TopicID: meta.ID, Partition: int32(n), CreatedAt: meta.CreatedAt,
-			})
-			r.log.Configure(cfg, topic.Internal)
-		case r.log != nil && reconfigured:
-			r.log.Configure(cfg, topic.Internal)
-		}
-		r.takeRole(m.opts.Config.NodeID, state, &topic.Config)
-	}
-	m.byID.Store(topic.ID, topic)
-	m.byName.Store(topic.Name, topic)
 }

@@ -1,20 +1,26 @@
 package replica
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/storage"
 )
 
-// Partition is a partition that this node leads, for one leader epoch. It is safe for concurrent use.
+// Partition is this node's replica of a partition, for one leader epoch. It is safe for concurrent use.
 type Partition struct {
-	log   *storage.Log
-	epoch int32
+	manager *Manager
+	log     *storage.Log
+	epoch   int32
+	// At most one of these is set, and neither while the partition has no leader. mu guards their contents.
+	leading   *leading
+	following *following
 
 	// appending is shared by appends, so that the epoch cannot end in the middle of one.
 	appending sync.RWMutex
@@ -22,12 +28,15 @@ type Partition struct {
 	// These are written with mu held, and read without.
 	ended                 atomic.Pointer[error]
 	synced, highWatermark atomic.Int64
-	belowMinISR           atomic.Bool
+	inSync, belowMinISR   atomic.Bool
+	hasFollowers          atomic.Bool
 	version               atomic.Uint64
 	maxBatchBytes         atomic.Int64
 
+	toReport atomic.Bool
+
 	mu       sync.Mutex
-	inSync   int // The size of the in-sync set, this node included.
+	state    metadata.Partition
 	waiters  []waiter
 	watches  []*Watch
 	channels []chan<- struct{}
@@ -42,16 +51,33 @@ type Offsets struct {
 	Synced, HighWatermark, LastStable int64
 }
 
-// lead begins an epoch. Its high watermark stands still until it is configured.
-func lead(log *storage.Log, epoch int32, highWatermark int64) *Partition {
-	p := &Partition{log: log, epoch: epoch}
-	p.belowMinISR.Store(true)
-	p.highWatermark.Store(max(highWatermark, log.Offsets().Start))
-	log.BeginEpoch(epoch)
+// begin starts an epoch, in the role that state gives this node.
+func (m *Manager) begin(log *storage.Log, state *metadata.Partition, cfg *config.Topic) *Partition {
+	p := &Partition{manager: m, log: log, epoch: state.LeaderEpoch}
+	switch state.Leader {
+	case metadata.NoLeader:
+	case m.nodeID:
+		log.BeginEpoch(p.epoch)
+		p.leading = &leading{epochStart: log.Offsets().End}
+	default:
+		p.following = newFollowing(p, state, cfg)
+	}
+	p.highWatermark.Store(max(log.Committed(), log.Offsets().Start))
+	p.configure(state, cfg)
 	log.OnSynced(p.advance)
 	p.advance(log.Offsets().Synced)
 	return p
 }
+
+func (p *Partition) id() controller.PartitionID { return idOf(p.log) }
+
+func idOf(log *storage.Log) controller.PartitionID {
+	id := log.ID()
+	return controller.PartitionID{TopicID: id.TopicID, Partition: id.Partition}
+}
+
+// Leads reports whether this node is the leader in the partition's epoch.
+func (p *Partition) Leads() bool { return p.leading != nil }
 
 // LeaderEpoch returns the partition's epoch, or -1 once that has ended.
 func (p *Partition) LeaderEpoch() int32 {
@@ -99,17 +125,32 @@ func (p *Partition) Offsets() Offsets {
 func (p *Partition) lastStable(highWatermark int64) int64 { return highWatermark }
 
 // configure takes in a change that does not end the epoch.
-func (p *Partition) configure(state metadata.Partition, cfg *config.Topic) {
+func (p *Partition) configure(state *metadata.Partition, cfg *config.Topic) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.state = *state
 	p.maxBatchBytes.Store(min(cfg.MaxMessageBytes, cfg.SegmentBytes))
-	p.inSync = len(state.ISR)
-	// As in Kafka, a topic never needs more in-sync replicas than it has replicas.
-	p.belowMinISR.Store(p.inSync < min(cfg.MinInSyncReplicas, len(state.Replicas)))
+	p.inSync.Store(slices.Contains(state.ISR, p.manager.nodeID))
+	p.belowMinISR.Store(len(state.ISR) < int(state.MinISR))
+	switch {
+	case p.leading != nil:
+		p.configureLeader(cfg)
+	case p.following != nil:
+		p.following.configure(cfg)
+	}
 	p.settle()
+	p.announce()
 	if p.belowMinISR.Load() {
 		p.wakeAllWaiters()
 	}
+	if p.owesTip() || p.damaged() {
+		p.report()
+	}
+}
+
+// holdsAllCommitted reports whether the controller counts on a broker's replica to have every committed record.
+func holdsAllCommitted(state *metadata.Partition, broker int32) bool {
+	return slices.Contains(state.ISR, broker) || slices.Contains(state.Eligible, broker)
 }
 
 // advance notes that this node's copy is synced up to an offset.
@@ -121,38 +162,48 @@ func (p *Partition) advance(synced int64) {
 	defer p.mu.Unlock()
 	if synced > p.synced.Load() && p.Err() == nil {
 		p.synced.Store(synced)
+		if p.following != nil {
+			p.following.prompt()
+		}
 		p.settle()
 	}
 }
 
 // settle moves the high watermark as far as it may go, and wakes whoever that concerns. The caller holds mu.
 func (p *Partition) settle() {
-	if replicated := p.replicated(); replicated > p.highWatermark.Load() && !p.belowMinISR.Load() {
-		p.highWatermark.Store(replicated)
-		p.log.SetCommitted(p.lastStable(replicated))
+	var committed int64
+	switch {
+	case p.leading != nil:
+		committed = p.countReplicas()
+	case p.following != nil:
+		committed = min(p.following.leader.highWatermark, p.synced.Load())
+	}
+	if committed > p.highWatermark.Load() {
+		p.highWatermark.Store(committed)
+		p.log.SetCommitted(p.lastStable(committed))
 		p.announce()
+		if p.leading != nil {
+			p.leading.promptFeedsSoon()
+		}
 	}
 	p.wakeServedWaiters()
 }
 
-// replicated returns the offset below which every in-sync replica is known to have synced the log.
-// This node knows only its own progress, so it can vouch for nothing while another replica is in sync.
-func (p *Partition) replicated() int64 {
-	if p.inSync > 1 {
-		return 0
-	}
-	return p.synced.Load()
-}
-
-// resign ends the epoch. Once it returns, nothing more is appended through p.
+// resign ends the epoch. Once it returns, nothing more is appended through p, and nothing truncated.
 func (p *Partition) resign(reason error) {
 	p.appending.Lock()
-	defer p.appending.Unlock()
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	if p.ended.CompareAndSwap(nil, &reason) {
 		p.announce()
 		p.wakeAllWaiters()
 		p.waiters = nil
+	}
+	p.mu.Unlock()
+	p.appending.Unlock()
+	if p.following != nil {
+		p.following.stop()
+	}
+	if p.hasFollowers.Load() {
+		p.manager.supervise(p, false)
 	}
 }

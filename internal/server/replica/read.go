@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"iter"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -47,6 +48,13 @@ func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLea
 	} else if err = p.log.Err(); err == nil && (offset < f.Start || offset > f.End) {
 		err = kerr.OffsetOutOfRange
 	}
+	if err != nil && !p.Leads() {
+		err = kerr.NotLeaderForPartition // The leader may have what this replica lacks.
+	}
+	if ended := p.Err(); ended != nil && f.Records != nil { // Since then, the log may have been rewritten.
+		f.Records.Release()
+		return Fetched{}, ended
+	}
 	return f, err
 }
 
@@ -66,17 +74,36 @@ func (p *Partition) Earliest() (storage.TimeOffset, error) {
 
 // Latest returns the offset after the last that a consumer can read.
 func (p *Partition) Latest(isolation Isolation) (storage.TimeOffset, error) {
-	return storage.TimeOffset{Offset: p.Offsets().Limit(isolation), Timestamp: -1, LeaderEpoch: p.epoch}, p.log.Err()
+	offsets := p.Offsets()
+	latest := storage.TimeOffset{Offset: offsets.Limit(isolation), Timestamp: -1, LeaderEpoch: p.epoch}
+	return latest, cmp.Or(p.log.Err(), p.checkHighWatermarkKnown(offsets.HighWatermark))
+}
+
+// checkHighWatermarkKnown refuses an answer that could be lower than one that the last leader gave (KIP-207).
+func (p *Partition) checkHighWatermarkKnown(highWatermark int64) error {
+	if highWatermark < p.leading.epochStart {
+		return kerr.OffsetNotAvailable
+	}
+	return nil
 }
 
 // OffsetForTime returns the first record that a consumer can read whose time is not before timestamp.
 func (p *Partition) OffsetForTime(timestamp int64, isolation Isolation) (storage.TimeOffset, error) {
-	return orNoOffset(p.log.OffsetForTime(timestamp, p.Offsets().Limit(isolation)))
+	offsets := p.Offsets()
+	at, found, err := p.log.OffsetForTime(timestamp, offsets.Limit(isolation))
+	if !found {
+		err = cmp.Or(err, p.checkHighWatermarkKnown(offsets.HighWatermark))
+	}
+	return orNoOffset(at, found, err)
 }
 
 // MaxTimestamp returns the record with the latest time among those that a consumer can read.
 func (p *Partition) MaxTimestamp(isolation Isolation) (storage.TimeOffset, error) {
-	return orNoOffset(p.log.MaxTimestamp(p.Offsets().Limit(isolation)))
+	offsets := p.Offsets()
+	if err := p.checkHighWatermarkKnown(offsets.HighWatermark); err != nil {
+		return NoOffset, err
+	}
+	return orNoOffset(p.log.MaxTimestamp(offsets.Limit(isolation)))
 }
 
 func orNoOffset(at storage.TimeOffset, found bool, err error) (storage.TimeOffset, error) {
@@ -97,25 +124,3 @@ func (p *Partition) Producers() ([]storage.Producer, error) { return p.log.Produ
 
 // HasProducer reports whether the partition remembers a producer, and so can check its sequences.
 func (p *Partition) HasProducer(id int64) bool { return p.log.HasProducer(id) }
-
-// DeleteBefore durably moves the start of the partition up to offset, or to the high watermark if that is -1,
-// and returns the new start. It waits for the disk.
-func (p *Partition) DeleteBefore(offset int64) (start int64, err error) {
-	if err := p.log.Err(); err != nil {
-		return -1, err
-	}
-	highWatermark := p.Offsets().HighWatermark
-	if offset == -1 {
-		offset = highWatermark
-	}
-	if offset < 0 || offset > highWatermark {
-		return -1, kerr.OffsetOutOfRange
-	}
-	if err := p.log.DeleteBefore(offset); err != nil {
-		return -1, err
-	}
-	p.mu.Lock()
-	p.announce()
-	p.mu.Unlock()
-	return p.log.Offsets().Start, nil
-}

@@ -6,7 +6,6 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/storage"
 )
 
 // Topic is this node's part in a topic at one moment. It never changes; [Manager.Apply] replaces it.
@@ -18,19 +17,14 @@ type Topic struct {
 	// Rules is what Config asks of a produced batch.
 	Rules record.Rules
 
-	replicas []replica // By partition number.
-}
-
-// replica is this node's part in one partition.
-type replica struct {
-	log    *storage.Log // Nil unless the node keeps a copy.
-	leader *Partition   // Nil unless the node leads.
+	meta     *metadata.Topic
+	replicas []*Partition // By partition number; nil where the node keeps no copy.
 }
 
 func newTopic(meta *metadata.Topic, cfg config.Topic) *Topic {
 	return &Topic{
 		Name: meta.Name, ID: meta.ID, Internal: meta.Internal(), Config: cfg, Rules: rulesOf(&cfg),
-		replicas: make([]replica, len(meta.Partitions)),
+		meta: meta, replicas: make([]*Partition, len(meta.Partitions)),
 	}
 }
 
@@ -72,41 +66,34 @@ func (t *Topic) Partition(n int32) (*Partition, error) {
 	switch {
 	case !t.has(n):
 		return nil, kerr.UnknownTopicOrPartition
-	case t.replicas[n].leader == nil:
+	case t.replicas[n] == nil || !t.replicas[n].Leads():
 		return nil, kerr.NotLeaderForPartition
 	}
-	return t.replicas[n].leader, nil
+	return t.replicas[n], nil
+}
+
+// Replica returns a partition that consumers may fetch here: one that this node leads, or follows in sync (KIP-392).
+func (t *Topic) Replica(n int32) (*Partition, error) {
+	if t.has(n) {
+		if p := t.replicas[n]; p != nil && p.inSync.Load() && (p.Leads() || p.manager.opts.InContact()) {
+			return p, nil
+		}
+	}
+	return t.Partition(n)
 }
 
 // SizeBytes returns the size of this node's copy of a partition, if it keeps one.
 func (t *Topic) SizeBytes(n int32) (size int64, kept bool) {
-	if !t.has(n) || t.replicas[n].log == nil {
+	if !t.has(n) || t.replicas[n] == nil {
 		return 0, false
 	}
 	return t.replicas[n].log.SizeBytes(), true
 }
 
 func (t *Topic) resign(reason error) {
-	for _, r := range t.replicas {
-		if r.leader != nil {
-			r.leader.resign(reason)
+	for _, p := range t.replicas {
+		if p != nil {
+			p.resign(reason)
 		}
 	}
-}
-
-// takeRole makes the node lead the partition, or not, as state says.
-func (r *replica) takeRole(nodeID int32, state metadata.Partition, cfg *config.Topic) {
-	leads := state.Leader == nodeID && r.log != nil
-	var highWatermark int64
-	if r.leader != nil && (!leads || r.leader.epoch != state.LeaderEpoch) {
-		r.leader.resign(kerr.NotLeaderForPartition)
-		highWatermark, r.leader = r.leader.highWatermark.Load(), nil
-	}
-	if !leads {
-		return
-	}
-	if r.leader == nil {
-		r.leader = lead(r.log, state.LeaderEpoch, highWatermark)
-	}
-	r.leader.configure(state, cfg)
 }

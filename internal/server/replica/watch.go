@@ -1,6 +1,10 @@
 package replica
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/klamm-io/klamm/internal/notify"
+)
 
 // Version counts the changes to what a consumer can see of a partition.
 type Version uint64
@@ -25,7 +29,7 @@ type Watch struct {
 	position int
 }
 
-// Arm asks to hear when p's high watermark moves, records are deleted on request, or the epoch ends.
+// Arm asks to hear when p's high watermark moves, its start or its in-sync set changes, or the epoch ends.
 // If one of these has happened since seen, it returns false instead, so no change can be missed.
 func (w *Watch) Arm(p *Partition, seen Version) bool {
 	if w.partition != p {
@@ -63,13 +67,13 @@ func (w *Watch) Disarm() {
 	p.watches = p.watches[:last]
 }
 
-// Watch makes a non-blocking send on ch whenever the high watermark moves or the epoch ends, until stop is called.
+// Watch makes a non-blocking send on ch whenever [Watch.Arm] would hear of something, until stop is called.
 func (p *Partition) Watch(ch chan<- struct{}) (stop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.channels = append(p.channels, ch)
 	if p.Err() != nil {
-		signal(ch)
+		notify.Send(ch)
 	}
 	return func() {
 		p.mu.Lock()
@@ -90,6 +94,6 @@ func (p *Partition) announce() {
 	clear(p.watches)
 	p.watches = p.watches[:0]
 	for _, ch := range p.channels {
-		signal(ch)
+		notify.Send(ch)
 	}
 }
