@@ -44,6 +44,13 @@ func (c *entryCounter) request(key kmsg.Key) bool {
 		c.describeTopicPartitions()
 	case kmsg.DescribeConfigs:
 		c.describeConfigs()
+	case kmsg.AlterPartitionAssignments:
+		c.alterPartitionAssignments()
+	case kmsg.ListPartitionReassignments:
+		c.Int32() // Timeout.
+		c.topicPartitions(neverByID)
+	case kmsg.ElectLeaders:
+		c.electLeaders()
 	default:
 		return false
 	}
@@ -198,6 +205,24 @@ func (c *entryCounter) describeConfigs() {
 	})
 	c.bytesIf(c.version >= 1, 1) // Include synonyms.
 	c.bytesIf(c.version >= 3, 1) // Include documentation.
+}
+
+func (c *entryCounter) alterPartitionAssignments() {
+	c.Int32()                    // Timeout.
+	c.bytesIf(c.version >= 1, 1) // Allow a change of replication factor.
+	c.list(func() {
+		c.text() // Topic.
+		c.list(func() {
+			c.Int32()                      // Partition.
+			c.values(func() { c.Int32() }) // Replicas.
+		})
+	})
+}
+
+func (c *entryCounter) electLeaders() {
+	c.bytesIf(c.version >= 1, 1) // Type.
+	c.topicPartitions(neverByID)
+	c.Int32() // Timeout.
 }
 
 func (c *entryCounter) textIf(present bool) {

@@ -7,9 +7,12 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
@@ -146,6 +149,7 @@ type bench struct {
 	t      *testing.T
 	log    *fakeLog
 	logged bytes.Buffer
+	cutOff atomic.Bool
 }
 
 // onBench runs a test in a bubble, on a runtime that leads nothing yet.
@@ -156,6 +160,8 @@ func onBench(t *testing.T, test func(b *bench)) {
 		b.runtime = newRuntime(runtimeOptions{
 			topic: "notes", nodeID: thisNode, commitTimeout: commitTimeout,
 			newMachine: func() machine.Machine { return new(notebook) },
+			onlyReads:  func(input any) bool { return input == read{} },
+			inContact:  func() bool { return !b.cutOff.Load() },
 			openLog:    func(string, int32) (partitionLog, error) { return b.log, nil },
 			coder:      record.NewCoder(), logger: slog.New(slog.NewTextHandler(&b.logged, nil)),
 		})
@@ -171,8 +177,26 @@ func onBench(t *testing.T, test func(b *bench)) {
 func (b *bench) elect(leader int32) {
 	b.t.Helper()
 	b.log.change(func() { b.log.epoch++ })
+	b.publish(metadata.Partition{Leader: leader})
+}
+
+// setInSync changes the in-sync set of a partition that this node leads, and that needs two.
+func (b *bench) setInSync(replicas ...int32) {
+	b.t.Helper()
+	b.log.change(func() {
+		if b.log.appendErr = nil; len(replicas) < 2 {
+			b.log.appendErr = kerr.NotEnoughReplicas
+		}
+	})
+	b.publish(metadata.Partition{Leader: thisNode, MinISR: 2, ISR: replicas})
+	synctest.Wait()
+}
+
+func (b *bench) publish(p metadata.Partition) {
+	b.t.Helper()
+	p.LeaderEpoch = b.log.LeaderEpoch()
 	image, delta, err := metadata.Empty().Apply(1, &metadata.TopicRecord{Topic: metadata.Topic{
-		Name: "notes", ID: [16]byte{1}, Partitions: []metadata.Partition{{Leader: leader, LeaderEpoch: b.log.LeaderEpoch()}},
+		Name: "notes", ID: [16]byte{1}, Partitions: []metadata.Partition{p},
 	}})
 	if err != nil {
 		b.t.Fatal(err)

@@ -27,6 +27,8 @@ type Options struct {
 	Replicas *replica.Manager
 	Coder    *record.Coder
 	Logger   *slog.Logger
+	// InContact reports whether the node is sure that it still leads what its image says. Nil stands for always.
+	InContact func() bool
 }
 
 // Groups is the group coordinator. Package group describes its requests and their replies. A request
@@ -47,6 +49,9 @@ func NewGroups(opts Options) *Groups {
 		RetentionCheckInterval: opts.Config.OffsetsRetentionCheckInterval,
 		MaxOffsetMetadataBytes: opts.Config.OffsetMetadataMaxBytes,
 	}
+	if opts.InContact == nil {
+		opts.InContact = func() bool { return true }
+	}
 	return &Groups{
 		warnings: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		runtime: newRuntime(runtimeOptions{
@@ -54,11 +59,21 @@ func NewGroups(opts Options) *Groups {
 			nodeID:        opts.NodeID,
 			commitTimeout: opts.Config.OffsetsCommitTimeout,
 			newMachine:    func() machine.Machine { return group.NewShard(settings) },
+			onlyReads:     onlyReads,
+			inContact:     opts.InContact,
 			openLog:       func(topic string, n int32) (partitionLog, error) { return opts.Replicas.Partition(topic, n) },
 			coder:         opts.Coder,
 			logger:        opts.Logger,
 		}),
 	}
+}
+
+func onlyReads(input any) bool {
+	switch input.(type) {
+	case *group.Heartbeat, *group.FetchOffsets, *group.Describe, *group.List:
+		return true
+	}
+	return false
 }
 
 // Apply follows a change of metadata. Call it after the replicas have seen the image, and before handlers do.
@@ -129,7 +144,7 @@ func (g *Groups) List(ctx context.Context) (all []group.Summary, failure error) 
 	var futures []future[[]group.Summary]
 	for s := range g.runtime.ownShards() {
 		f := newFuture[[]group.Summary]()
-		s.submit(&group.List{}, f.answer)
+		s.call(&group.List{}, f.answer)
 		futures = append(futures, f)
 	}
 	for _, f := range futures {

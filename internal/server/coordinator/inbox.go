@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -101,10 +102,7 @@ func (in *inbox) rouseLocked() {
 	switch {
 	case in.closed:
 	case in.running:
-		select {
-		case in.wake <- struct{}{}:
-		default:
-		}
+		notify.Send(in.wake)
 	default:
 		in.running = true
 		in.start()

@@ -39,6 +39,8 @@ func (s *shard) fail(refusal error, message string, cause error) {
 	switch {
 	case s.ctx.Err() != nil || errors.Is(cause, kerr.NotLeaderForPartition):
 		refusal = kerr.NotCoordinator // The term is over, and nothing is wrong.
+	case errors.Is(cause, kerr.NotEnoughReplicas):
+		refusal = errTooFewReplicas
 	case cause.Error() != s.retry.logged:
 		s.retry.logged = cause.Error()
 		s.runtime.logger.Error(message, "topic", s.runtime.topic, "partition", s.partition, "error", cause)

@@ -3,6 +3,8 @@
 //   - Every answer, a read included, is sent only once the state that it came from is committed.
 //   - A shard handles calls in the order in which they were submitted, and answers each exactly once.
 //   - Memory is never left ahead of the log: after a failed append the shard is dropped and replayed.
+//   - A node that is out of contact answers nothing, since another may lead by now. A partition with too few
+//     in-sync replicas answers only reads. Neither holds the silence that follows against a client.
 //   - A shard has a goroutine only while it has work to do or replies to hold.
 package coordinator
 
@@ -43,6 +45,8 @@ type runtimeOptions struct {
 	nodeID        int32
 	commitTimeout time.Duration
 	newMachine    func() machine.Machine
+	onlyReads     func(input any) bool
+	inContact     func() bool
 	openLog       func(topic string, partition int32) (partitionLog, error)
 	coder         *record.Coder
 	logger        *slog.Logger
@@ -105,9 +109,13 @@ func (r *runtime) lead(topic *metadata.Topic) {
 		}
 	}
 	for n := range shards {
-		if shards[n] == nil && leads(n) {
+		if !leads(n) {
+			continue
+		}
+		if shards[n] == nil {
 			shards[n] = startShard(r, termOf(n))
 		}
+		shards[n].countReplicas(&topic.Partitions[n])
 	}
 	r.shards.Store(&shards)
 }
@@ -135,7 +143,7 @@ func (r *runtime) ownShards() iter.Seq[*shard] {
 func (r *runtime) submit(key string, input any, done answer) {
 	if shards := *r.shards.Load(); len(shards) > 0 {
 		if s := shards[PartitionFor(key, len(shards))]; s != nil {
-			s.submit(input, done)
+			s.call(input, done)
 			return
 		}
 	}

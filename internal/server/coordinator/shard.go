@@ -31,6 +31,7 @@ type term struct {
 type shard struct {
 	term
 	inbox
+	outage
 	runtime *runtime
 	ctx     context.Context // Ends with the term.
 	cancel  context.CancelFunc
@@ -90,6 +91,7 @@ func (s *shard) run() {
 
 // work does all that can be done without waiting for the log.
 func (s *shard) work() {
+	s.makeUpForOutage()
 	fresh := s.machine == nil
 	if fresh && !s.tryLoad() {
 		return
@@ -132,7 +134,7 @@ func (s *shard) takeTurn(fresh, takeCalls bool) error {
 		s.machine.Step(&s.turn, call, r.input)
 	}
 	// Timers come last, so that a heartbeat that has waited in the inbox still counts.
-	if deadline := s.machine.Deadline(); !deadline.IsZero() && !deadline.After(s.turn.Now) {
+	if s.due(s.turn.Now) {
 		s.machine.Step(&s.turn, machine.NoCall, machine.Tick{})
 	}
 	return s.turn.End(s.append, s.hold)
