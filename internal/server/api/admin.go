@@ -9,13 +9,22 @@ import (
 	"github.com/klamm-io/klamm/internal/server/controller"
 )
 
-// defaultAdminTimeout is the wait for the controller of a request that sets none.
+// defaultAdminTimeout is the wait of a request that sets none.
 const defaultAdminTimeout = 30 * time.Second
+
+// within yields, and returns the context for a wait that a request's timeout bounds.
+// With no timeout, Kafka starts a change and reports at once that it timed out. Waiting tells the caller more.
+func (c *Call) within(timeoutMillis int32) (context.Context, context.CancelFunc) {
+	timeout := defaultAdminTimeout
+	if timeoutMillis > 0 {
+		timeout = time.Duration(timeoutMillis) * time.Millisecond
+	}
+	c.Yield()
+	return context.WithTimeout(c.Context(), timeout)
+}
 
 // askController passes on each of requests that has no error in errs, and waits. It returns an outcome for every
 // request, which is zero for those with an error. If the whole call fails, they all get that error.
-//
-// With no timeout, Kafka starts a change and reports at once that it timed out. Waiting tells the caller more.
 func askController[Request, Outcome any](
 	c *Call, timeoutMillis int32, requests []Request, errs []error,
 	ask func(context.Context, []Request) ([]Outcome, error),
@@ -31,13 +40,8 @@ func askController[Request, Outcome any](
 	if len(passed) == 0 {
 		return outcomes
 	}
-	timeout := defaultAdminTimeout
-	if timeoutMillis > 0 {
-		timeout = time.Duration(timeoutMillis) * time.Millisecond
-	}
-	ctx, cancel := context.WithTimeout(c.Context(), timeout)
+	ctx, cancel := c.within(timeoutMillis)
 	defer cancel()
-	c.Yield()
 	answers, err := ask(ctx, passed)
 	for i, place := range places {
 		if errs[place] = err; err == nil {

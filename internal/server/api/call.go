@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/network"
@@ -126,7 +127,7 @@ func (d *deferredReply) set(resp kmsg.Response) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.resp = resp
-	signal(d.wake)
+	notify.Send(d.wake)
 }
 
 func (d *deferredReply) Ready(wake chan<- struct{}) bool {

@@ -36,12 +36,32 @@ func (s *Server) checkConfigResource(c *Call, op kmsg.ACLOperation, r configReso
 		return c.Authorize(op, kmsg.ACLResourceTypeCluster, auth.Cluster)
 	case kmsg.ConfigResourceTypeBroker:
 		err := c.Authorize(op, kmsg.ACLResourceTypeCluster, auth.Cluster)
-		if err == nil && r.name != "" && r.name != brokerResourceName(s.config.NodeID) {
+		if err == nil && r.name != "" && !s.answersFor(c, op, r.name) {
 			err = wire.Errorf(kerr.InvalidRequest, "this is broker %d, not %.100q; ask that broker, or give no name for the cluster's defaults", s.config.NodeID, r.name)
 		}
 		return err
 	}
 	return wire.Errorf(kerr.InvalidRequest, "unknown resource type %d", r.kind)
+}
+
+// answersFor reports whether this node takes a request about the named broker's settings. As in Kafka, a broker takes
+// only its own, and a controller changes any. One that is down cannot be asked, so any node changes its settings too.
+func (s *Server) answersFor(c *Call, op kmsg.ACLOperation, name string) bool {
+	id := brokerOfResource(name)
+	if id == s.config.NodeID {
+		return true
+	}
+	broker := s.image().Broker(id)
+	return op == kmsg.ACLOperationAlterConfigs && broker != nil && (broker.Fenced || c.listenerKind == controllerListener)
+}
+
+// brokerOfResource returns the id in a broker resource's name, or AllBrokers if that holds none.
+func brokerOfResource(name string) int32 {
+	id, err := strconv.ParseUint(name, 10, 31)
+	if err != nil {
+		return metadata.AllBrokers
+	}
+	return int32(id)
 }
 
 func brokerResourceName(id int32) string { return strconv.Itoa(int(id)) }
@@ -76,20 +96,19 @@ func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg
 
 // configEntries lists a resource's settings. Only topics and brokers have any.
 func (s *Server) configEntries(image *metadata.Image, r configResource) ([]config.Entry, error) {
-	dynamic := image.DynamicConfig(s.config.NodeID)
 	switch {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := controller.TopicRef{Name: r.name}.Find(image)
 		if err != nil {
 			return nil, err
 		}
-		return s.config.DescribeTopic(dynamic, topic.Configs), nil
+		return s.describeTopic(image, topic.Configs, minISROf(topic)), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, nil
 	case r.name == "":
-		return s.config.DescribeCluster(dynamic), nil
+		return s.config.DescribeCluster(image.DynamicConfig(s.config.NodeID)), nil
 	}
-	return s.config.DescribeBroker(dynamic), nil
+	return s.describeBroker(image), nil
 }
 
 func describedConfig(e config.Entry, req *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
@@ -176,10 +195,9 @@ func (s *Server) configChange(c *Call, edit configEdit) (controller.ConfigChange
 		change.Topic = edit.name
 	case edit.kind != kmsg.ConfigResourceTypeBroker:
 		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics and brokers have settings, and this resource's type is %s", edit.kind))
-	case edit.name == "":
-		change.IsBroker, change.Broker = true, metadata.AllBrokers
 	default:
-		change.IsBroker, change.Broker = true, s.config.NodeID
+		change.IsBroker, change.Broker = true, brokerOfResource(edit.name)
+		err = cmp.Or(err, s.config.CheckFolders(change.Broker, edit.changes))
 	}
 	return change, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/storage"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // kinds says what a client is told for each error of the packages that know no protocol. The first match counts.
@@ -65,13 +66,19 @@ func messageFor(err error) *string {
 // code is codeFor, for a client that may be too old to know the code. It logs what the client cannot act on.
 func (c *Call) code(err error) int16 {
 	code := codeFor(err)
-	switch key, version := c.api.key, c.header.Version; code {
-	case kerr.UnknownServerError.Code:
-		c.server.logger.Error("request failed", "api", key.Name(), "client", c.remote, "error", err)
-	case kerr.KafkaStorageError.Code:
-		if key == kmsg.Produce && version < 4 || key == kmsg.Fetch && version < 6 {
-			return kerr.NotLeaderForPartition.Code // KIP-112.
-		}
+	if code == kerr.UnknownServerError.Code {
+		c.server.logger.Error("request failed", "api", c.api.key.Name(), "client", c.remote, "error", err)
+	}
+	return knownTo(c.header, code)
+}
+
+// knownTo replaces a code that is newer than a request's version with one that has the same effect.
+func knownTo(h wire.RequestHeader, code int16) int16 {
+	switch key := kmsg.Key(h.Key); {
+	case code == kerr.KafkaStorageError.Code && (key == kmsg.Produce && h.Version < 4 || key == kmsg.Fetch && h.Version < 6):
+		return kerr.NotLeaderForPartition.Code // KIP-112.
+	case code == kerr.OffsetNotAvailable.Code && key == kmsg.ListOffsets && h.Version < 5:
+		return kerr.LeaderNotAvailable.Code // KIP-207.
 	}
 	return code
 }

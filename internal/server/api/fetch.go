@@ -20,10 +20,12 @@ type fetch struct {
 	full               bool
 	isolation          replica.Isolation
 	minBytes, maxBytes int
+	nearby             nearby
+	waited             bool
 
 	// These describe the last reading of the partitions.
 	bytes  int
-	urgent bool // Waiting would gain nothing: there is an error to tell, or more than one reply can carry.
+	urgent bool // Waiting would gain nothing: there is an error or a move to tell of, or more than one reply can carry.
 }
 
 // fetch serves every client as a consumer, whatever replica id it gives, so none reads past the high watermark.
@@ -42,12 +44,16 @@ func (s *Server) fetch(c *Call, body []byte) error {
 	defer s.fetchSessions.checkIn(session)
 
 	f := fetch{call: c, session: session, full: full, isolation: replica.Isolation(req.IsolationLevel)}
+	f.nearby = c.nearbyBrokers(req.Rack)
 	f.maxBytes = min(int(req.MaxBytes), s.config.FetchMaxBytes)
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
 	maxWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
 	f.read()
 	if maxWait > 0 && !f.satisfied() {
 		f.wait(maxWait)
+		if f.bytes == 0 && !s.inContact() {
+			f.disown()
+		}
 	}
 	return f.send()
 }
@@ -63,6 +69,7 @@ func (f *fetch) wait(maxWait time.Duration) {
 		f.call.request.KeptBytes = s.sizeBytes
 	}
 	f.call.Yield()
+	f.waited = true
 	s.timer.Reset(maxWait)
 	defer s.timer.Stop()
 	for expired := false; !expired && !f.satisfied(); f.read() {
@@ -78,6 +85,20 @@ func (f *fetch) wait(maxWait time.Duration) {
 	}
 }
 
+// disown sends the consumer to look for leaders. A node that is out of contact still serves what is committed,
+// but its having nothing new may only mean that others lead by now.
+func (f *fetch) disown() {
+	for _, p := range f.session.partitions {
+		if f.session.makePending(p); p.found.ErrorCode == 0 {
+			p.fail(kerr.NotLeaderForPartition.Code)
+		}
+	}
+}
+
+func (p *fetchPartition) fail(code int16) {
+	p.found = wire.FetchReplyPartition{Partition: p.partition, ErrorCode: code, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1}
+}
+
 // read finds what there is to send of each partition that may have news.
 func (f *fetch) read() {
 	f.bytes, f.urgent = 0, false
@@ -88,60 +109,68 @@ func (f *fetch) read() {
 			lookup = f.call.topic(p.topicRef)
 		}
 		if err := f.readPartition(p, lookup); err != nil {
-			p.found = wire.FetchReplyPartition{
-				ErrorCode: f.call.code(err), HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1,
-			}
+			p.fail(f.call.code(err))
 			// Damage lasts, and a consumer of other partitions too would ask again at once, for ever.
 			f.urgent = f.urgent || !errors.Is(err, storage.ErrDamaged)
 		}
-		p.found.Partition = p.partition
 	}
 }
 
-func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) (err error) {
-	if p.leader, err = lookup.leader(p.partition, p.leaderEpoch); err != nil {
-		return err
+// locate finds the replica to read.
+func (f *fetch) locate(p *fetchPartition, lookup topicLookup) (err error) {
+	before := p.source
+	if f.call.header.Version >= firstFetchFromFollower {
+		p.source, err = lookup.inSync(p.partition, p.leaderEpoch)
+	} else {
+		p.source, err = lookup.leader(p.partition, p.leaderEpoch)
 	}
-	p.seen = p.leader.Version()
-	diverging, err := p.divergence()
+	f.urgent = f.urgent || f.waited && p.source != before // Its epoch has ended.
+	return err
+}
+
+func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) error {
+	err := f.locate(p, lookup)
 	if err != nil {
 		return err
 	}
+	p.seen = p.source.Version()
+	p.found = wire.FetchReplyPartition{Partition: p.partition, PreferredReadReplica: f.nearby.replicaOf(p.source, p.offset)}
+	if p.found.DivergingEpoch, err = p.divergence(); err != nil {
+		return err
+	}
 	var fetched replica.Fetched
-	if diverging != nil {
-		fetched.Offsets = p.leader.Offsets()
+	if p.redirected() {
+		fetched.Offsets = p.source.Offsets()
 	} else {
 		// The first batch of a reply goes whatever its size, or it would block its consumer for ever (KIP-74).
-		fetched, err = p.leader.Fetch(p.offset, f.isolation, max(0, min(p.maxBytes, f.maxBytes-f.bytes)), f.bytes == 0)
+		fetched, err = p.source.Fetch(p.offset, f.isolation, max(0, min(p.maxBytes, f.maxBytes-f.bytes)), f.bytes == 0)
 		if err != nil {
 			return err
 		}
 	}
-	p.found = wire.FetchReplyPartition{
-		HighWatermark: fetched.HighWatermark, LastStableOffset: fetched.LastStable, LogStartOffset: fetched.Start,
-		Records: fetched.Records, DivergingEpoch: diverging,
-	}
+	p.found.HighWatermark, p.found.LastStableOffset, p.found.LogStartOffset = fetched.HighWatermark, fetched.LastStable, fetched.Start
 	if f.isolation == replica.ReadCommitted {
 		p.found.AbortedTransactions = []wire.AbortedTransaction{}
 	}
-	p.caughtUp = fetched.Records == nil && !fetched.More && diverging == nil
-	if fetched.Records != nil {
+	p.caughtUp = fetched.Records == nil && !fetched.More && !p.redirected()
+	if p.found.Records = fetched.Records; fetched.Records != nil {
 		f.bytes += fetched.Records.Len()
 	}
-	f.urgent = f.urgent || fetched.More || diverging != nil
+	f.urgent = f.urgent || fetched.More || p.redirected()
 	return nil
 }
 
 // divergence returns where the client's last epoch ends, if the client has records beyond that (KIP-595).
+// A follower cannot tell, since it may be the one that is behind.
 func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
-	if p.lastFetchedEpoch < 0 {
+	if p.lastFetchedEpoch < 0 || !p.source.Leads() {
 		return nil, nil
 	}
-	end, err := p.leader.EndOfEpoch(p.lastFetchedEpoch)
+	end, err := p.source.EndOfEpoch(p.lastFetchedEpoch)
 	switch {
 	case err != nil:
 		return nil, err
-	case end.Epoch < 0 || p.offset < p.leader.Offsets().Start:
+	case end.Epoch < 0 || p.offset < p.source.Offsets().Start:
 		return nil, kerr.OffsetOutOfRange
 	case end.Epoch < p.lastFetchedEpoch || end.EndOffset < p.offset:
 		return new(end), nil
@@ -154,8 +183,9 @@ func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
 func (f *fetch) send() error {
 	s, throttleMillis := f.session, f.call.throttle(f.bytes)
 	for retries := len(s.pending); ; retries-- {
+		endpoints := f.nameLeaders()
 		reply := s.buildReply(f.full)
-		reply.ThrottleMillis = throttleMillis
+		reply.ThrottleMillis, reply.Endpoints = throttleMillis, endpoints
 		err := f.call.request.Reply().AppendFetch(f.call.header, reply)
 		if err == nil && s.id != 0 {
 			s.rotate()

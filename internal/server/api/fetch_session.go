@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -50,7 +51,7 @@ type fetchPartition struct {
 	leaderEpoch, lastFetchedEpoch int32
 
 	// What the last reading found.
-	leader   *replica.Partition
+	source   *replica.Partition
 	seen     replica.Version
 	found    wire.FetchReplyPartition
 	caughtUp bool // There was nothing to send.
@@ -132,7 +133,7 @@ func (p *fetchPartition) Changed() {
 	s.mu.Lock()
 	s.changed = append(s.changed, p)
 	s.mu.Unlock()
-	signal(s.wake)
+	notify.Send(s.wake)
 }
 
 // collectPending makes the partitions that have changed pending, and returns all that are.
@@ -154,8 +155,8 @@ func (s *fetchSession) collectPending() []*fetchPartition {
 // unless that failed.
 func (s *fetchSession) watchPending() {
 	for _, p := range s.pending {
-		if p.found.ErrorCode == 0 && !p.watch.Arm(p.leader, p.seen) {
-			signal(s.wake)
+		if p.found.ErrorCode == 0 && !p.watch.Arm(p.source, p.seen) {
+			notify.Send(s.wake)
 			return
 		}
 	}
@@ -176,7 +177,12 @@ func (p *fetchPartition) bounds() partitionBounds {
 
 // hasNews reports whether an incremental reply must have the partition.
 func (p *fetchPartition) hasNews() bool {
-	return p.found.Records != nil || p.found.ErrorCode != 0 || p.found.DivergingEpoch != nil || p.bounds() != p.told
+	return p.found.Records != nil || p.found.ErrorCode != 0 || p.redirected() || p.bounds() != p.told
+}
+
+// redirected reports whether the consumer is told to fetch from another offset or replica.
+func (p *fetchPartition) redirected() bool {
+	return p.found.DivergingEpoch != nil || p.found.PreferredReadReplica != nil
 }
 
 // buildReply hands what was found over to a reply, which is valid until the next is built.
@@ -213,7 +219,7 @@ func (s *fetchSession) rotate() {
 			s.served = append(s.served, p)
 			return true
 		}
-		idle := p.caughtUp && p.found.ErrorCode == 0 && p.watch.Arm(p.leader, p.seen)
+		idle := p.caughtUp && p.found.ErrorCode == 0 && p.watch.Arm(p.source, p.seen)
 		p.pending = !idle
 		return idle
 	})

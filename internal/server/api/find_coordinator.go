@@ -67,7 +67,7 @@ func coordinatorTopic(c *Call, keyType int8, key string) (string, error) {
 // createCoordinatorTopic waits for the topic, which is far quicker than a client's pause before it asks again.
 func (s *Server) createCoordinatorTopic(c *Call, name string) {
 	errs := []error{nil}
-	s.askToCreate(c, 0, []controller.NewTopic{defaultTopic(name)}, errs, false)
+	s.askToCreate(c, autoCreateTimeoutMillis, []controller.NewTopic{defaultTopic(name)}, errs, false)
 	if err := errs[0]; err != nil && !errors.Is(err, kerr.TopicAlreadyExists) && c.Context().Err() == nil {
 		s.warnNotCreated(name, err)
 	}
@@ -78,14 +78,13 @@ func (s *Server) locateCoordinator(c *Call, name string, found *kmsg.FindCoordin
 	image := s.image()
 	topic := image.Topic(name)
 	if topic == nil {
-		return wire.Errorf(kerr.CoordinatorNotAvailable, "%s could not be created; see the broker's log", name)
+		return wire.Errorf(kerr.CoordinatorNotAvailable, "%s does not exist yet; if that lasts, see the broker's log", name)
 	}
 	partition := coordinator.PartitionFor(found.Key, len(topic.Partitions))
-	leader := topic.Partitions[partition].Leader
-	host, port, ok := s.brokerAddress(c, image, leader)
+	leader, ok := c.vantage().liveEndpoint(image.Broker(topic.Partitions[partition].Leader))
 	if !ok {
 		return wire.Errorf(kerr.CoordinatorNotAvailable, "%s-%d has no leader on listener %s", name, partition, c.Listener.Name)
 	}
-	found.NodeID, found.Host, found.Port = leader, host, port
+	found.NodeID, found.Host, found.Port = leader.NodeID, leader.Host, leader.Port
 	return nil
 }

@@ -1,51 +1,54 @@
 package api
 
 import (
-	"context"
 	"path/filepath"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/replica"
 )
 
+// deleteRecords waits for the in-sync replicas of every partition together.
 func (s *Server) deleteRecords(c *Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
-	var lookups []topicLookup // One for each of asked.
-	var asked []kmsg.DeleteRecordsRequestTopicPartition
-	for _, topic := range req.Topics {
-		lookups = append(lookups, slices.Repeat([]topicLookup{c.topicNamed(topic.Topic)}, len(topic.Partitions))...)
-		asked = append(asked, topic.Partitions...)
-	}
-	answers := askEach(c, len(asked), func(ctx context.Context, i int) kmsg.DeleteRecordsResponseTopicPartition {
-		start, err := deleteBefore(ctx, lookups[i], asked[i].Partition, asked[i].Offset)
-		return kmsg.DeleteRecordsResponseTopicPartition{Partition: asked[i].Partition, LowWatermark: start, ErrorCode: c.code(err)}
-	})
 	resp := kmsg.NewPtrDeleteRecordsResponse()
+	var trims []replica.Trim
+	var awaited []*kmsg.DeleteRecordsResponseTopicPartition // One for each of trims.
 	for _, topic := range req.Topics {
-		n := len(topic.Partitions)
-		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers[:n]})
-		answers = answers[n:]
+		lookup := c.topicNamed(topic.Topic)
+		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		for i, asked := range topic.Partitions {
+			partition, err := lookup.trimmable(asked.Partition)
+			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: c.code(err)}
+			if err == nil {
+				trims, awaited = append(trims, replica.Trim{Partition: partition, Offset: asked.Offset}), append(awaited, &answers[i])
+			}
+		}
+		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers})
+	}
+	ctx, cancel := c.within(req.TimeoutMillis)
+	defer cancel()
+	for i, trimmed := range s.replicas.DeleteBefore(ctx, trims) {
+		awaited[i].LowWatermark, awaited[i].ErrorCode = trimmed.Start, c.code(trimmed.Err)
 	}
 	return resp
 }
 
-func deleteBefore(ctx context.Context, lookup topicLookup, n int32, offset int64) (start int64, err error) {
-	partition, err := lookup.leader(n, anyEpoch)
+// trimmable returns a partition whose records a client may delete here.
+func (l topicLookup) trimmable(n int32) (*replica.Partition, error) {
+	partition, err := l.leader(n, anyEpoch)
 	switch {
 	case err != nil:
-		return -1, err
-	case lookup.topic.Internal:
-		return -1, kerr.InvalidTopicException
-	case lookup.topic.Config.Compact && !lookup.topic.Config.Delete:
-		return -1, kerr.PolicyViolation
-	case ctx.Err() != nil: // Each partition costs syncs, and a stopping node cannot wait for thousands.
-		return -1, kerr.RequestTimedOut
+		return nil, err
+	case l.topic.Internal:
+		return nil, kerr.InvalidTopicException
+	case l.topic.Config.Compact && !l.topic.Config.Delete:
+		return nil, kerr.PolicyViolation
 	}
-	return partition.DeleteBefore(offset)
+	return partition, nil
 }
 
 func (s *Server) describeLogDirs(c *Call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
@@ -59,6 +62,7 @@ func (s *Server) describeLogDirs(c *Call, req *kmsg.DescribeLogDirsRequest) kmsg
 	if path, err := filepath.Abs(dir.Dir); err == nil {
 		dir.Dir = path
 	}
+	dir.IsCordoned = config.ReplicationOf(s.config.ControllerDefaults(), s.image().DynamicConfig(s.config.NodeID), nil).Cordoned
 	if space, err := s.store.Space(); err == nil {
 		dir.TotalBytes, dir.UsableBytes = space.TotalBytes, space.FreeBytes
 	}
@@ -127,7 +131,7 @@ func (s *Server) describeProducers(c *Call, req *kmsg.DescribeProducersRequest) 
 func activeProducers(
 	lookup topicLookup, n int32,
 ) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer, err error) {
-	partition, err := lookup.leader(n, anyEpoch)
+	partition, err := lookup.inSync(n, anyEpoch)
 	if err != nil {
 		return nil, err
 	}

@@ -12,20 +12,23 @@ import (
 
 func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 	resp := kmsg.NewPtrMetadataResponse()
-	image := s.image()
 	// Version 0 has no null list, so there the empty one means every topic.
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		resp.Topics = allTopicsMetadata(c, image)
-	} else {
-		var refusals map[string]error
-		if s.config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
-			refusals = s.autoCreate(c, image, req.Topics)
-			image = s.image()
-		}
-		resp.Topics = namedTopicsMetadata(c, image, req, refusals)
+	all := req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+	var refusals map[string]error
+	if s.config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
+		refusals = s.autoCreate(c, s.image(), req.Topics)
 	}
-	resp.ClusterID, resp.ControllerID = &s.clusterID, s.adminBroker()
-	resp.Brokers = s.reachableBrokers(c, image)
+	view := c.view()
+	if all {
+		resp.Topics = allTopicsMetadata(c, view)
+	} else {
+		resp.Topics = namedTopicsMetadata(c, view, req, refusals)
+	}
+	resp.ClusterID, resp.ControllerID = &s.clusterID, c.vantage().adminBroker(view.image, view.live)
+	for _, e := range view.live {
+		resp.Brokers = append(resp.Brokers,
+			kmsg.MetadataResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: nullable(e.Rack)})
+	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations(c)
 	}
@@ -37,6 +40,18 @@ func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 		}
 	}
 	return resp
+}
+
+// A view is the cluster as one reply describes it.
+type view struct {
+	image   *metadata.Image
+	live    liveBrokers
+	version int16
+}
+
+func (c *Call) view() *view {
+	image := c.server.image()
+	return &view{image, c.vantage().liveBrokers(image), c.header.Version}
 }
 
 // describableTopic returns the named topic, or the reason that the caller cannot see it.
@@ -54,11 +69,11 @@ func describableTopic(c *Call, image *metadata.Image, name string) (*metadata.To
 	return nil, kerr.UnknownTopicOrPartition
 }
 
-func allTopicsMetadata(c *Call, image *metadata.Image) []kmsg.MetadataResponseTopic {
-	topics := make([]kmsg.MetadataResponseTopic, 0, image.TopicCount())
-	for topic := range image.Topics() {
+func allTopicsMetadata(c *Call, v *view) []kmsg.MetadataResponseTopic {
+	topics := make([]kmsg.MetadataResponseTopic, 0, v.image.TopicCount())
+	for topic := range v.image.Topics() {
 		if c.permit(topic.Name) == nil {
-			topics = append(topics, topicMetadata(topic))
+			topics = append(topics, v.topicMetadata(topic))
 		}
 	}
 	return topics
@@ -67,7 +82,7 @@ func allTopicsMetadata(c *Call, image *metadata.Image) []kmsg.MetadataResponseTo
 // namedTopicsMetadata answers once for each topic, however often the request names it. Otherwise a small
 // request could ask for a reply of any size.
 func namedTopicsMetadata(
-	c *Call, image *metadata.Image, req *kmsg.MetadataRequest, refusals map[string]error,
+	c *Call, v *view, req *kmsg.MetadataRequest, refusals map[string]error,
 ) (topics []kmsg.MetadataResponseTopic) {
 	seen := map[controller.TopicRef]bool{}
 	for _, asked := range req.Topics {
@@ -77,9 +92,9 @@ func namedTopicsMetadata(
 		}
 		seen[ref] = true
 		reply := kmsg.NewMetadataResponseTopic()
-		topic, err := findForMetadata(c, image, ref, req.Version)
+		topic, err := findForMetadata(c, v.image, ref, req.Version)
 		if err == nil {
-			reply = topicMetadata(topic)
+			reply = v.topicMetadata(topic)
 		} else {
 			if refusal := refusals[ref.Name]; refusal != nil {
 				err = refusal
@@ -121,17 +136,37 @@ func findForMetadata(c *Call, image *metadata.Image, ref controller.TopicRef, ve
 }
 
 // topicMetadata points into the image, which never changes, and so costs one allocation.
-func topicMetadata(topic *metadata.Topic) kmsg.MetadataResponseTopic {
+func (v *view) topicMetadata(topic *metadata.Topic) kmsg.MetadataResponseTopic {
 	reply := kmsg.NewMetadataResponseTopic()
 	reply.Topic, reply.TopicID, reply.IsInternal = &topic.Name, topic.ID, topic.Internal()
 	reply.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
-	for n, p := range topic.Partitions {
-		reply.Partitions[n] = kmsg.MetadataResponseTopicPartition{
-			Partition: int32(n), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
+	for n := range topic.Partitions {
+		reply.Partitions[n] = v.partitionMetadata(int32(n), &topic.Partitions[n])
+	}
+	return reply
+}
+
+const firstMetadataWithListenerNotFound = 6 // KIP-226.
+
+func (v *view) partitionMetadata(n int32, p *metadata.Partition) kmsg.MetadataResponseTopicPartition {
+	reply := kmsg.MetadataResponseTopicPartition{
+		Partition: n, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
+		Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: v.live.offline(p.Replicas),
+	}
+	if v.version == 0 && len(reply.OfflineReplicas) > 0 { // Its clients expect an address for every replica.
+		reply.ErrorCode, reply.Replicas, reply.ISR = kerr.ReplicaNotAvailable.Code, v.live.online(p.Replicas), v.live.online(p.ISR)
+	}
+	if !v.live.has(p.Leader) {
+		reply.ErrorCode, reply.Leader = kerr.LeaderNotAvailable.Code, metadata.NoLeader
+		if leader := v.image.Broker(p.Leader); leader != nil && !leader.Fenced && v.version >= firstMetadataWithListenerNotFound {
+			reply.ErrorCode = kerr.ListenerNotFound.Code
 		}
 	}
 	return reply
 }
+
+// autoCreateTimeoutMillis is short, because while there is no controller the rest of a reply is still of use.
+const autoCreateTimeoutMillis = 2000
 
 // autoCreate creates the missing topics and waits for them, so that the first reply already has their leaders.
 // It returns the refusals that the caller should see. After any other, the topic is just unknown, and the
@@ -145,7 +180,7 @@ func (s *Server) autoCreate(c *Call, image *metadata.Image, asked []kmsg.Metadat
 	for i, topic := range missing {
 		errs[i] = mayCreate(c, topic.Name)
 	}
-	s.askToCreate(c, 0, missing, errs, false)
+	s.askToCreate(c, autoCreateTimeoutMillis, missing, errs, false)
 	refusals := map[string]error{}
 	for i, topic := range missing {
 		switch err := errs[i]; {

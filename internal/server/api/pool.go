@@ -11,10 +11,3 @@ func emptied[T any](s []T) []T {
 	clear(s)
 	return s[:0]
 }
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}

@@ -35,6 +35,7 @@ var (
 // produce is a Produce request from its appends to its reply, for which it is the network.Deferred.
 type produce struct {
 	server  *Server
+	vantage vantage
 	header  wire.RequestHeader
 	request wire.ProduceRequest
 	reply   wire.ProduceReply
@@ -57,7 +58,7 @@ func (s *Server) produce(c *Call, body []byte) error {
 	if !pooled {
 		p = new(produce)
 	}
-	p.server, p.header = s, c.header
+	p.server, p.vantage, p.header = s, c.vantage(), c.header
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
 	}
@@ -179,8 +180,11 @@ func (p *produce) Ready(wake chan<- struct{}) bool {
 func (p *produce) Finish(out *wire.Buffer) {
 	for i := range p.acks {
 		if err := p.acks[i].Finish(); err != nil {
-			p.refuse(&p.outcomes[i], codeFor(err), err)
+			p.refuse(&p.outcomes[i], knownTo(p.header, codeFor(err)), err)
 		}
+	}
+	if p.firstRefusal != nil {
+		p.nameLeaders()
 	}
 	out.AppendProduce(p.header, &p.reply)
 	p.release()
@@ -188,6 +192,6 @@ func (p *produce) Finish(out *wire.Buffer) {
 
 func (p *produce) release() {
 	p.reply.Topics, p.outcomes, p.acks = emptied(p.reply.Topics), emptied(p.outcomes), emptied(p.acks)
-	p.explanations, p.firstRefusal = 0, nil
+	p.explanations, p.firstRefusal, p.reply.Endpoints = 0, nil, nil
 	p.server.produces.Put(p)
 }

@@ -37,15 +37,17 @@ func (s *Server) initProducerID(c *Call, req *kmsg.InitProducerIDRequest) kmsg.R
 
 func (s *Server) nextProducerID(c *Call) (int64, error) {
 	ids := &s.producerIDs
-	c.Yield()
+	const timeoutMillis = 5000 // Far less than a producer waits, so that it tries another broker.
+	ctx, cancel := c.within(timeoutMillis)
+	defer cancel()
 	select {
 	case ids.turn <- struct{}{}:
 		defer func() { <-ids.turn }()
-	case <-c.Context().Done():
+	case <-ctx.Done():
 		return 0, kerr.CoordinatorLoadInProgress
 	}
 	if ids.block.Count == 0 {
-		block, err := s.controller.AllocateProducerIDs(c.Context())
+		block, err := s.controller.AllocateProducerIDs(ctx)
 		if err != nil {
 			return 0, kerr.CoordinatorLoadInProgress // Of the codes that producers expect here, the one they retry.
 		}

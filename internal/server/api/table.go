@@ -1,6 +1,10 @@
 package api
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+)
 
 // Caps on a request's frame. Above listFrame, wire.DecodeRequest must know how to count the request's entries.
 const (
@@ -25,7 +29,7 @@ type api struct {
 	pipelined bool
 	// rebalances says that a request may wait for other clients, and so must not hold what they need.
 	rebalances bool
-	// listener is the kind of listener that serves the API.
+	// listener has a bit for each kind of listener that serves the API.
 	listener listenerKind
 }
 
@@ -38,14 +42,29 @@ type right struct {
 // listenerKind says whom a listener is for.
 type listenerKind int8
 
-const clientListener listenerKind = 0
+const (
+	clientListener listenerKind = 1 << iota
+	controllerListener
+)
+
+func kindOf(l config.Listener) listenerKind {
+	if l.Controller {
+		return controllerListener
+	}
+	return clientListener
+}
+
+func (a *api) servedOn(kind listenerKind) bool { return a.listener&kind != 0 }
 
 func onTopic(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeTopic} }
 func onGroup(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeGroup} }
 func onCluster(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeCluster} }
 
 func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
-	return &api{key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: serve}
+	return &api{
+		key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: serve,
+		listener: clientListener,
+	}
 }
 
 func (a *api) pipeline() *api {

@@ -33,13 +33,13 @@ func (s *Server) describeTopicPartitions(c *Call, req *kmsg.DescribeTopicPartiti
 		names = names[at:]
 	}
 
-	image := s.image()
+	view := c.view()
 	listed := slices.Values(names)
 	if len(names) == 0 {
-		listed = describableNames(c, image, cursor.Topic)
+		listed = describableNames(c, view.image, cursor.Topic)
 	}
 	room := min(max(int(req.ResponsePartitionLimit), 1), s.config.MaxRequestPartitionSizeLimit)
-	resp.Topics, resp.NextCursor = describePage(c, image, listed, cursor, room)
+	resp.Topics, resp.NextCursor = describePage(c, view, listed, cursor, room)
 	return resp
 }
 
@@ -55,13 +55,13 @@ func describableNames(c *Call, image *metadata.Image, first string) iter.Seq[str
 
 // describePage describes at most room partitions, and says where the next page starts if there is one.
 func describePage(
-	c *Call, image *metadata.Image, names iter.Seq[string], cursor kmsg.DescribeTopicPartitionsRequestCursor, room int,
+	c *Call, v *view, names iter.Seq[string], cursor kmsg.DescribeTopicPartitionsRequestCursor, room int,
 ) (topics []kmsg.DescribeTopicPartitionsResponseTopic, next *kmsg.DescribeTopicPartitionsResponseNextCursor) {
 	for name := range names {
 		if room == 0 {
 			return topics, &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 		}
-		topic, err := describableTopic(c, image, name)
+		topic, err := describableTopic(c, v.image, name)
 		if err != nil {
 			topics = append(topics, undescribedTopic(name, err))
 			continue
@@ -71,7 +71,7 @@ func describePage(
 			first = min(int(cursor.Partition), len(topic.Partitions))
 		}
 		end := first + min(room, len(topic.Partitions)-first)
-		topics = append(topics, describedTopic(c, topic, first, end))
+		topics = append(topics, describedTopic(c, v.live, topic, first, end))
 		if end < len(topic.Partitions) {
 			return topics, &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(end)}
 		}
@@ -86,7 +86,7 @@ func undescribedTopic(name string, err error) kmsg.DescribeTopicPartitionsRespon
 	return reply
 }
 
-func describedTopic(c *Call, topic *metadata.Topic, first, end int) kmsg.DescribeTopicPartitionsResponseTopic {
+func describedTopic(c *Call, live liveBrokers, topic *metadata.Topic, first, end int) kmsg.DescribeTopicPartitionsResponseTopic {
 	reply := kmsg.DescribeTopicPartitionsResponseTopic{
 		Topic:                &topic.Name,
 		TopicID:              topic.ID,
@@ -94,12 +94,24 @@ func describedTopic(c *Call, topic *metadata.Topic, first, end int) kmsg.Describ
 		Partitions:           make([]kmsg.DescribeTopicPartitionsResponseTopicPartition, end-first),
 		AuthorizedOperations: c.AuthorizedOperations(kmsg.ACLResourceTypeTopic, topic.Name),
 	}
-	for i, p := range topic.Partitions[first:end] {
-		reply.Partitions[i] = kmsg.DescribeTopicPartitionsResponseTopicPartition{
-			Partition: int32(first + i), LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
-			// Empty and not null, as from Kafka.
-			EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
-		}
+	for n := first; n < end; n++ {
+		reply.Partitions[n-first] = describedPartition(live, int32(n), &topic.Partitions[n])
+	}
+	return reply
+}
+
+func describedPartition(live liveBrokers, n int32, p *metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+	reply := kmsg.DescribeTopicPartitionsResponseTopicPartition{
+		Partition: n, LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch,
+		Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: live.offline(p.Replicas),
+		// Empty and not null, as from Kafka.
+		EligibleLeaderReplicas: append([]int32{}, p.Eligible...), LastKnownELR: []int32{},
+	}
+	if p.Vacancy != nil {
+		reply.LastKnownELR = append(reply.LastKnownELR, p.Vacancy.LastKnown...)
+	}
+	if !live.has(p.Leader) {
+		reply.LeaderID = metadata.NoLeader
 	}
 	return reply
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -27,7 +28,7 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 	outcomes := s.askToCreate(c, req.TimeoutMillis, topics, errs, req.ValidateOnly)
 
 	resp := kmsg.NewPtrCreateTopicsResponse()
-	defaults := s.createdConfigs(nil) // Shared, because a request may make thousands of topics with no settings.
+	plain := map[int][]kmsg.CreateTopicsResponseTopicConfig{} // By MinISR, because a request may make thousands of topics with no settings.
 	for i, created := range outcomes {
 		reply := kmsg.NewCreateTopicsResponseTopic()
 		reply.Topic, reply.TopicID = topics[i].Name, created.ID
@@ -38,9 +39,7 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 			reply.ConfigErrorCode = codeFor(err)
 		} else {
 			reply.NumPartitions, reply.ReplicationFactor = int32(created.Partitions), int16(created.ReplicationFactor)
-			if reply.Configs = defaults; len(created.Configs) > 0 {
-				reply.Configs = s.createdConfigs(created.Configs)
-			}
+			reply.Configs = s.createdConfigs(created, plain)
 		}
 		resp.Topics = append(resp.Topics, reply)
 	}
@@ -94,9 +93,20 @@ func configsOf(given []kmsg.CreateTopicsRequestTopicConfig) (map[string]string, 
 	return configs, nil
 }
 
-// createdConfigs lists what DescribeConfigs would for a topic with these settings.
-func (s *Server) createdConfigs(overrides map[string]string) []kmsg.CreateTopicsResponseTopicConfig {
-	entries := s.config.DescribeTopic(s.image().DynamicConfig(s.config.NodeID), overrides)
+// createdConfigs lists what DescribeConfigs would for a new topic. It shares the lists of topics with no settings through plain.
+func (s *Server) createdConfigs(created controller.Created, plain map[int][]kmsg.CreateTopicsResponseTopicConfig) []kmsg.CreateTopicsResponseTopicConfig {
+	image := s.image()
+	minISR := minISROf(image.TopicByID(created.ID))
+	if len(created.Configs) > 0 {
+		return createdEntries(s.describeTopic(image, created.Configs, minISR))
+	}
+	if plain[minISR] == nil {
+		plain[minISR] = createdEntries(s.describeTopic(image, nil, minISR))
+	}
+	return plain[minISR]
+}
+
+func createdEntries(entries []config.Entry) []kmsg.CreateTopicsResponseTopicConfig {
 	configs := make([]kmsg.CreateTopicsResponseTopicConfig, len(entries))
 	for i, e := range entries {
 		configs[i] = kmsg.CreateTopicsResponseTopicConfig{

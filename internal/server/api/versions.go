@@ -22,7 +22,7 @@ func (s *Server) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) kmsg.Respons
 		return resp
 	}
 	for _, a := range s.apis {
-		if a != nil && a.listener == c.listenerKind {
+		if a != nil && a.servedOn(c.listenerKind) {
 			resp.ApiKeys = append(resp.ApiKeys, a.advertised())
 		}
 	}

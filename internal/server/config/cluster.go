@@ -181,7 +181,7 @@ func (l *loader) checkQuorum() error {
 
 // checkJoin keeps a node from opening itself to other hosts' nodes unless it is told which listeners are for them.
 func (l *loader) checkJoin() error {
-	if len(l.controllerListeners) > 0 && (!l.Broker || l.isSet("inter.broker.listener.name")) {
+	if len(l.controllerListeners) > 0 && (!l.Broker || l.IsSet("inter.broker.listener.name")) {
 		return nil
 	}
 	for _, address := range l.Join {

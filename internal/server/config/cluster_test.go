@@ -139,14 +139,17 @@ func TestThrottles(t *testing.T) {
 	}
 }
 
-func TestOnlyANodeItselfCordonsItsFolder(t *testing.T) {
+func TestOnlyANodeItselfCordonsItsFolderByName(t *testing.T) {
 	c := with(t, "log.dirs=/data")
 	for _, test := range []struct {
-		dirs string
-		own  bool
-		want error
-	}{{"*", true, nil}, {"/data/", true, nil}, {"/other", true, kerr.InvalidRequest}, {"*", false, kerr.InvalidRequest}, {"", false, nil}} {
-		if err := c.CheckFolders([]Change{{cordonKey, opSet, &test.dirs}}, test.own); !errors.Is(err, test.want) {
+		dirs   string
+		broker int32
+		want   error
+	}{
+		{"*", 1, nil}, {"/data/", 1, nil}, {"/other", 1, kerr.InvalidRequest},
+		{"*", 2, nil}, {"/data", 2, kerr.InvalidRequest}, {"*", -1, kerr.InvalidRequest},
+	} {
+		if err := c.CheckFolders(test.broker, []Change{{cordonKey, opSet, &test.dirs}}); !errors.Is(err, test.want) {
 			t.Errorf("%+v: got %v", test, err)
 		}
 	}

@@ -132,6 +132,12 @@ func Default() *Config {
 	return c
 }
 
+// IsSet reports whether the node was started with a value under that name.
+func (c *Config) IsSet(name string) bool {
+	_, ok := c.static[name]
+	return ok
+}
+
 // Topic returns the effective settings of a topic. A value that is not valid yields to the
 // next in line; callers validate values before they store them.
 func (c *Config) Topic(dyn Dynamic, overrides map[string]string) Topic {

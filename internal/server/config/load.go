@@ -110,32 +110,27 @@ func refuseInDisguise(name, text string) error {
 // reconcile checks the keys that depend on each other.
 func (l *loader) reconcile() error {
 	var errs []error
-	l.NodeIDSet = l.isSet("node.id") || l.isSet("broker.id")
+	l.NodeIDSet = l.IsSet("node.id") || l.IsSet("broker.id")
 	if l.GroupMinSessionTimeout > l.GroupMaxSessionTimeout {
 		errs = append(errs, errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms"))
 	}
-	if !l.isSet("default.replication.factor") {
+	if !l.IsSet("default.replication.factor") {
 		l.DefaultReplicationFactor = 0
 	}
-	if !l.isSet("offsets.topic.replication.factor") {
+	if !l.IsSet("offsets.topic.replication.factor") {
 		l.OffsetsTopicReplicationFactor = 0
 	}
 	switch largest := int64(l.SocketRequestMaxBytes); {
 	case l.QueuedMaxRequestBytes <= 0:
 		l.QueuedMaxRequestBytes = maxLong
 	case l.QueuedMaxRequestBytes >= largest:
-	case l.isSet("queued.max.request.bytes"):
+	case l.IsSet("queued.max.request.bytes"):
 		errs = append(errs, fmt.Errorf("queued.max.request.bytes must be at least socket.request.max.bytes, which is %d", largest))
 	default:
 		l.QueuedMaxRequestBytes = largest
 		l.static["queued.max.request.bytes"] = l.static["socket.request.max.bytes"]
 	}
 	return errors.Join(errs...)
-}
-
-func (l *loader) isSet(name string) bool {
-	_, ok := l.static[name]
-	return ok
 }
 
 // note adds a notice, or adds the name to one that says the same.
@@ -174,12 +169,12 @@ func (l *loader) noteOverruled(k key) {
 
 func (l *loader) noteSurprises() {
 	l.noteClusterSurprises()
-	if !l.isSet("listeners") && len(l.advertised) > 0 {
+	if !l.IsSet("listeners") && len(l.advertised) > 0 {
 		l.note(slog.LevelWarn, "only clients on this host can connect until listeners is set too", "advertised.listeners")
 	}
 	for _, k := range idleTopicKeys() {
 		for _, a := range k.broker {
-			if l.isSet(a.name) {
+			if l.IsSet(a.name) {
 				l.note(slog.LevelInfo, "settings are described to clients but have no effect", a.name)
 			}
 		}

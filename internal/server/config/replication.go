@@ -72,20 +72,21 @@ func sameFolder(a, b string) bool {
 	return errA == nil && errB == nil && a == b
 }
 
-// CheckFolders checks what only the node itself can of the changes to its run-time settings: the folders that they name.
-// For the settings of the cluster or of another node, own is false, and no folder may be named.
-func (c *Config) CheckFolders(changes []Change, own bool) error {
+// CheckFolders checks the folders that are named in changes to the run-time settings of a broker or, if that is
+// negative, of the cluster. Only a node itself knows its folder.
+func (c *Config) CheckFolders(broker int32, changes []Change) error {
 	for _, change := range changes {
 		removes := change.Op == kmsg.IncrementalAlterConfigOpDelete || change.Op == kmsg.IncrementalAlterConfigOpSubtract
 		if change.Name != cordonKey || change.Value == nil || removes {
 			continue
 		}
-		dirs := splitList(*change.Value)
-		if own {
+		switch dirs := splitList(*change.Value); {
+		case broker == c.NodeID:
 			return withCode(kerr.InvalidRequest, c.checkCordon(dirs))
-		}
-		if len(dirs) > 0 {
-			return wire.Errorf(kerr.InvalidRequest, "%s is set for one broker at a time, through that broker", cordonKey)
+		case broker < 0:
+			return wire.Errorf(kerr.InvalidRequest, "%s cannot be a default of the cluster; set it for one broker", cordonKey)
+		case len(dirs) > 0 && !slices.Equal(dirs, []string{"*"}):
+			return wire.Errorf(kerr.InvalidRequest, "only broker %d knows its folder; ask that broker, or set %s to *", broker, cordonKey)
 		}
 	}
 	return nil

@@ -1,0 +1,61 @@
+package api
+
+import (
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
+
+// fullReplication is the number of replicas that the defaults reach in a cluster that is large enough.
+const fullReplication = 3
+
+// describeTopic lists a topic's settings. Unless the topic sets min.insync.replicas itself, which tools must
+// read back as they wrote it, that is minISR.
+func (s *Server) describeTopic(image *metadata.Image, overrides map[string]string, minISR int) []config.Entry {
+	entries := s.config.DescribeTopic(image.DynamicConfig(s.config.NodeID), overrides)
+	for i := range entries {
+		if e := &entries[i]; e.Name == "min.insync.replicas" && e.Source != kmsg.ConfigSourceDynamicTopicConfig && minISR > 0 {
+			setEffective(e, minISR)
+		}
+	}
+	return entries
+}
+
+// minISROf returns the number of in-sync replicas that every partition of the topic insists on, or 0 for no topic.
+func minISROf(topic *metadata.Topic) (least int) {
+	for n := 0; topic != nil && n < len(topic.Partitions); n++ {
+		if minISR := int(topic.Partitions[n].MinISR); n == 0 || minISR < least {
+			least = minISR
+		}
+	}
+	return least
+}
+
+// describeBroker lists this node's settings, with what the defaults that follow the cluster's size come to now.
+func (s *Server) describeBroker(image *metadata.Image) []config.Entry {
+	replicas := 0
+	for range image.Brokers() {
+		replicas = min(replicas+1, fullReplication)
+	}
+	entries := s.config.DescribeBroker(image.DynamicConfig(s.config.NodeID))
+	for i := range entries {
+		switch e := &entries[i]; {
+		case e.Source != kmsg.ConfigSourceDefaultConfig || replicas <= 1:
+		case e.Name == "default.replication.factor", e.Name == "offsets.topic.replication.factor":
+			setEffective(e, replicas)
+		case e.Name == "min.insync.replicas" && replicas == fullReplication:
+			setEffective(e, 2)
+		}
+	}
+	return entries
+}
+
+func setEffective(e *config.Entry, n int) {
+	e.Value = new(strconv.Itoa(n))
+	if e.Source == kmsg.ConfigSourceDefaultConfig {
+		e.Synonyms[0].Value = *e.Value
+	}
+}
