@@ -7,6 +7,9 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 )
 
+// maxOffsetSpan is how far a segment's offsets may be from its base. Kafka cannot index more.
+const maxOffsetSpan = math.MaxInt32
+
 // AppendResult says where a batch is. It is durable once the synced offset has reached EndOffset.
 type AppendResult struct {
 	BaseOffset, EndOffset int64
@@ -22,7 +25,7 @@ type AppendResult struct {
 func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.writable(); err != nil {
 		return AppendResult{}, err
 	}
 	if int64(len(b)) > l.config.SegmentBytes {
@@ -38,49 +41,105 @@ func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
 			return AppendResult{original.baseOffset, original.endOffset, original.maxTimestamp, l.start, l.synced, true}, nil
 		}
 	}
-	if err := l.store.admit(int64(len(b)), l.internal, l.caching()); err != nil {
-		return AppendResult{}, err
-	}
-	if l.needsNewSegment(b) {
-		if err := l.roll(); err != nil {
-			return AppendResult{}, err
-		}
-	}
 	b.SetBaseOffset(l.end)
-	b.SetLeaderEpoch(leaderEpoch)
-	if err := l.place(b); err != nil {
+	return l.appendOwn(b, leaderEpoch)
+}
+
+// AppendAt is Append for a batch that is being restored. It keeps the batch's base offset, which must not be below the
+// end of the log, and checks neither its size nor its sequence.
+func (l *Log) AppendAt(b record.Batch, leaderEpoch int32) (AppendResult, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.writable(); err != nil {
 		return AppendResult{}, err
 	}
-	l.account(b)
-	l.appended += int64(len(b))
-	if l.caching() {
-		l.hints.add(l.active(), l.end, l.active().size) // No round will.
-		l.scheduleCached()
-	} else {
-		l.enqueue()
+	if b.BaseOffset() < l.end {
+		return AppendResult{}, fmt.Errorf("%w: the batch begins at %d, and the log ends at %d", ErrOutOfRange, b.BaseOffset(), l.end)
+	}
+	if err := checkOrder(b, l.end, b.LeaderEpoch()); err != nil {
+		return AppendResult{}, err
+	}
+	return l.appendOwn(b, leaderEpoch)
+}
+
+func (l *Log) appendOwn(b record.Batch, leaderEpoch int32) (AppendResult, error) {
+	b.SetLeaderEpoch(max(leaderEpoch, l.epochs.last())) // Recovery and followers count on epochs that never go down.
+	if err := l.extend(b); err != nil {
+		return AppendResult{}, err
 	}
 	return AppendResult{b.BaseOffset(), l.end, b.MaxTimestamp(), l.start, l.synced, false}, nil
+}
+
+// extend adds batches that have their offsets and epochs, with one write for each segment that they go to.
+func (l *Log) extend(batches []byte) error {
+	if err := l.store.admit(int64(len(batches)), l.internal, l.caching()); err != nil {
+		return err
+	}
+	for len(batches) > 0 {
+		size := l.fitting(batches)
+		if size == 0 {
+			if err := l.roll(); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := l.add(batches[:size]); err != nil {
+			return err
+		}
+		batches = batches[size:]
+		if l.caching() {
+			l.hints.add(l.active(), l.end, l.active().size) // No round will.
+			l.scheduleCached()
+		} else {
+			l.enqueue()
+		}
+	}
+	return nil
+}
+
+// fitting returns the size of the first batches, up to the one that needs a new segment.
+func (l *Log) fitting(batches []byte) (size int) {
+	const kafkaIndexEntrySize = 8 // So that segment.index.bytes rolls where it does in Kafka.
+	if len(l.segments) == 0 {
+		return 0
+	}
+	seg, cfg := l.active(), &l.config
+	firstMs, ageMs := seg.firstMs, l.segmentAgeMs(seg)
+	if seg.size == 0 {
+		firstMs, size = batchMs(batches), record.Batch(batches).Size()
+	} else if int64(seg.index.count) >= cfg.SegmentIndexBytes/kafkaIndexEntrySize {
+		return 0
+	}
+	for size < len(batches) {
+		b := record.Batch(batches[size:])
+		if seg.size+int64(size+b.Size()) > cfg.SegmentBytes || b.LastOffset()-seg.base > maxOffsetSpan || batchMs(b)-firstMs > ageMs {
+			break
+		}
+		size += b.Size()
+	}
+	return size
+}
+
+// add puts batches at the end of the active segment.
+func (l *Log) add(batches []byte) error {
+	if err := l.place(batches); err != nil {
+		return err
+	}
+	l.appended += int64(len(batches))
+	for b := record.Batch(batches); len(b) > 0; b = b[b.Size():] {
+		l.account(b)
+	}
+	return nil
 }
 
 // account moves the log's state past a batch at the end of the active segment. Recovery calls it too.
 func (l *Log) account(b record.Batch) {
 	l.active().add(b, l.config.IndexIntervalBytes)
-	l.epochs.begin(b.LeaderEpoch(), b.BaseOffset())
+	// A gap hides where the epoch began. Too early a guess only makes a follower fetch some records again.
+	l.epochs = l.epochs.with(b.LeaderEpoch(), min(l.end, b.BaseOffset()))
 	l.producers.remember(b)
 	l.end = b.LastOffset() + 1
 	l.touch()
-}
-
-func (l *Log) needsNewSegment(b record.Batch) bool {
-	if len(l.segments) == 0 {
-		return true
-	}
-	const kafkaIndexEntrySize = 8 // So that segment.index.bytes rolls where it does in Kafka.
-	seg, cfg := l.active(), &l.config
-	return seg.size > 0 && (seg.size+int64(len(b)) > cfg.SegmentBytes ||
-		int64(seg.index.count) >= cfg.SegmentIndexBytes/kafkaIndexEntrySize ||
-		b.LastOffsetDelta() > int32(math.MaxInt32-min(l.end-seg.base, math.MaxInt32)) || // Kafka's tools cannot read past that.
-		batchMs(b)-seg.firstMs > l.segmentAgeMs(seg))
 }
 
 // segmentAgeMs is the age at which a segment is rolled.
@@ -95,7 +154,8 @@ func (l *Log) segmentAgeMs(seg *segment) int64 {
 	return age
 }
 
-// roll starts a new segment at the end of the log. Its file is made when it is first written.
+// roll starts a new segment, whose file is made when it is first written. It begins at the end of the log even if a
+// gap follows, so that recovery can tell when the one before has lost its last batches.
 func (l *Log) roll() error {
 	if err := l.writeTail(); err != nil {
 		return err

@@ -50,9 +50,11 @@ func (s *Store) runGatheredWriter() {
 	var logs []*Log
 	for s.await(s.gathered.wanted, nil) {
 		logs = s.gathered.swap(logs)
+		s.gatheredTurn <- struct{}{}
 		for _, l := range logs {
 			l.writeGathered()
 		}
+		<-s.gatheredTurn
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // checkpoints decides when the next checkpoint is due.
@@ -20,7 +22,7 @@ type checkpoints struct {
 	granted          atomic.Int64 // What the allowance has been given since the last.
 }
 
-func (c *checkpoints) requestCheckpoint() { signal(c.checkpointWanted) }
+func (c *checkpoints) requestCheckpoint() { notify.Send(c.checkpointWanted) }
 
 // spend counts bytes that a restart would have to read.
 func (c *checkpoints) spend(bytes int64) {
@@ -88,19 +90,30 @@ func (s *Store) checkpointInTurn(m manifest) (err error) {
 	s.lastCheckpoint++
 	m.number, m.salt, m.firstRound = s.lastCheckpoint, s.journal.salt, cut.round
 	for _, c := range captures {
-		m.logs = append(m.logs, c.saved)
+		m.logs = append(m.logs, listedLog{c.saved, c.committed})
+		m.truncating = m.truncating || c.pause == cutPending
 	}
 	if err := s.replaceFile(filepath.Join(s.dir, checkpointName), m.encode()); err != nil {
+		return err
+	}
+	if err := s.journal.witnessCheckpoint(&m, len(doomed) > 0 || slices.ContainsFunc(captures, capture.wasCut)); err != nil {
 		return err
 	}
 	if m.closed {
 		spares = idleSpares
 	}
-	err = errors.Join(s.updateWitness(), s.journal.free(cut, spares), s.vacate(doomed))
-	for _, c := range captures {
-		err = errors.Join(err, c.commit())
+	return errors.Join(s.journal.free(cut, spares), s.vacate(doomed), s.trashDiscarded(), commitAll(captures))
+}
+
+func commitAll(captures []capture) error {
+	var group errgroup.Group
+	group.SetLimit(parallelSyncs)
+	for i := range captures {
+		if captures[i].plan != nil {
+			group.Go(captures[i].commit)
+		}
 	}
-	return err
+	return group.Wait()
 }
 
 // renewAllowance sets how much may be written before the next checkpoint: the more there is to sync and to list, the
@@ -124,13 +137,17 @@ func (s *Store) renewAllowance(logs []*Log) (spares int) {
 
 // capture is one log's part in a checkpoint.
 type capture struct {
-	log     *Log
-	saved   []byte
-	changes uint64
-	plan    *syncPlan // Nil if the log has not changed.
-	garbage int       // How many of the log's garbage segments the checkpoint does without.
-	cleaned []*segment
+	log              *Log
+	saved            []byte
+	changes          uint64
+	plan             *syncPlan // Nil if the log has not changed.
+	garbage          int       // How many of the log's garbage segments the checkpoint does without.
+	cleaned          []*segment
+	pause            pause
+	start, committed int64
 }
+
+func (c capture) wasCut() bool { return c.pause == cutPending || c.pause == emptied }
 
 func (s *Store) captureAll(logs []*Log) ([]capture, error) {
 	captures := make([]capture, len(logs))
@@ -138,19 +155,20 @@ func (s *Store) captureAll(logs []*Log) ([]capture, error) {
 	group.SetLimit(parallelSyncs)
 	for i, l := range logs {
 		l.mu.Lock()
-		changed, saved := l.changed(), l.saved
+		changed := l.changed()
+		captures[i] = capture{log: l, saved: l.saved, committed: min(l.committed.Load(), l.end)}
 		if !changed {
 			l.resizeTail(0) // Idle since the last checkpoint, which synced all of it.
 		}
 		l.mu.Unlock()
-		if captures[i] = (capture{log: l, saved: saved}); changed {
+		if changed {
 			group.Go(captures[i].take)
 		}
 	}
 	err := group.Wait()
 	captures = slices.DeleteFunc(captures, func(c capture) bool { return c.saved == nil })
 	newFolder := func(c capture) bool { return c.plan != nil && c.plan.folder != folderDurable }
-	if err == nil && slices.ContainsFunc(captures, newFolder) {
+	if err == nil && slices.ContainsFunc(captures, func(c capture) bool { return newFolder(c) || c.pause == emptied }) {
 		err = s.syncDir(s.dir)
 	}
 	for _, c := range captures {
@@ -195,6 +213,7 @@ func (c *capture) snapshot() (map[*segment]index, error) {
 		return nil, err
 	}
 	c.plan, c.saved, c.changes, c.garbage = &plan, l.save(), l.changes, len(l.garbage)
+	c.pause, c.start = l.pause, l.start
 	indexes := map[*segment]index{}
 	for _, seg := range l.segments {
 		if seg.index.count > seg.index.stored && l.err == nil {
@@ -223,15 +242,16 @@ func (l *Log) storeIndex(seg *segment, snapshot index) error {
 
 // commit follows the checkpoint file.
 func (c *capture) commit() error {
-	if c.plan == nil {
-		return nil
-	}
 	l := c.log
 	l.mu.Lock()
 	garbage := l.garbage[:c.garbage]
-	l.saved, l.declared, l.recorded = c.saved, true, max(l.recorded, c.plan.end)
+	l.saved, l.savedStart, l.declared, l.recorded = c.saved, c.start, true, max(l.recorded, c.plan.end)
 	l.mu.Unlock()
-	if err := c.settleFiles(garbage); err != nil && !errors.Is(err, ErrDeleted) {
+	err := c.settleFiles(garbage)
+	if err == nil && c.wasCut() {
+		err = l.resume()
+	}
+	if err != nil && !errors.Is(err, ErrDeleted) {
 		return err // The log still counts as changed, so the next checkpoint tries again.
 	}
 	l.mu.Lock()

@@ -36,8 +36,9 @@ type round struct {
 
 // roundMember is a log that will be durable below end once the round is.
 type roundMember struct {
-	log *Log
-	end int64
+	log        *Log
+	end        int64
+	generation uint64
 }
 
 func (r *round) grow(bytes int) {
@@ -101,7 +102,7 @@ func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) 
 		s.warn("cannot write the journal", err)
 	}
 	for _, m := range r.members {
-		m.log.journalled(m.end, err)
+		m.journalled(err)
 	}
 	return taken, err
 }
@@ -134,12 +135,17 @@ func (l *Log) collect(r *round) {
 	}
 	seg := l.active()
 	r.buffer = appendDurable(r.buffer, &l.id, end, seg.base, seg.size-int64(len(data)), data)
-	r.members = append(r.members, roundMember{l, end})
+	r.members = append(r.members, roundMember{l, end, l.generation})
 }
 
 // journalled tells the log how its round ended.
-func (l *Log) journalled(end int64, err error) {
+func (m roundMember) journalled(err error) {
+	l, end := m.log, m.end
 	l.mu.Lock()
+	if m.generation != l.generation {
+		l.mu.Unlock()
+		return
+	}
 	if err != nil {
 		// The journal now lacks bytes that count as covered, so it may take none that follow them.
 		if end > l.durable {

@@ -36,7 +36,7 @@ func TestAppendsDuringASyncShareTheNextOne(t *testing.T) {
 	withStore(t, defaultLimits(), func(f *fixture) {
 		var syncs atomic.Int64
 		release := make(chan struct{})
-		f.onOp(memfs.OpSync, "", func() error { syncs.Add(1); <-release; return nil })
+		f.onOp(memfs.OpSync, journalSuffix, func() error { syncs.Add(1); <-release; return nil })
 		var logs []*Log
 		for i := range 100 {
 			logs = append(logs, f.log(fmt.Sprint("t", i), nil))
@@ -70,7 +70,7 @@ func TestALargeAppendIsWrittenOnceAndHoldsUpNoOtherLog(t *testing.T) {
 		close(release)
 		synctest.Wait()
 		info, err := f.disk.Stat(dataDir + "/journal/1" + journalSuffix)
-		if err != nil || info.Size > 64<<10 || large.Offsets().Synced != 1 {
+		if err != nil || info.Size > 256<<10 || large.Offsets().Synced != 1 {
 			f.Errorf("journal is %+v (%v) and the log is at %+v", info, err, large.Offsets())
 		}
 	})

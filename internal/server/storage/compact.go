@@ -39,6 +39,7 @@ func (s *Store) compact() {
 // the segments up to end without the records that those keys supersede.
 type compaction struct {
 	log               *Log
+	generation        uint64
 	nowMs             int64
 	start, dirty, end int64
 	segments          []*segment
@@ -53,6 +54,8 @@ type compaction struct {
 
 	// A tombstone that is first met in this pass may go at newHorizonMs. Of all that stay, the first may go at nextHorizonMs.
 	newHorizonMs, nextHorizonMs int64
+	// Of the tombstones whose time has come, all that went are below droppedBelow, and held is the first that stays.
+	droppedBelow, held int64
 }
 
 // planCompaction returns nil unless the log is due: dirty enough, dirty for too long, or with tombstones that may go.
@@ -60,7 +63,7 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cfg := &l.config
-	if !cfg.Compact || len(l.segments) == 0 || l.usable() != nil || l.truncating {
+	if !cfg.Compact || len(l.segments) == 0 || l.writable() != nil {
 		return nil
 	}
 	if seg := l.active(); seg.size > 0 && nowMs-seg.firstMs > cfg.MaxCompactionLagMs && l.roll() != nil {
@@ -85,13 +88,13 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	due := overdue || dirtyEnough
 	if !due {
 		// Tombstones alone do not bring in the dirty part, or each such pass would call for the next.
-		count, due = cleanCount, l.deleteHorizonMs != 0 && nowMs >= l.deleteHorizonMs
+		count, due = cleanCount, l.deleteHorizonMs != 0 && nowMs >= l.deleteHorizonMs && l.replicated.Load() > l.heldTombstone
 	}
 	if count == 0 || !due {
 		return nil
 	}
 	c := &compaction{
-		log: l, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
+		log: l, generation: l.generation, held: -1, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
 		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, lastBatches: map[int64]int64{},
 		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
@@ -125,9 +128,21 @@ func (c *compaction) run() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cleanedBelow, l.deleteHorizonMs = min(max(l.cleanedBelow, c.end), l.end), c.nextHorizonMs
+	if err := c.current(); err != nil {
+		return err
+	}
+	l.cleanedBelow, l.deleteHorizonMs, l.heldTombstone = max(l.cleanedBelow, c.end), c.nextHorizonMs, max(c.held, 0)
 	l.touch()
 	return nil
+}
+
+// current returns nil if the log is still the one that the pass was planned for. It is called with the mutex held.
+func (c *compaction) current() error {
+	l := c.log
+	if l.generation != c.generation || l.pause != notPaused {
+		return errRetired
+	}
+	return l.usable()
 }
 
 func (c *compaction) hash(key []byte) [2]uint64 {
@@ -163,7 +178,6 @@ func (c *compaction) mapKeys() error {
 
 // nextGroup returns the first segments that together still fit in one.
 func (c *compaction) nextGroup(segments []*segment) []*segment {
-	const maxOffsetSpan = 1<<31 - 1 // Kafka's tools cannot read past that.
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
 	count, size := 1, segments[0].size
@@ -180,17 +194,21 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 	if b.BaseOffset() >= c.end {
 		return b, nil
 	}
+	end, replicated := b.LastOffset()+1, c.log.replicated.Load()
 	horizonMs, stamped := b.DeleteHorizon()
+	stamped = stamped && end <= c.dirty // A copied batch has the leader's horizon, but this log may still have the values.
 	keep := func(r record.Record) bool {
 		switch {
 		case r.Offset >= c.end:
 			return true
 		case r.Key == nil || r.Offset < c.start: // A record with no key is from before the topic was compacted.
 			return false
-		case r.Value == nil && stamped && c.nowMs >= horizonMs:
+		case c.latest[c.hash(r.Key)] > r.Offset:
 			return false
+		case r.Value == nil && stamped && c.nowMs >= horizonMs:
+			return c.holdBack(r.Offset, replicated)
 		}
-		return c.latest[c.hash(r.Key)] <= r.Offset
+		return true
 	}
 	var kept int32
 	tombstones := false
@@ -204,7 +222,6 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 		}
 	}
 	// The last batch stays too, so that a consumer can always read up to the next segment.
-	end := b.LastOffset() + 1
 	if kept == 0 && end < c.end && c.lastBatches[b.ProducerID()] != end {
 		return nil, nil
 	}
@@ -222,4 +239,16 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 	filtered, err := c.log.store.coder.Filter(*scratch, b, keep, newHorizonMs)
 	*scratch = filtered
 	return filtered, err
+}
+
+// holdBack reports whether a tombstone whose time has come must stay, because a replica may lack it.
+func (c *compaction) holdBack(offset, replicated int64) bool {
+	if offset < replicated {
+		c.droppedBelow = offset + 1
+		return false
+	}
+	if c.held < 0 {
+		c.held = offset
+	}
+	return true
 }

@@ -1,19 +1,21 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
@@ -84,20 +86,7 @@ type simulation struct {
 	logs        []*modelLog
 	history     []string
 	skipSyncsOf string
-}
-
-// modelLog is what one log must and may hold.
-type modelLog struct {
-	id     ID
-	config config.Topic
-	log    *Log
-
-	written []stored       // By offset.
-	batches []record.Batch // As stored.
-	acked   atomic.Int64   // Every offset below it must survive.
-	// The start must end up from minStart to maxStart.
-	minStart, maxStart int64
-	epoch              int32
+	background  sync.WaitGroup
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
@@ -154,6 +143,7 @@ func (s *simulation) live(calls int64, fault int, seed uint64) error {
 		for step := 0; err == nil && !struck.Load() && step < 150; step++ {
 			err = s.step()
 		}
+		s.background.Wait()
 		err = errors.Join(err, s.store.Close())
 	}
 	if fault <= failedCall {
@@ -181,7 +171,7 @@ func (s *simulation) open() (err error) {
 		return err
 	}
 	for _, l := range s.store.Logs() {
-		if !slices.ContainsFunc(s.logs, func(m *modelLog) bool { return m.id == l.ID() }) {
+		if !slices.ContainsFunc(s.logs, func(m *modelLog) bool { return m.id == l.ID() && !m.deleting }) {
 			s.store.Delete(l)
 		}
 	}
@@ -194,8 +184,12 @@ func (s *simulation) open() (err error) {
 func (s *simulation) attach(m *modelLog) {
 	m.log = s.store.Log(m.id)
 	m.log.Configure(m.config, false)
+	m.log.SetReplicated(math.MaxInt64)
+	m.log.mu.Lock()
+	m.deleting = m.log.pause == succeeding
+	m.log.mu.Unlock()
 	m.epoch++
-	m.log.BeginEpoch(m.epoch)
+	m.log.BeginEpoch(m.epoch + 100) // Which has to give way.
 	if !m.config.WriteCaching {
 		m.log.OnSynced(func(synced int64) {
 			for acked := m.acked.Load(); synced > acked && !m.acked.CompareAndSwap(acked, synced); {
@@ -208,163 +202,224 @@ func (s *simulation) attach(m *modelLog) {
 // check compares a store that has just recovered with the model, which then takes on what survived.
 func (s *simulation) check() error {
 	for _, m := range s.logs {
-		if err := m.log.Err(); err != nil {
+		s.note("%s recovered %+v, %v", m.id.Topic, m.log.Offsets(), m.log.Err())
+		if err := m.recovered(); err != nil {
 			return err
 		}
-		bounds := m.log.Offsets()
-		s.note("%s recovered %+v", m.id.Topic, bounds)
-		if bounds.End < m.acked.Load() || bounds.End > int64(len(m.written)) || bounds.Start < m.minStart || bounds.Start > m.maxStart {
-			return violationf("%s has %+v; %d were written and %d acknowledged, and the start is from %d to %d",
-				m.id.Topic, bounds, len(m.written), m.acked.Load(), m.minStart, m.maxStart)
-		}
-		m.cut(bounds.End)
-		m.acked.Store(bounds.End)
-		m.minStart = bounds.Start
 	}
 	for _, m := range s.logs {
-		if err := errors.Join(m.checkRecords(200+s.random.IntN(3000)), m.checkRetry()); err != nil {
+		var err error
+		if m.damaged {
+			err = s.reset(m)
+		}
+		if err == nil {
+			err = errors.Join(m.checkRecords(200+s.random.IntN(3000)), m.checkRetry())
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (m *modelLog) cut(end int64) {
-	m.written = m.written[:end]
-	m.batches = slices.DeleteFunc(m.batches, func(b record.Batch) bool { return b.BaseOffset() >= end })
-}
-
-func (m *modelLog) checkRecords(maxBytes int) error {
-	start := m.log.Offsets().Start
-	got, err := contents(m.log, maxBytes)
-	if err != nil {
-		return err
-	}
-	latest, readLatest := map[string]stored{}, map[string]stored{}
-	for _, r := range m.written[start:] {
-		latest[r.key] = r
-	}
-	for _, r := range got {
-		if r != m.written[r.offset] {
-			return violationf("%s holds %v, and %v was written", m.id.Topic, r, m.written[r.offset])
-		}
-		readLatest[r.key] = r
-	}
-	if !m.config.Compact && !slices.Equal(got, m.written[start:]) {
-		return violationf("%s holds %d records from %d on, not %d", m.id.Topic, len(got), start, len(m.written[start:]))
-	}
-	for key, want := range latest {
-		if r, ok := readLatest[key]; r != want && (ok || want.value != "") {
-			return violationf("%s ends with %v for its key, not %v", m.id.Topic, r, want)
-		}
-	}
-	for _, b := range m.batches {
-		if epoch := m.log.EpochAt(b.BaseOffset()); b.BaseOffset() >= start && epoch != b.LeaderEpoch() {
-			return violationf("%s puts offset %d in epoch %d, not %d", m.id.Topic, b.BaseOffset(), epoch, b.LeaderEpoch())
-		}
-	}
-	return nil
-}
-
-// checkRetry sends the last batch again.
-func (m *modelLog) checkRetry() error {
-	if len(m.batches) == 0 || m.id.Topic == "other" { // Truncation makes that one forget its producer.
-		return nil
-	}
-	last := m.batches[len(m.batches)-1]
-	result, err := m.log.Append(slices.Clone(last), m.epoch)
-	if err == nil && (!result.Duplicate || result.BaseOffset != last.BaseOffset()) {
-		return violationf("%s answers a retry of offset %d with %+v", m.id.Topic, last.BaseOffset(), result)
-	}
-	return err
 }
 
 func (s *simulation) step() error {
 	m := s.logs[s.random.IntN(len(s.logs))]
 	switch n := s.random.IntN(100); {
-	case n < 65:
+	case n < 40:
 		return s.append(m)
-	case n < 80:
+	case n < 62:
+		return s.appendCopy(m)
+	case n < 74:
 		synctest.Wait()
-	case n < 83:
+	case n < 77:
 		time.Sleep(2 * sealDelay)
-	case n < 86:
+	case n < 80:
 		s.store.requestCheckpoint()
+	case n < 86:
+		s.clean()
+	case n < 88:
+		return s.deleteRecords()
 	case n < 92:
-		s.note("retain and compact")
-		for _, m := range s.logs {
-			m.log.SetCommitted(m.acked.Load())
-		}
-		s.store.retain()
-		s.store.compact()
-		for _, m := range s.logs {
-			if m.config.Delete {
-				m.maxStart = max(m.maxStart, m.log.Offsets().Start)
-			}
-		}
-	case n < 94 && !m.config.Compact:
-		return s.deleteRecords(m)
+		return s.truncate()
+	case n < 93:
+		return s.reset(m)
+	case n < 94:
+		return s.damage(m)
+	case n < 95:
+		m.oldCopy = false
+		m.log.DropOldCopy()
 	case n < 97:
-		return s.truncate(s.logs[1])
+		s.recreate(m)
 	case n < 98:
-		s.note("delete %s and create it again", m.id.Topic)
-		s.store.Delete(m.log)
-		fresh := &modelLog{id: testID(m.id.Topic, byte(m.id.CreatedAt+1)), config: m.config}
-		s.logs[slices.Index(s.logs, m)] = fresh
-		s.attach(fresh)
+		l := m.log
+		s.background.Go(func() { _, _ = contents(l, 300); _, _ = copyOf(l, 300) }) // A race may fail them, but no more.
 	default:
 		return m.checkRecords(500)
 	}
 	return nil
 }
 
-func (s *simulation) append(m *modelLog) error {
-	var pairs []string
-	records, base := m.written, int64(len(m.written))
-	for range 1 + s.random.IntN(3) {
-		size := []int{0, 20, 20, 200, 1000}[s.random.IntN(5)]
-		r := stored{int64(len(records)), fmt.Sprint("key", s.random.IntN(6)), strings.Repeat(fmt.Sprintf("%04x", s.random.IntN(1<<16)), size/4)}
-		records, pairs = append(records, r), append(pairs, r.key, r.value)
+func (s *simulation) clean() {
+	s.note("retain and compact")
+	for _, m := range s.logs {
+		m.committed = max(m.committed, m.acked.Load()-s.random.Int64N(10))
+		m.log.SetCommitted(m.committed)
 	}
-	b := from(7, 0, int32(base), batchOf(pairs...))
-	s.note("append %d bytes to %s at %d", len(b), m.id.Topic, base)
-	result, err := m.log.Append(b, m.epoch)
+	s.background.Wait()
+	s.store.retain()
+	s.background.Go(s.store.compact)
+	for _, m := range s.logs {
+		if m.config.Delete {
+			m.maxStart = max(m.maxStart, m.log.Offsets().Start)
+		}
+	}
+}
+
+// batch makes the log's next batch, for the given offset.
+func (s *simulation) batch(m *modelLog, base int64, before int) modelBatch {
+	var (
+		pairs []string
+		b     modelBatch
+	)
+	for i := range int64(before + 1 + s.random.IntN(3)) {
+		size := []int{0, 20, 20, 200, 1000}[s.random.IntN(5)]
+		r := stored{base + i, fmt.Sprint("key", s.random.IntN(6)), strings.Repeat(fmt.Sprintf("%04x", s.random.IntN(1<<16)), size/4)}
+		b.records, pairs = append(b.records, r), append(pairs, r.key, r.value)
+	}
+	sequence := int32(0)
+	if n := len(m.batches); n > 0 {
+		sequence = m.batches[n-1].LastSequence() + 1
+	}
+	b.Batch = from(m.producerID, 0, sequence, batchOf(pairs...))
+	return b
+}
+
+func (s *simulation) append(m *modelLog) error {
+	base := m.end()
+	b := s.batch(m, base, 0)
+	s.note("append %d bytes to %s at %d", len(b.Batch), m.id.Topic, base)
+	result, err := m.log.Append(b.Batch, m.epoch)
 	if err != nil {
 		return err
 	}
 	if result.BaseOffset != base || result.Duplicate {
 		return violationf("%s answers an append at %d with %+v", m.id.Topic, base, result)
 	}
-	m.written, m.batches = records, append(m.batches, b)
+	m.batches = append(m.batches, b)
 	return nil
 }
 
-func (s *simulation) deleteRecords(m *modelLog) error {
-	offset := s.random.Int64N(m.log.Offsets().Synced + 1)
-	s.note("delete %s before %d", m.id.Topic, offset)
-	m.maxStart = max(m.maxStart, offset)
-	start := m.log.Offsets().Start
-	err := m.log.DeleteBefore(offset)
-	if err == nil && offset > start {
-		m.minStart = offset
+func (s *simulation) appendCopy(m *modelLog) error {
+	var data []byte
+	for range 1 + s.random.IntN(5) {
+		base, before := m.end()+[]int64{0, 0, 0, 0, 0, 1, 7, 300, 1 << 33}[s.random.IntN(9)], 0
+		if len(m.batches) == 0 && m.base > 2 && s.random.IntN(2) == 0 {
+			base, before = m.base-2, 2
+		}
+		m.epoch += int32(s.random.IntN(10) / 9)
+		b := s.batch(m, base, before)
+		b.SetBaseOffset(base)
+		b.SetLeaderEpoch(m.epoch)
+		s.note("copy %d bytes to %s at %d", len(b.Batch), m.id.Topic, base)
+		data, m.batches = append(data, b.Batch...), append(m.batches, b)
 	}
+	_, err := m.log.AppendCopy(data)
 	return err
 }
 
-func (s *simulation) truncate(m *modelLog) error {
+// some returns a random subset of the logs.
+func (s *simulation) some() []*modelLog {
+	return slices.DeleteFunc(slices.Clone(s.logs), func(*modelLog) bool { return s.random.IntN(2) == 0 })
+}
+
+func (s *simulation) deleteRecords() error {
+	logs := slices.DeleteFunc(s.some(), func(m *modelLog) bool { return m.config.Compact || len(m.batches) == 0 })
+	var cuts []Cut
+	for _, m := range logs {
+		offset := max(0, m.batches[s.random.IntN(len(m.batches))].LastOffset()+1-s.random.Int64N(3))
+		s.note("delete %s before %d", m.id.Topic, offset)
+		m.maxStart, cuts = max(m.maxStart, offset), append(cuts, Cut{m.log, offset})
+	}
+	errs := s.store.DeleteBefore(cuts)
+	for i, m := range logs {
+		if errs[i] == nil {
+			m.minStart = max(m.minStart, cuts[i].Offset)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *simulation) truncate() error {
+	var (
+		logs []*modelLog
+		cuts []Cut
+	)
+	for _, m := range s.some() {
+		if len(m.batches) == 0 {
+			continue
+		}
+		b := m.batches[len(m.batches)-1-s.random.IntN(min(8, len(m.batches)))]
+		offset := max(0, b.LastOffset()-s.random.Int64N(4))
+		if end, _ := m.endAfterCut(offset); !m.config.Compact || end >= m.committed {
+			s.note("truncate %s to %d", m.id.Topic, offset)
+			logs, cuts = append(logs, m), append(cuts, Cut{m.log, offset})
+		}
+	}
+	ends := make([]int64, len(logs))
+	for i, m := range logs {
+		var emptied bool
+		if ends[i], emptied = m.endAfterCut(cuts[i].Offset); emptied {
+			m.emptying = &ends[i]
+		}
+	}
+	errs := s.store.Truncate(cuts)
+	if errors.Join(errs...) != nil {
+		synctest.Wait()
+	}
+	for i, m := range logs {
+		m.acked.Store(min(m.acked.Load(), ends[i]))
+		switch {
+		case errs[i] != nil:
+		case m.emptying != nil:
+			m.empty()
+		default:
+			m.cut(ends[i])
+		}
+		if end := m.log.Offsets().End; errs[i] == nil && end != m.end() {
+			errs[i] = violationf("%s ends at %d after the truncation, not %d", m.id.Topic, end, m.end())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *simulation) reset(m *modelLog) error {
+	offset := []int64{0, m.end(), s.random.Int64N(m.end() + 50)}[s.random.IntN(3)]
+	s.note("reset %s to %d", m.id.Topic, offset)
+	m.emptying = &offset
+	if err := m.log.Reset(offset); err != nil {
+		return err
+	}
+	m.empty()
+	return nil
+}
+
+func (s *simulation) damage(m *modelLog) error {
 	if len(m.batches) == 0 {
 		return nil
 	}
-	b := m.batches[len(m.batches)-1-s.random.IntN(min(8, len(m.batches)))]
-	if b.BaseOffset() < m.maxStart {
-		return nil
+	s.note("damage %s", m.id.Topic)
+	m.damaging = true
+	if err := cmp.Or(m.log.condemn(Piece{Path: "file", Cause: errMisplaced}), s.store.checkpoint(false)); err != nil {
+		return err
 	}
-	s.note("truncate %s to %d", m.id.Topic, b.BaseOffset())
-	err := m.log.Truncate(b.LastOffset())
-	synctest.Wait()
-	m.acked.Store(min(m.acked.Load(), b.BaseOffset()))
-	if err == nil {
-		m.cut(b.BaseOffset())
-	}
-	return err
+	m.damaged = true
+	return s.reset(m)
+}
+
+func (s *simulation) recreate(m *modelLog) {
+	fresh := &modelLog{id: testID(m.id.Topic, byte(m.id.CreatedAt)+byte(s.random.IntN(2))), config: m.config}
+	s.note("delete %s and create it again, with the same ID: %t", m.id.Topic, fresh.id == m.id)
+	s.store.Delete(m.log)
+	s.logs[slices.Index(s.logs, m)] = fresh
+	s.attach(fresh)
 }

@@ -249,7 +249,7 @@ func TestAMissingJournalStopsTheStartUnlessTheStopWasClean(t *testing.T) {
 		f.fill(f.log("t", nil), 1)
 		f.cutPower(1)
 		must(f, vfs.RemoveAll(f.disk, dataDir+"/"+journalDir))
-		f.wantDamage(f.tryOpen(), dataDir+"/journal/last-checkpoint")
+		f.wantDamage(f.tryOpen(), dataDir+"/journal/witness")
 		_ = f.store.Close()
 		if lost := f.repair(3); len(lost) > 0 {
 			f.Errorf("the repair loses %v", lost)
@@ -264,16 +264,16 @@ func TestATruncationThatAStartHasSeenSurvivesAPowerCut(t *testing.T) {
 			f.fill(l, 3)
 			f.checkpoint()
 			var killed *memfs.FS
-			f.onOp(memfs.OpSyncDir, "t-0", func() error { killed = f.disk.Kill(); return nil })
-			if l.Truncate(0) == nil || f.store.Close() == nil {
+			f.onOp(memfs.OpSync, logSuffix, func() error { killed = f.disk.Kill(); return nil })
+			if l.Truncate(1) == nil || f.store.Close() == nil {
 				f.Fatal("the truncation was not cut short")
 			}
 			f.disk = killed
 			f.open()
-			f.wantFilled(f.log("t", nil), 0, 0)
+			f.wantFilled(f.log("t", nil), 0, 1)
 			f.cutPower(seed)
 			f.open()
-			f.wantFilled(f.log("t", nil), 0, 0)
+			f.wantFilled(f.log("t", nil), 0, 1)
 		})
 	}
 }
@@ -316,7 +316,7 @@ func TestDeletingATopicSparesAnotherPartitionsFolder(t *testing.T) {
 		again.Configure(topicConfig(nil), false)
 		f.fill(again, 1)
 		must(f, f.store.Close())
-		must(f, f.disk.Rename(dataDir+"/t-0", dataDir+"/u-0"))
+		must(f, f.disk.Rename(dataDir+"/"+f.foldersEndingIn(foreignSuffix)[0], dataDir+"/u-0"))
 		f.repair(0)
 		f.wantFilled(f.log("u", nil), 0, 5)
 	})

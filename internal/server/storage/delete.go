@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -14,28 +15,30 @@ import (
 // their journal entries. If a crash comes first, Open finds them again, and the caller deletes them again.
 func (s *Store) Delete(logs ...*Log) {
 	for _, l := range logs {
-		l.mu.Lock()
-		already, written := errors.Is(l.err, ErrDeleted), len(l.segments) > 0 || l.folderState != folderAbsent
-		l.shut(ErrDeleted)
-		l.mu.Unlock()
-		if already {
-			continue
-		}
-		s.mu.Lock()
-		delete(s.logs, l.id.key())
-		switch {
-		case l.foreign: // The folder stays, and so does the claim on its name.
-			s.changed.Store(true)
-		case written:
-			s.folders[folderKey(l.folder)] = claim{vacated: make(chan struct{}), until: time.Now().Add(vacateDelay)}
-			s.doomed = append(s.doomed, l)
-			s.changed.Store(true)
-		default:
-			delete(s.folders, folderKey(l.folder))
-		}
-		s.mu.Unlock()
+		s.doom(l)
 	}
 	s.requestCheckpoint()
+}
+
+func (s *Store) doom(l *Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if errors.Is(l.err, ErrDeleted) {
+		return
+	}
+	l.shut(ErrDeleted)
+	delete(s.logs, l.id.key())
+	switch {
+	case l.pause == succeeding: // The folder is still its predecessor's.
+	case l.onDisk():
+		s.folders[folderKey(l.folder)] = claim{vacated: make(chan struct{}), until: time.Now().Add(vacateDelay)}
+		s.doomed, s.doomedFolders[l.id.key()] = append(s.doomed, l), l.folder
+		s.changed.Store(true)
+	default:
+		delete(s.folders, folderKey(l.folder))
+	}
 }
 
 // shut takes the log offline and lets go of what it holds in memory.
@@ -70,19 +73,49 @@ func (s *Store) vacate(doomed []*Log) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range doomed {
-		close(s.folders[folderKey(l.folder)].vacated)
-		delete(s.folders, folderKey(l.folder))
+		s.releaseFolder(l)
 	}
 	s.doomed = append([]*Log(nil), s.doomed[len(doomed):]...)
-	signal(s.sweepWanted)
+	notify.Send(s.sweepWanted)
 	return nil
+}
+
+// releaseFolder frees a deleted log's folder, or hands it to a new log with the same ID. It is called with s.mu held.
+func (s *Store) releaseFolder(l *Log) {
+	close(s.folders[folderKey(l.folder)].vacated)
+	delete(s.folders, folderKey(l.folder))
+	delete(s.doomedFolders, l.id.key())
+	if next := s.logs[l.id.key()]; next != nil {
+		s.folders[folderKey(l.folder)] = claim{}
+		next.mu.Lock()
+		next.pause = notPaused
+		next.mu.Unlock()
+	}
 }
 
 func (l *Log) moveAside() error {
 	l.takeTurn()
 	defer l.endTurn()
-	s := l.store
-	err := s.fs.Rename(l.path(""), filepath.Join(s.dir, uniqueFolder(l.id)+"."+randomName()+deletedSuffix))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.dropOldCopy(); err != nil {
+		return err
+	}
+	if l.foreign {
+		return l.store.moveFolder(l.folder, l.asideName(l.store.lastCheckpoint, foreignSuffix))
+	}
+	return l.store.trash(l.folder)
+}
+
+// trash leaves a folder to the sweeper.
+func (s *Store) trash(folder string) error {
+	const keptBytes = 200 // Of the name, so that the new one is not too long.
+	return s.moveFolder(folder, folder[:min(len(folder), keptBytes)]+"."+randomName()+deletedSuffix)
+}
+
+// moveFolder does nothing if the folder is missing.
+func (s *Store) moveFolder(from, to string) error {
+	err := s.fs.Rename(filepath.Join(s.dir, from), filepath.Join(s.dir, to))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -102,41 +135,5 @@ func (s *Store) runSweeper() {
 	}
 }
 
-// DeleteBefore moves the start of the log up to offset, durably. Segments below it go in the background.
-func (l *Log) DeleteBefore(offset int64) error {
-	l.takeTurn()
-	defer l.endTurn()
-	l.mu.Lock()
-	err, start, synced, done := l.usable(), l.start, l.synced, offset <= l.deletedBelow
-	l.mu.Unlock()
-	switch {
-	case err != nil || done:
-		return err
-	case offset > synced:
-		return outOfRange(offset, start, synced)
-	}
-	offset = max(offset, start)
-	// Records first: with write.caching, a crash could otherwise leave the log ending before its start.
-	if err := l.syncFiles(); err != nil {
-		return err
-	}
-	if err := l.store.replaceFile(l.path(metaName), meta{l.id, offset}.encode()); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.deletedBelow = offset
-	l.moveStart(offset)
-	if len(l.segments) > 0 && l.endOf(0) <= l.start {
-		signal(l.store.retentionWanted)
-	}
-	return nil
-}
-
-func (l *Log) moveStart(offset int64) {
-	if offset > l.start {
-		l.start = offset
-		l.epochs.trim(offset)
-		l.touch()
-	}
-}
+// DeleteBefore is [Store.DeleteBefore] for one log.
+func (l *Log) DeleteBefore(offset int64) error { return l.store.DeleteBefore([]Cut{{l, offset}})[0] }

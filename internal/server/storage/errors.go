@@ -14,11 +14,15 @@ var (
 	ErrOutOfOrderSequence = errors.New("out of order sequence number")
 	ErrProducerFenced     = errors.New("producer epoch is stale")
 	ErrLargerThanSegment  = errors.New("batch is larger than a segment")
+	ErrBadBatch           = errors.New("batch cannot be added to the log")
 	ErrDiskFull           = errors.New("disk is full")
 	ErrDamaged            = errors.New("stored data is damaged")
 	ErrDeleted            = errors.New("partition was deleted")
 	ErrClosed             = errors.New("storage has stopped")
 )
+
+// errPaused is met only when the checkpoint that a truncation, a reset or a deletion needs has not fitted on the disk.
+var errPaused = fmt.Errorf("%w: the partition is waiting for a checkpoint; free some space", ErrDiskFull)
 
 // DamageError says where stored bytes differ from what was written. It matches [ErrDamaged].
 type DamageError struct {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -55,15 +54,19 @@ func (l *Log) makeFolder() error {
 	if err := s.fs.Mkdir(l.path("")); err != nil && !errors.Is(err, fs.ErrExist) {
 		return s.writeFailed(err)
 	}
-	// Recovery comes here too, to write the same bytes again, so the file is not emptied first.
-	err := s.withFile(l.path(metaName), os.O_CREATE, func(file vfs.File) error {
-		_, err := file.WriteAt(meta{l.id, l.start}.encode(), 0)
-		return err
-	})
+	err := l.writeMeta()
 	if err == nil {
 		l.folderState = folderMade
 	}
-	return s.writeFailed(err)
+	return err
+}
+
+// writeMeta does not empty the file first: it fits in one sector, so a crash leaves the old contents or the new.
+func (l *Log) writeMeta() error {
+	return l.store.writeFailed(l.store.withFile(l.path(metaName), os.O_CREATE, func(file vfs.File) error {
+		_, err := file.WriteAt(meta{l.id, l.start}.encode(), 0)
+		return err
+	}))
 }
 
 // withFile opens a file that is not worth caching.
@@ -82,19 +85,10 @@ func (s *Store) replaceFile(path string, data []byte) error {
 }
 
 func (s *Store) replaceFileWith(path string, contents io.Reader) error {
-	err := s.withFile(path+".tmp", os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
-		if _, err := io.Copy(io.NewOffsetWriter(file, 0), contents); err != nil {
-			return err
-		}
-		return s.syncFile(file)
-	})
-	if err == nil {
-		err = s.fs.Rename(path+".tmp", path)
+	if err := s.err(); err != nil {
+		return err
 	}
-	if err != nil {
-		return s.writeFailed(err)
-	}
-	return s.syncDir(filepath.Dir(path))
+	return s.writeFailed(vfs.ReplaceFileWith(s.fs, path, contents))
 }
 
 func (s *Store) remove(path string) error {
@@ -121,18 +115,24 @@ func uniqueFolder(id ID) string {
 	return fmt.Sprintf("%s-%d", hex.EncodeToString(id.TopicID[:]), id.Partition)
 }
 
-// chooseFolder names a new log's folder. It is called with s.mu held, and may give that up for a while.
-func (s *Store) chooseFolder(id ID) string {
-	const maxNameBytes = 255
-	name := usualFolder(id)
-	if holder := s.folders[folderKey(name)]; holder.vacated != nil {
-		s.mu.Unlock()
-		select {
-		case <-holder.vacated:
-		case <-time.After(time.Until(holder.until)):
-		}
-		s.mu.Lock()
+// awaitVacancy waits a while for a deleted log to give up a folder. It is called with s.mu held, and gives that up meanwhile.
+func (s *Store) awaitVacancy(folder string) {
+	holder := s.folders[folderKey(folder)]
+	if holder.vacated == nil {
+		return
 	}
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-holder.vacated:
+	case <-time.After(time.Until(holder.until)):
+	}
+}
+
+// chooseFolder names a new log's folder. It is called with s.mu held.
+func (s *Store) chooseFolder(id ID) string {
+	const maxNameBytes = 255 - 30 // Leaves room for what is added when the folder is moved aside.
+	name := usualFolder(id)
 	if _, taken := s.folders[folderKey(name)]; taken || len(name) > maxNameBytes {
 		return uniqueFolder(id)
 	}

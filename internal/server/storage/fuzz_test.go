@@ -12,12 +12,12 @@ func FuzzCheckpoint(f *testing.F) {
 	l.Configure(topicConfig(nil), false)
 	_, err := l.Append(from(1, 0, 0, batchOf("k", "v")), 3)
 	must(f, err)
-	encoded := (&manifest{logs: [][]byte{l.save()}}).encode()
+	encoded := (&manifest{logs: []listedLog{{l.save(), 1}}}).encode()
 	f.Add(encoded[len(checkpointMagic) : len(encoded)-4])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		m, _ := decodeManifest(seal(append([]byte(checkpointMagic), body...)))
-		for _, data := range m.logs {
-			if saved, err := decodeSavedLog(data); err == nil && strings.ContainsAny(saved.folder, `/\`) {
+		for _, listed := range m.logs {
+			if saved, err := decodeSavedLog(listed.saved); err == nil && strings.ContainsAny(saved.folder, `/\`) {
 				t.Errorf("accepted the folder %q", saved.folder)
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -107,6 +109,7 @@ func (f *fixture) log(topic string, change func(*config.Topic)) *Log {
 	l := f.store.Log(testID(topic, 1))
 	l.Configure(topicConfig(change), false)
 	l.SetCommitted(math.MaxInt64)
+	l.SetReplicated(math.MaxInt64)
 	return l
 }
 
@@ -173,26 +176,34 @@ func contents(l *Log, maxBytes int) (all []stored, err error) {
 		}
 		data, err := records.AppendTo(nil)
 		records.Release()
-		for len(data) > 0 && err == nil {
-			var b record.Batch
-			if b, data, err = record.Split(data); err != nil {
-				break
-			}
-			for r, err := range l.store.coder.Records(b) {
-				if err != nil {
-					return all, err
-				}
-				if r.Offset >= next {
-					all = append(all, stored{r.Offset, string(r.Key), string(r.Value)})
-				}
-			}
-			next = b.LastOffset() + 1
+		if err == nil {
+			all, next, err = appendRecords(all, l.store.coder, data, next)
 		}
 		if err != nil {
 			return all, err
 		}
 	}
 	return all, nil
+}
+
+// appendRecords decodes batches from the offset next on, and returns where they end.
+func appendRecords(all []stored, coder *record.Coder, data []byte, next int64) ([]stored, int64, error) {
+	for len(data) > 0 {
+		b, rest, err := record.Split(data)
+		if err != nil {
+			return all, next, err
+		}
+		for r, err := range coder.Records(b) {
+			if err != nil {
+				return all, next, err
+			}
+			if r.Offset >= next {
+				all = append(all, stored{r.Offset, string(r.Key), string(r.Value)})
+			}
+		}
+		data, next = rest, b.LastOffset()+1
+	}
+	return all, next, nil
 }
 
 func (f *fixture) contents(l *Log) []stored {
@@ -227,4 +238,23 @@ func must(t failer, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func (l *Log) Truncate(offset int64) error { return l.store.Truncate([]Cut{{l, offset}})[0] }
+func (l *Log) Reset(offset int64) error    { return l.store.Reset([]Cut{{l, offset}})[0] }
+
+func (f *fixture) foldersEndingIn(suffix string) []string {
+	return slices.DeleteFunc(f.files(""), func(name string) bool { return !strings.HasSuffix(name, suffix) })
+}
+
+// copyOf reads a log as a follower does, at most maxBytes at a time.
+func copyOf(l *Log, maxBytes int) (data []byte, err error) {
+	bounds := l.Offsets()
+	for next := bounds.Start; next < bounds.End && err == nil; {
+		before := len(data)
+		if data, next, err = l.ReadInto(data, next, maxBytes); err == nil && len(data) == before {
+			err = fmt.Errorf("no batch reaches the end of %+v", bounds)
+		}
+	}
+	return data, err
 }

@@ -83,16 +83,23 @@ func (x index) decode(b []byte) (e indexEntry, ok bool) {
 	return e, true
 }
 
-// floor returns the last entry that is wanted, or first if none is. Wanted entries must precede the others.
+// prefix returns the index of the first count entries, the last of which is for the given position.
+func (x index) prefix(count int, lastPos int64) index {
+	x.recent = slices.Clone(x.recent[:max(0, len(x.recent)-(x.count-count))])
+	x.count, x.stored, x.lastPos = count, min(x.stored, count), lastPos
+	return x
+}
+
+// floor returns the last entry that is wanted, or first if none is, and the count up to it. Wanted entries must precede the others.
 // The result is always a safe place to start a walk; broken says that the file needs to be rebuilt.
-func (x index) floor(first indexEntry, page []byte, wanted func(indexEntry) bool) (found indexEntry, broken bool) {
+func (x index) floor(first indexEntry, page []byte, wanted func(indexEntry) bool) (found indexEntry, count int, broken bool) {
 	if n := sort.Search(len(x.recent), func(i int) bool { return !wanted(x.recent[i]) }); n > 0 {
-		return x.recent[n-1], false
+		return x.recent[n-1], x.count - len(x.recent) + n, false
 	}
 	found = first
 	low, high := 0, x.count-len(x.recent)
 	if high == 0 {
-		return found, false
+		return found, 0, false
 	}
 	err := x.file.use(0, func(handle vfs.File) error {
 		pageAt, paged := 0, false
@@ -118,5 +125,5 @@ func (x index) floor(first indexEntry, page []byte, wanted func(indexEntry) bool
 		}
 		return nil
 	})
-	return found, broken || errors.Is(err, fs.ErrNotExist)
+	return found, low, broken || errors.Is(err, fs.ErrNotExist)
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -33,12 +34,17 @@ type journal struct {
 	spareWanted chan struct{}
 
 	// turn is held from the collection of a round until its logs have heard the outcome. It guards the fields below.
-	turn    chan struct{}
-	next    uint64 // The number of the next round.
-	current vfs.File
-	pos     int64
-	growing bool // The current file is shorter than full size.
-	rounds  int  // In the current file.
+	turn         chan struct{}
+	next         uint64 // The number of the next round.
+	current      vfs.File
+	file         journalFile // Which is current.
+	pos          int64
+	growing      bool // The current file is shorter than full size.
+	rounds       int  // In the current file.
+	witness      witness
+	witnessFile  vfs.File
+	witnessBytes []byte
+	attested     journalFile // The current file, as the witness durably has it.
 
 	mu     sync.Mutex
 	used   []journalFile // In order of use. The last may be current.
@@ -48,8 +54,12 @@ type journal struct {
 }
 
 type journalFile struct {
-	path string
-	size int64
+	number int
+	size   int64
+}
+
+func (j *journal) path(file journalFile) string {
+	return filepath.Join(j.dir, fmt.Sprintf("%d%s", file.number, journalSuffix))
 }
 
 // journalCut is a point in the journal: a checkpoint needs the rounds from there on.
@@ -80,6 +90,9 @@ func (j *journal) write(round []byte) error {
 	if err := j.makeRoom(int64(len(blocks))); err != nil {
 		return err
 	}
+	if err := j.growTo(j.pos + int64(len(blocks))); err != nil {
+		return err
+	}
 	if _, err := j.current.WriteAt(blocks, j.pos); err != nil {
 		return s.writeFailed(err)
 	}
@@ -89,9 +102,24 @@ func (j *journal) write(round []byte) error {
 	j.next++
 	j.pos += int64(len(blocks))
 	if j.rounds++; j.rounds == roundsBeforeSpare {
-		signal(j.spareWanted)
+		notify.Send(j.spareWanted)
 	}
 	s.spend(int64(len(blocks) - len(entries)))
+	return j.witnessRound()
+}
+
+// growTo lengthens the current file in a few large steps, ahead of its rounds. So the witness can know its size, and a
+// file that has been cut short does not look like one whose last write was torn.
+func (j *journal) growTo(size int64) error {
+	const firstSize, factor = 256 << 10, 4
+	if size <= j.file.size {
+		return nil
+	}
+	size = max(size, min(max(firstSize, factor*j.file.size), j.store.limits.journalFileBytes))
+	if err := j.current.Truncate(size); err != nil {
+		return j.store.writeFailed(err)
+	}
+	j.file.size = size
 	return nil
 }
 
@@ -114,6 +142,7 @@ func (j *journal) makeRoom(bytes int64) error {
 		return err
 	}
 	j.current, j.pos, j.rounds, j.growing = handle, 0, 0, file.size < fullSize
+	j.file, j.attested = file, journalFile{}
 	j.used = append(j.used, file)
 	return nil
 }
@@ -144,7 +173,7 @@ func (j *journal) take() (journalFile, error) {
 		return journalFile{}, errJournalFull
 	}
 	j.made++
-	return journalFile{path: filepath.Join(j.dir, fmt.Sprintf("%d%s", j.made, journalSuffix))}, nil
+	return journalFile{number: j.made}, nil
 }
 
 // open opens a journal file, and if it is a new one makes its name durable.
@@ -153,7 +182,7 @@ func (j *journal) open(file journalFile) (vfs.File, error) {
 	if err := j.makeDir(); err != nil {
 		return nil, err
 	}
-	handle, err := s.fs.OpenFile(file.path, os.O_RDWR|os.O_CREATE|vfs.Direct)
+	handle, err := s.fs.OpenFile(j.path(file), os.O_RDWR|os.O_CREATE|vfs.Direct)
 	if err != nil {
 		return nil, s.writeFailed(err)
 	}
@@ -192,8 +221,13 @@ func (j *journal) close() {
 	j.current = nil
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	last := &j.used[len(j.used)-1]
-	last.size = max(last.size, j.pos)
+	j.used[len(j.used)-1] = j.file
+}
+
+func (j *journal) release() {
+	if j.close(); j.witnessFile != nil {
+		_ = j.witnessFile.Close() // It needs no write to have lasted.
+	}
 }
 
 // cut ends the current file, so that all files used so far can be freed together.
@@ -215,7 +249,7 @@ func (j *journal) free(cut journalCut, keep int) error {
 	j.spares = j.spares[len(surplus):]
 	j.mu.Unlock()
 	for _, file := range surplus {
-		if err := j.store.remove(file.path); err != nil {
+		if err := j.store.remove(j.path(file)); err != nil {
 			return err
 		}
 	}
@@ -261,7 +295,7 @@ func (j *journal) fill(file *journalFile) error {
 	defer handle.Close()
 	fullSize := s.limits.journalFileBytes
 	zeros := vfs.AlignedBuffer(int(min(fullSize, 256<<10)))
-	for pos := file.size / vfs.BlockSize * vfs.BlockSize; pos < fullSize; pos += int64(len(zeros)) {
+	for pos := int64(0); pos < fullSize; pos += int64(len(zeros)) {
 		if _, err := handle.WriteAt(zeros[:min(int64(len(zeros)), fullSize-pos)], pos); err != nil {
 			return s.writeFailed(err)
 		}

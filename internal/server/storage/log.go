@@ -28,11 +28,10 @@ func (id ID) key() key { return key{id.TopicID, id.Partition} }
 
 // Log is one partition's record batches. It is safe for concurrent use.
 type Log struct {
-	store     *Store
-	id        ID
-	folder    string
-	foreign   bool // Recovery has found another partition's files in the folder.
-	committed atomic.Int64
+	store                 *Store
+	id                    ID
+	folder                string
+	committed, replicated atomic.Int64
 	// turn is held while the log's files are synced, cut or moved. Of two syncs at once, only one would hear of a failure.
 	turn chan struct{}
 
@@ -49,10 +48,15 @@ type Log struct {
 	progress
 
 	folderState folderState
-	// deletedBelow is the start that DeleteBefore has made durable. Retention's is not, until a checkpoint.
-	deletedBelow int64
-	// truncating keeps retention and compaction from rolling a segment whose file has yet to be cut.
-	truncating bool
+	foreign     bool   // Recovery has found another partition's files in the folder.
+	oldCopy     string // The folder in which a Reset has kept the damaged log.
+	pause       pause
+	// generation counts truncations and resets. Work that began before one must not touch the log after it.
+	generation uint64
+	begun      int32 // The epoch that BeginEpoch was last given, or noEpoch.
+	// heldTombstone is the first tombstone that the last compaction kept only because a replica lacked it, or 0.
+	heldTombstone int64
+	savedStart    int64 // The start in the last checkpoint.
 	// saved is this log's part of the last checkpoint. It is out of date unless the two counts are equal.
 	saved                 []byte
 	changes, savedChanges uint64
@@ -117,14 +121,32 @@ func (l *Log) OnSynced(notify func(synced int64)) {
 }
 
 // SetCommitted tells the log its last stable offset. Retention and compaction stay below it.
-func (l *Log) SetCommitted(offset int64) { l.committed.Store(offset) }
+// The next checkpoint remembers it.
+func (l *Log) SetCommitted(offset int64) {
+	if l.committed.Swap(offset) != offset && !l.store.changed.Load() {
+		l.store.changed.Store(true)
+	}
+}
+
+// Committed returns the last stable offset, within the log's bounds. After a crash it can be an earlier one.
+func (l *Log) Committed() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(l.start, min(l.committed.Load(), l.end))
+}
+
+// SetReplicated says that every replica holds the log below offset. It starts at 0, and may go down.
+// Compaction drops no tombstone at or above it, or a replica would keep the deleted key for ever.
+func (l *Log) SetReplicated(offset int64) { l.replicated.Store(offset) }
 
 // Offsets returns the log's bounds.
 func (l *Log) Offsets() Offsets {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Offsets{Start: l.start, End: l.end, Synced: l.synced}
+	return l.offsets()
 }
+
+func (l *Log) offsets() Offsets { return Offsets{Start: l.start, End: l.end, Synced: l.synced} }
 
 // SizeBytes returns the size of the log's segments.
 func (l *Log) SizeBytes() int64 {
@@ -147,17 +169,38 @@ func (l *Log) usable() error {
 	return l.store.err()
 }
 
-// takeOffline records damage, so that the log stays offline until it is repaired, and returns why it is offline.
-func (l *Log) takeOffline(damage *DamageError) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.usable() == nil {
-		l.err = damage
-		l.touch()
-		l.store.requestCheckpoint()
-		l.logOffline()
+func (l *Log) writable() error {
+	err := l.usable()
+	if err == nil && l.pause != notPaused {
+		return errPaused
 	}
-	return l.usable()
+	return err
+}
+
+func (l *Log) readable(offset int64) error {
+	err := l.usable()
+	if err == nil && (offset < l.start || offset > l.end) {
+		return outOfRange(offset, l.start, l.end)
+	}
+	return err
+}
+
+// takeOfflineAndUnlock records damage, so that the log stays offline until it is repaired or reset.
+// It returns why the log is offline.
+func (l *Log) takeOfflineAndUnlock(damage *DamageError) error {
+	if err := l.usable(); err != nil {
+		l.mu.Unlock()
+		return err
+	}
+	l.err = damage
+	l.touch()
+	l.logOffline()
+	l.mu.Unlock()
+	l.store.requestCheckpoint()
+	if onDamage := l.store.onDamage; onDamage != nil {
+		onDamage(l)
+	}
+	return damage
 }
 
 func (l *Log) logOffline() {

@@ -22,20 +22,26 @@ type manifest struct {
 	closed bool
 	// truncating says that files were about to be cut, which a killed process may have done without a sync.
 	truncating bool
-	logs       [][]byte // Each is a savedLog.
+	logs       []listedLog
+}
+
+// listedLog keeps the committed offset beside the log, so that a change of that alone costs no encoding and no sync.
+type listedLog struct {
+	saved     []byte // A savedLog.
+	committed int64
 }
 
 func (m *manifest) encode() []byte {
 	size := 64
-	for _, saved := range m.logs {
-		size += 4 + len(saved)
+	for _, l := range m.logs {
+		size += 12 + len(l.saved)
 	}
 	b := append(make([]byte, 0, size), checkpointMagic...)
 	b = appendInt64s(b, int64(m.number), int64(m.salt), int64(m.firstRound))
 	b = kbin.AppendBool(kbin.AppendBool(b, m.closed), m.truncating)
 	b = kbin.AppendArrayLen(b, len(m.logs))
-	for _, saved := range m.logs {
-		b = kbin.AppendBytes(b, saved)
+	for _, l := range m.logs {
+		b = kbin.AppendInt64(kbin.AppendBytes(b, l.saved), l.committed)
 	}
 	return seal(b)
 }
@@ -45,7 +51,7 @@ func decodeManifest(data []byte) (m manifest, err error) {
 		m.number, m.salt, m.firstRound, m.closed = uint64(r.Int64()), uint64(r.Int64()), uint64(r.Int64()), r.Bool()
 		m.truncating = r.Bool()
 		for range r.ArrayLen() {
-			m.logs = append(m.logs, r.Bytes())
+			m.logs = append(m.logs, listedLog{r.Bytes(), r.Int64()})
 		}
 	})
 	return m, err

@@ -22,17 +22,17 @@ type Offline struct {
 	Damage []*DamageError
 }
 
-// OpenOffline recovers a data folder, going on past any damage. It does not use OnFatal.
+// OpenOffline recovers a data folder, going on past any damage. It uses neither OnFatal nor OnDamage.
 func OpenOffline(opts Options) (*Offline, error) {
 	o := &Offline{store: newStore(opts, defaultLimits())}
-	if err := o.store.recover(o.tolerate); err != nil {
+	if err := o.store.recover(opts.BeforeLoss, o.salvage); err != nil {
 		o.store.release()
 		return nil, err
 	}
 	return o, nil
 }
 
-func (o *Offline) tolerate(damage *DamageError) error {
+func (o *Offline) salvage(damage *DamageError) error {
 	o.Damage = append(o.Damage, damage)
 	data, err := vfs.ReadFile(o.store.fs, damage.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -116,6 +116,9 @@ func (l *Log) pieces(bases []int64, i int, visit func(Piece) error) error {
 		size, err := file.Size()
 		scan := newScanner(file, 0, size, readWindow)
 		defer scan.close()
+		if header, err := scan.header(); i == 0 && err == nil && straddles(header, next) {
+			next = header.BaseOffset()
+		}
 		for err == nil && scan.more() {
 			piece := Piece{Path: path, Position: scan.pos}
 			piece.Batch, piece.Cause = scan.fitting(next, end)

@@ -93,6 +93,39 @@ func (all *producers) truncate(offset int64) {
 	}
 }
 
+// recallBytes is how far back from a cut the log is searched for the producers that the cut would make it forget.
+// One that is not found there had its last batch answered long ago, and is treated like one that has expired.
+const recallBytes = 4 << 20
+
+// recallProducers reads the earlier batches of the producers that have no remembered one before a cut.
+func (l *Log) recallProducers(at cutPoint) (recalled producers, err error) {
+	l.mu.Lock()
+	wanted := map[int64]bool{}
+	for id, p := range l.producers {
+		if first := p.batches[0]; first.endOffset > at.end && (first.baseSequence != 0 || p.epoch != 0) {
+			wanted[id] = true
+		}
+	}
+	i, pos := slices.Index(l.segments, at.segment), at.rest.size-recallBytes
+	for ; pos < 0 && i > 0; i-- {
+		pos += l.segments[i-1].size
+	}
+	v := l.view(i)
+	l.mu.Unlock()
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	for b, err := range l.Batches(v.floor(func(e indexEntry) bool { return e.pos <= pos }).offset, at.end) {
+		if err != nil {
+			return nil, err
+		}
+		if wanted[b.ProducerID()] {
+			recalled.remember(b)
+		}
+	}
+	return recalled, nil
+}
+
 // expire forgets the producers that have been idle since before cutoffMs, and reports whether there were any.
 func (all *producers) expire(cutoffMs int64) bool {
 	before := len(*all)

@@ -1,6 +1,10 @@
 package storage
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/klamm-io/klamm/internal/notify"
+)
 
 // queue hands logs to a goroutine that takes all that are waiting at once.
 type queue struct {
@@ -16,7 +20,7 @@ func (q *queue) push(l *Log) {
 	first := len(q.logs) == 1
 	q.mu.Unlock()
 	if first {
-		signal(q.wanted)
+		notify.Send(q.wanted)
 	}
 }
 

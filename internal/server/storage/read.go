@@ -23,8 +23,11 @@ type hint struct {
 }
 
 func (h *hints) add(seg *segment, offset, pos int64) {
-	h.places[h.next%uint8(len(h.places))] = hint{seg, offset, pos}
-	h.next++
+	const count = uint8(len(h.places))
+	if place := (hint{seg, offset, pos}); place != h.places[(h.next-1)%count] {
+		h.places[h.next%count] = place
+		h.next++
+	}
 }
 
 // position returns where offset is in the view, or -1 if that takes a search. It is called with the mutex held.
@@ -78,10 +81,7 @@ func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (records 
 // locate returns the span from offset to limit, or to the end of offset's segment. It is nil if that is empty.
 func (l *Log) locate(offset, limit int64) (*span, error) {
 	l.mu.Lock()
-	err := l.usable()
-	if err == nil && (offset < l.start || offset > l.end) {
-		err = outOfRange(offset, l.start, l.end)
-	}
+	err := l.readable(offset)
 	if err != nil || offset >= min(limit, l.end) {
 		l.mu.Unlock()
 		return nil, err
@@ -152,7 +152,7 @@ func (s *span) AppendTo(dst []byte) ([]byte, error) {
 	for rest, next := data, s.base; len(rest) > 0 && s.handle != nil; {
 		b, after, err := record.Split(rest)
 		if err == nil {
-			err = cmp.Or(b.CheckCRC(), checkPlace(b, next, s.next))
+			err = cmp.Or(b.CheckCRC(), s.checkPlace(b, s.to-int64(len(rest)), next, s.next))
 		}
 		if err != nil {
 			return dst, s.failed(s.to-int64(len(rest)), err)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -26,20 +27,34 @@ type recovery struct {
 	// rebuilding says that the checkpoint is lost, so every log is read whole and no damage counts as a torn tail.
 	rebuilding bool
 	strays     []string // Folders that are named like a partition's, and do not say whose they are.
-	tolerate   func(*DamageError) error
-	lostRounds bool
+	asides     []aside
+	witness    witness
+	// Either of these lets recovery go on past damage that it cannot pin on one log. With salvage, a log that turns out
+	// to have a hole goes offline, for a repair. Without, it ends at the hole.
+	beforeLoss       func() error
+	salvage          func(*DamageError) error
+	lost, lostRounds bool
 }
 
-func (r *recovery) fatalDamage(damage *DamageError) error {
-	if r.tolerate == nil {
+// tolerate returns nil if recovery may go on past damage that it cannot pin on one log.
+func (r *recovery) tolerate(damage *DamageError) error {
+	if r.beforeLoss == nil && r.salvage == nil {
 		return damage
 	}
-	return r.tolerate(damage)
+	if r.beforeLoss != nil && !r.lost {
+		if err := r.beforeLoss(); err != nil {
+			return err
+		}
+		r.store.logger.Error("records may be lost from any partition on this node", "file", damage.Path, "position", damage.Position, "cause", damage.Cause)
+	}
+	if r.lost = true; r.salvage != nil {
+		return r.salvage(damage)
+	}
+	return nil
 }
 
-// recover fails on damage that it cannot pin on one log, unless there is a tolerate function and that lets it go on.
-func (s *Store) recover(tolerate func(*DamageError) error) error {
-	r := &recovery{store: s, logs: map[key]*recoveringLog{}, tolerate: tolerate}
+func (s *Store) recover(beforeLoss func() error, salvage func(*DamageError) error) error {
+	r := &recovery{store: s, logs: map[key]*recoveringLog{}, beforeLoss: beforeLoss, salvage: salvage}
 	last, err := r.restore()
 	if err != nil {
 		return err
@@ -58,7 +73,8 @@ func (s *Store) recover(tolerate func(*DamageError) error) error {
 			l.syncAgain()
 		}
 	}
-	if err := s.makeWitness(); err != nil {
+	r.adoptAsides()
+	if err := s.journal.openWitness(r.witness); err != nil {
 		return err
 	}
 	// This also gives the journal its new salt.
@@ -77,10 +93,6 @@ func (r *recovery) each(do func(*recoveringLog) error) error {
 // restore is the first step. It returns the last checkpoint, or nil if there is none.
 func (r *recovery) restore() (*manifest, error) {
 	s := r.store
-	names, err := s.fs.List(s.dir)
-	if err != nil {
-		return nil, err
-	}
 	last, saved, err := r.trustedCheckpoint()
 	if err != nil {
 		return nil, err
@@ -91,6 +103,10 @@ func (r *recovery) restore() (*manifest, error) {
 		if err := s.syncDir(s.dir); err != nil {
 			return nil, err
 		}
+	}
+	names, err := r.undoResets(last)
+	if err != nil {
+		return nil, err
 	}
 	for i := range saved {
 		r.add(saved[i].id, saved[i].folder).restore(&saved[i], last.logs[i])
@@ -110,20 +126,20 @@ func (r *recovery) restore() (*manifest, error) {
 // trustedCheckpoint returns nil if the checkpoint is missing, damaged, or older than the last that was taken.
 func (r *recovery) trustedCheckpoint() (*manifest, []savedLog, error) {
 	s := r.store
-	witnessed, err := s.readWitness()
+	w, err := s.journal.readWitness()
 	journalGone := errors.Is(err, fs.ErrNotExist)
 	if err != nil && !journalGone {
 		return nil, nil, err
 	}
-	s.lastCheckpoint = witnessed
+	r.witness, s.lastCheckpoint = w, w.checkpoint
 	last, saved, err := s.readCheckpoint()
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrDamaged):
 		return nil, nil, err
-	case err != nil || last.number < witnessed:
+	case err != nil || last.number < w.checkpoint:
 		return nil, nil, nil //nolint:nilerr // The logs are enough to rebuild it.
 	case journalGone && !last.closed:
-		err = r.fatalDamage(s.damage(s.witnessPath(), 0, "the journal is missing, and the node did not stop cleanly"))
+		err = r.tolerate(s.damage(s.journal.witnessPath(), 0, "the journal is missing, and the node did not stop cleanly"))
 	}
 	s.lastCheckpoint = last.number
 	return last, saved, err
@@ -138,7 +154,7 @@ func (s *Store) readCheckpoint() (*manifest, []savedLog, error) {
 	m, err := decodeManifest(data)
 	saved := make([]savedLog, len(m.logs))
 	for i := 0; i < len(saved) && err == nil; i++ {
-		saved[i], err = decodeSavedLog(m.logs[i])
+		saved[i], err = decodeSavedLog(m.logs[i].saved)
 	}
 	if err != nil {
 		return nil, nil, s.damage(path, 0, err)
@@ -163,7 +179,7 @@ func (r *recovery) findFolders(names []string, whole bool) error {
 	s := r.store
 	for _, name := range names {
 		if strings.HasSuffix(name, deletedSuffix) {
-			signal(s.sweepWanted)
+			notify.Send(s.sweepWanted)
 		}
 		if _, known := s.folders[folderKey(name)]; known || !partitionFolder.MatchString(name) {
 			continue
@@ -212,7 +228,7 @@ func (r *recovery) claimStrays() error {
 		}
 		if names, _ := s.fs.List(filepath.Join(s.dir, name)); r.rebuilding && len(segmentBases(names)) > 0 {
 			const cause = "without it and the checkpoint, the folder's topic is unknown and its records cannot be served"
-			if err := r.fatalDamage(s.damage(filepath.Join(s.dir, name, metaName), 0, cause)); err != nil {
+			if err := r.tolerate(s.damage(filepath.Join(s.dir, name, metaName), 0, cause)); err != nil {
 				return err
 			}
 		}
@@ -222,9 +238,7 @@ func (r *recovery) claimStrays() error {
 			continue
 		}
 		// Its partition has no other name to fall back on. The checkpoint that ends recovery syncs the rename.
-		// An overlay cannot rename a folder, but nothing is appended there.
-		path := filepath.Join(s.dir, name)
-		if err := s.fs.Rename(path, path+"."+randomName()+damagedSuffix); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		if err := s.moveFolder(name, name+"."+randomName()+damagedSuffix); err != nil {
 			return err
 		}
 	}
@@ -237,7 +251,7 @@ func (r *recovery) replay(last *manifest) error {
 	if err := j.adopt(); err != nil {
 		return err
 	}
-	reader := journalReader{store: r.store, files: j.used}
+	reader := journalReader{store: r.store, files: j.used, next: r.witness.firstRound}
 	if last != nil {
 		reader.salt, reader.next = last.salt, last.firstRound
 	} else if err := reader.withoutCheckpoint(); err != nil {
@@ -252,7 +266,14 @@ func (r *recovery) replay(last *manifest) error {
 			return err
 		}
 	}
-	j.next = reader.next + 1 // Past a torn round too.
+	if last != nil && !r.lostRounds {
+		if damage := reader.missed(r.witness, last); damage != nil {
+			if err := r.tolerate(damage); err != nil {
+				return err
+			}
+		}
+	}
+	j.next = max(reader.next, r.witness.nextRound) + 1 // Past a torn round too.
 	if _, err := r.store.fs.Stat(j.dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -263,11 +284,11 @@ func (r *recovery) replayFile(reader *journalReader, file journalFile) error {
 	if err := reader.load(file, file.size); err != nil {
 		return err
 	}
-	for entries, damage := range reader.rounds(file.path) {
+	for entries, damage := range reader.rounds(r.store.journal.path(file)) {
 		err := r.apply(entries)
 		// Without a checkpoint, rounds that are missing cannot be told from rounds that were freed.
 		if damage != nil && !r.rebuilding {
-			r.lostRounds, err = true, r.fatalDamage(damage)
+			r.lostRounds, err = true, r.tolerate(damage)
 		}
 		if err != nil {
 			return err
@@ -279,7 +300,7 @@ func (r *recovery) replayFile(reader *journalReader, file journalFile) error {
 func (r *recovery) apply(entries []entry) error {
 	for _, e := range entries {
 		l := r.logs[e.id.key()]
-		if l == nil && e.kind == entryDurable && r.lostRounds {
+		if l == nil && e.kind == entryDurable && r.lostRounds && r.salvage != nil {
 			l = r.add(unnamed(e.id), uniqueFolder(e.id))
 		}
 		_, taken := r.store.folders[folderKey(e.folder)]
@@ -287,11 +308,25 @@ func (r *recovery) apply(entries []entry) error {
 		case l == nil && e.kind == entryDeclare && !taken:
 			r.add(e.id, e.folder).touch()
 		case l != nil && e.kind == entryDurable:
-			if err := l.unlessDamaged(func(l *recoveringLog) error { return l.replay(e) }); err != nil {
+			if err := r.replayEntry(l, e); err != nil {
 				return err
 			}
-			l.durable = max(l.durable, e.end)
 		} // Any other entry is for a log that was deleted while the checkpoint was being taken.
 	}
 	return nil
+}
+
+func (r *recovery) replayEntry(l *recoveringLog, e entry) error {
+	if !r.lostRounds || r.salvage != nil || l.err != nil {
+		l.durable = max(l.durable, e.end)
+	}
+	switch {
+	case !l.lacks(e):
+		return nil
+	case !l.foreign:
+		return l.unlessDamaged(func(l *recoveringLog) error { return l.replay(e) })
+	case r.beforeLoss == nil || r.salvage != nil:
+		return l.foreignFolder() // The start has to stop, or the journal's only copy of these bytes would be freed.
+	}
+	return nil // The log is offline, so it passes for no replica, and another has these bytes.
 }

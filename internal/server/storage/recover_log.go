@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -38,8 +39,10 @@ func (l *recoveringLog) unlessDamaged(step func(*recoveringLog) error) error {
 }
 
 // restore sets the log to what the checkpoint says.
-func (l *recoveringLog) restore(saved *savedLog, encoded []byte) {
-	l.logState, l.saved, l.folderState = saved.logState, encoded, folderDurable
+func (l *recoveringLog) restore(saved *savedLog, listed listedLog) {
+	l.logState, l.saved, l.folderState = saved.logState, listed.saved, folderDurable
+	l.savedStart = saved.start
+	l.committed.Store(listed.committed)
 	l.durable, l.recorded, l.declared = saved.durable, saved.end, true
 	l.fromSegment = saved.end
 	for _, s := range saved.segments {
@@ -56,7 +59,9 @@ func (l *recoveringLog) restore(saved *savedLog, encoded []byte) {
 
 // found sets up a log that has a folder and is not in the checkpoint.
 func (l *recoveringLog) found(m meta, whole bool) error {
-	l.start, l.rebuilding = m.start, whole
+	if l.rebuilding = whole; whole {
+		l.start = m.start
+	}
 	l.touch()
 	bases, err := l.segmentFiles()
 	if l.rebuilding && len(bases) > 0 {
@@ -75,9 +80,7 @@ func (l *recoveringLog) checkFiles() error {
 	case metaErr == nil && m.id != l.id:
 		l.foreign = true
 		return s.damage(l.path(metaName), 0, "the folder belongs to another partition")
-	case metaErr == nil:
-		l.moveStart(m.start)
-	case !errors.Is(metaErr, ErrDamaged):
+	case metaErr != nil && !errors.Is(metaErr, ErrDamaged):
 		return metaErr
 	}
 	for _, seg := range l.segments {
@@ -113,14 +116,13 @@ func (l *Log) foreignFolder() error {
 	return fmt.Errorf("%q holds another partition's files; put the right folder back, or move this one away", l.path(""))
 }
 
+// lacks reports whether a journal entry has bytes from after the checkpoint.
+func (l *recoveringLog) lacks(e entry) bool {
+	return len(e.data) > 0 && (e.segment > l.fromSegment || e.segment == l.fromSegment && e.pos+int64(len(e.data)) > l.fromPos)
+}
+
 // replay puts the bytes of a journal entry where they belong. A log that is offline gets them too, for its repair.
 func (l *recoveringLog) replay(e entry) error {
-	if len(e.data) == 0 || e.segment < l.fromSegment || e.segment == l.fromSegment && e.pos+int64(len(e.data)) <= l.fromPos {
-		return nil
-	}
-	if l.foreign {
-		return l.foreignFolder() // The start has to stop, or the journal's only copy of these bytes would be freed.
-	}
 	if e.segment != l.pendingSegment || e.pos != l.pendingPos+int64(len(l.pending)) {
 		if err := l.flush(); err != nil {
 			return err
@@ -180,11 +182,15 @@ func (l *recoveringLog) catchUp() error {
 		return err
 	}
 	l.synced = l.end // The checkpoint that ends recovery makes it so.
+	l.committed.Store(min(l.committed.Load(), l.end))
 	if l.err == nil {
 		if len(l.segments) > 0 {
 			l.active().synced = -1 // The last run may have cut the file without a sync, so the next must not skip it.
 		}
-		return l.removeLeftovers(names)
+		if err := l.removeLeftovers(names); err != nil || len(l.segments) > 0 || l.end == 0 {
+			return err
+		}
+		return l.roll() // So that the folder alone says where the log ends.
 	}
 	l.durable, l.start = max(l.durable, l.start), min(l.start, l.end)
 	l.logOffline()
@@ -264,7 +270,7 @@ func (l *recoveringLog) readSegment() (stop *DamageError, err error) {
 	err = seg.file.use(0, func(file vfs.File) error {
 		scan := newScanner(file, seg.size, info.Size, readWindow)
 		defer scan.close()
-		unsure := seg.size
+		unsure, gapless := seg.size, l.end
 		for ; scan.more() && stop == nil; seg.written = seg.size {
 			b, err := scan.batch()
 			switch {
@@ -272,9 +278,12 @@ func (l *recoveringLog) readSegment() (stop *DamageError, err error) {
 				return s.damage(path, scan.pos, err)
 			case err != nil:
 				stop = s.damage(path, scan.pos, err)
-			case b.BaseOffset() < l.end || b.BaseOffset() > l.end && !l.rebuilding:
+			case l.contradicts(b, gapless):
+				return s.damage(path, scan.pos, errMisplaced)
+			case !l.follows(b):
 				stop = s.damage(path, scan.pos, errMisplaced)
 			default:
+				gapless = l.end + int64(b.LastOffsetDelta()) + 1
 				l.account(b)
 				if scan.skip(b); l.end <= l.durable || l.rebuilding {
 					unsure = scan.pos
@@ -287,6 +296,17 @@ func (l *recoveringLog) readSegment() (stop *DamageError, err error) {
 		err = l.storeIndex(seg, seg.index)
 	}
 	return stop, err
+}
+
+// follows reports whether a batch can be the next. Without a checkpoint, a wrong epoch is not worth the log.
+func (l *recoveringLog) follows(b record.Batch) bool {
+	return l.checkFollows(b) == nil || l.rebuilding && checkOrder(b, l.end, b.LeaderEpoch()) == nil
+}
+
+// contradicts reports whether a batch shows a gap to be a damaged offset, which no CRC covers. A true gap never
+// takes the log past its durable end, and the batch after it never begins where it would have without the gap.
+func (l *recoveringLog) contradicts(b record.Batch, gapless int64) bool {
+	return gapless < l.end && b.BaseOffset() == gapless || !l.rebuilding && l.end < l.durable && b.LastOffset() >= l.durable
 }
 
 // rewrite dirties a range again. If the last run died of a failed sync, the page cache shows those bytes as clean

@@ -3,7 +3,9 @@ package storage
 import (
 	"cmp"
 	"io"
+	"time"
 
+	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -26,6 +28,29 @@ func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
 	return removed, err
 }
 
+// Check reads a log whole and, if it is damaged, leaves it offline, so that a start rebuilds it from a replica.
+// The log's Err then says so.
+func (o *Offline) Check(l *Log) error {
+	for piece, err := range o.Pieces(l) {
+		if err != nil {
+			return err
+		}
+		if piece.Cause != nil {
+			return l.condemn(piece)
+		}
+	}
+	return nil
+}
+
+// condemn takes the log offline, durably.
+func (l *Log) condemn(p Piece) error {
+	l.mu.Lock()
+	if _ = l.takeOfflineAndUnlock(l.store.damage(p.Path, p.Position, p.Cause)); !l.changed() {
+		return nil
+	}
+	return l.store.checkpoint(false)
+}
+
 func (l *Log) repairFile(bases []int64, i int) (damaged []Piece, err error) {
 	err = l.pieces(bases, i, func(p Piece) error {
 		if p.Cause != nil {
@@ -38,10 +63,8 @@ func (l *Log) repairFile(bases []int64, i int) (damaged []Piece, err error) {
 	}
 	s, path := l.store, l.segmentPath(bases[i])
 	// From here on the file no longer matches the checkpoint, so the log must be offline if the repair is cut short.
-	if _ = l.takeOffline(s.damage(path, damaged[0].Position, damaged[0].Cause)); l.changed() {
-		if err := s.checkpoint(false); err != nil {
-			return nil, err
-		}
+	if err := l.condemn(damaged[0]); err != nil {
+		return nil, err
 	}
 	return damaged, s.withFile(path, 0, func(file vfs.File) error {
 		size, err := file.Size()
@@ -64,7 +87,7 @@ func (l *Log) repairFile(bases []int64, i int) (damaged []Piece, err error) {
 
 // reload builds the log's state anew from the given segment files.
 func (l *Log) reload(bases []int64, start int64) error {
-	reached := max(l.end, l.durable, start)
+	reached, epoch := max(l.end, l.durable, start), l.epochs.last()
 	for _, seg := range l.segments {
 		seg.retire()
 	}
@@ -78,9 +101,14 @@ func (l *Log) reload(bases []int64, start int64) error {
 			return err
 		}
 	}
-	if l.end < reached || len(l.segments) == 0 {
-		l.end = reached
+	if len(l.segments) == 0 || l.end < start {
+		l.end = start
 		if err := l.roll(); err != nil {
+			return err
+		}
+	}
+	if l.end < reached {
+		if err := l.padTo(reached, max(epoch, l.epochs.last())); err != nil {
 			return err
 		}
 	}
@@ -90,4 +118,17 @@ func (l *Log) reload(bases []int64, start int64) error {
 	}
 	names, err := l.list()
 	return cmp.Or(err, r.removeLeftovers(names))
+}
+
+// padTo ends the log with a batch that has no records, so that consumers and followers can read up to its end.
+func (l *Log) padTo(end int64, epoch int32) error {
+	var builder record.Builder
+	builder.Add(time.Now().UnixMilli(), nil, nil)
+	b, err := l.store.coder.Filter(nil, builder.Build(), func(record.Record) bool { return false }, -1)
+	if err != nil {
+		return err
+	}
+	b.SetBaseOffset(end - 1)
+	b.SetLeaderEpoch(epoch)
+	return l.add(b)
 }

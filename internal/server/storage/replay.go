@@ -28,15 +28,15 @@ func (j *journal) adopt() error {
 	for _, name := range names {
 		digits, ok := strings.CutSuffix(name, journalSuffix)
 		number, notNumber := strconv.Atoi(digits)
-		if !ok || notNumber != nil {
+		path := j.path(journalFile{number: number})
+		if !ok || notNumber != nil || filepath.Base(path) != name {
 			continue
 		}
-		path := filepath.Join(j.dir, name)
 		info, err := j.store.fs.Stat(path)
 		if err != nil {
 			return err
 		}
-		j.used, j.made = append(j.used, journalFile{path, info.Size}), max(j.made, number)
+		j.used, j.made = append(j.used, journalFile{number, info.Size}), max(j.made, number)
 	}
 	return err
 }
@@ -135,7 +135,7 @@ func (r *journalReader) firstHeader(file journalFile, wanted func(roundHeader) b
 }
 
 func (r *journalReader) load(file journalFile, size int64) error {
-	handle, err := r.store.fs.OpenFile(file.path, os.O_RDONLY)
+	handle, err := r.store.fs.OpenFile(r.store.journal.path(file), os.O_RDONLY)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (s *Store) retain() {
 func (l *Log) retain(nowMs int64) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.usable() != nil || l.truncating {
+	if l.writable() != nil {
 		return 0, nil //nolint:nilerr // An offline log keeps all that it has.
 	}
 	if l.producers.expire(nowMs - l.store.config.ProducerIDExpiration.Milliseconds()) {

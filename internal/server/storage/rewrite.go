@@ -19,17 +19,17 @@ func (c *compaction) rewrite(group []*segment) error {
 		l.mu.Unlock()
 		return errRetired
 	}
-	end, size := l.endOf(first+len(group)-1), sizeOf(group)
+	end := l.endOf(first + len(group) - 1)
 	l.mu.Unlock()
 
 	cleaned := l.newSegment(newSummary(group[0].base))
 	cleaned.file, cleaned.staged = s.files.file(l.cleanedPath(cleaned.summary)), true
-	err := l.whileWritable(func() error { return cleaned.file.use(os.O_CREATE, func(vfs.File) error { return nil }) })
+	err := c.whileCurrent(func() error { return cleaned.file.use(os.O_CREATE, func(vfs.File) error { return nil }) })
 	if err == nil {
 		err = cleaned.file.use(0, func(file vfs.File) error { return c.copy(file, cleaned, end) })
 	}
 	if err == nil {
-		err = l.whileWritable(func() error {
+		err = c.whileCurrent(func() error {
 			if err := cleaned.index.store(); err != nil {
 				return err
 			}
@@ -37,7 +37,7 @@ func (c *compaction) rewrite(group []*segment) error {
 		})
 	}
 	if err == nil {
-		err = l.replace(group, size, cleaned)
+		err = c.replace(group, cleaned)
 	}
 	if err != nil {
 		return errors.Join(err, s.discard(cleaned))
@@ -45,11 +45,15 @@ func (c *compaction) rewrite(group []*segment) error {
 	return nil
 }
 
-// whileWritable runs a change to the log's folder, unless the log is offline or deleted, and keeps the folder in place.
-func (l *Log) whileWritable(change func() error) error {
+// whileCurrent runs a change to the log's folder, unless the pass is out of date, and keeps the folder in place.
+func (c *compaction) whileCurrent(change func() error) error {
+	l := c.log
 	l.takeTurn()
 	defer l.endTurn()
-	if err := l.Err(); err != nil {
+	l.mu.Lock()
+	err := c.current()
+	l.mu.Unlock()
+	if err != nil {
 		return err
 	}
 	return l.store.writeFailed(change())
@@ -88,18 +92,19 @@ func (c *compaction) copy(file vfs.File, cleaned *segment, end int64) error {
 	return s.syncFile(file)
 }
 
-// replace swaps the cleaned segment in for the group, unless retention or truncation has changed that meanwhile, or
-// compaction has been turned off.
-func (l *Log) replace(group []*segment, groupBytes int64, cleaned *segment) error {
+// replace swaps the cleaned segment in for the group, unless meanwhile retention has changed that, compaction has been
+// turned off, or a new replica has come that needs its tombstones.
+func (c *compaction) replace(group []*segment, cleaned *segment) error {
+	l := c.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := c.current(); err != nil {
 		return err
 	}
 	first := slices.Index(l.segments, group[0])
 	after := first + len(group)
-	intact := first >= 0 && after < len(l.segments) && slices.Equal(l.segments[first:after], group) && sizeOf(group) == groupBytes
-	if !intact || !l.config.Compact {
+	intact := first >= 0 && after < len(l.segments) && slices.Equal(l.segments[first:after], group)
+	if !intact || !l.config.Compact || c.droppedBelow > l.replicated.Load() {
 		return errRetired
 	}
 	cleaned.written, cleaned.synced, cleaned.named = cleaned.size, cleaned.size, true

@@ -61,10 +61,11 @@ func (l *Log) reindex(base int64) error {
 		if err != nil {
 			return err
 		}
-		_, rebuilt, err := v.findCut(math.MaxInt64)
-		if err != nil {
+		whole := segment{summary: summary{maxTimestamp: -1}, index: index{file: v.index.file, salt: v.index.salt}}
+		if _, err := v.summarize(&whole, v.size); err != nil {
 			return err
 		}
+		rebuilt := whole.index
 		s.checkpointTurn <- struct{}{} // A checkpoint counts on the index that it is storing.
 		l.mu.Lock()
 		if old := v.segment.index; v.segment.size >= v.size && slices.Contains(l.segments, v.segment) {

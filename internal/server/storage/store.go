@@ -1,6 +1,6 @@
 // Package storage keeps partitions' record batches in segment files, and makes appends durable in groups.
 // It knows nothing of replicas or connections. docs/storage-format.md describes the files. Invariants:
-//   - Offsets only increase along a log; compaction may leave gaps.
+//   - Offsets only increase along a log; compaction, copying and repair may leave gaps. Its last batch ends it.
 //   - After a crash, Open recovers whole batches, including all below the last synced offset (with write.caching,
 //     all that the operating system kept).
 //   - A journal entry is written only when every earlier byte of its log is synced or journalled.
@@ -11,6 +11,7 @@
 package storage
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"log/slog"
@@ -25,7 +26,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
-// Options are what a store needs. All are required.
+// Options are what a store needs. All but the last two are required.
 type Options struct {
 	FS vfs.FS
 	// Dir is the data folder, which the caller has locked.
@@ -35,51 +36,60 @@ type Options struct {
 	Logger *slog.Logger
 	// OnFatal is called once, when a sync or a write has failed and the node must stop. It must not block.
 	OnFatal func(error)
+	// OnDamage is called, with no lock held, when a log goes offline after Open. It must not block.
+	OnDamage func(*Log)
+	// BeforeLoss lets Open go on past damage that it cannot pin on one log. It is called at most once, before the
+	// evidence is gone, and must durably note that any log may have lost its end. Each keeps what has no hole in it.
+	BeforeLoss func() error
 }
 
 // Store is the logs of one data folder.
 type Store struct {
-	fs      vfs.FS
-	dir     string
-	config  *config.Config
-	coder   *record.Coder
-	logger  *slog.Logger
-	onFatal func(error)
-	limits  limits
+	fs       vfs.FS
+	dir      string
+	config   *config.Config
+	coder    *record.Coder
+	logger   *slog.Logger
+	onFatal  func(error)
+	onDamage func(*Log)
+	limits   limits
 
-	files     fileCache
-	journal   *journal
-	committer committer
-	gathered  queue
+	files        fileCache
+	journal      *journal
+	committer    committer
+	gathered     queue
+	gatheredTurn chan struct{} // Held while gathered logs are written and their listeners told.
 	checkpoints
 
 	stopped          atomic.Pointer[error]
 	tails, tailBytes atomic.Int64 // How many logs have a tail, and the size of their buffers.
 	room             atomic.Int64 // Bytes that may be appended before the free space is read again.
 	full             atomic.Bool
+	discarded        atomic.Bool // Some folder has been moved aside to be removed.
 
 	sweepWanted, retentionWanted, reindexWanted chan struct{}
 	stop                                        chan struct{}
 	workers                                     sync.WaitGroup
 	close                                       func() error
 
-	mu      sync.Mutex
-	logs    map[key]*Log
-	folders map[string]claim // By folderKey.
-	doomed  []*Log           // Deleted, with their folders still in place.
+	mu            sync.Mutex
+	logs          map[key]*Log
+	folders       map[string]claim // By folderKey.
+	doomed        []*Log           // Deleted, with their folders still in place.
+	doomedFolders map[key]string   // The folders of the doomed.
 }
 
 // Open recovers the logs in a data folder. A damaged log is offline and harms no other.
-// Damage that cannot be pinned on one log, which is damage to the journal, fails Open.
+// Damage that cannot be pinned on one log, which is damage to the journal, fails Open unless there is a BeforeLoss.
 func Open(opts Options) (*Store, error) { return open(opts, defaultLimits()) }
 
 func open(opts Options, lim limits) (*Store, error) {
 	s := newStore(opts, lim)
-	if err := s.recover(nil); err != nil {
+	if err := s.recover(opts.BeforeLoss, nil); err != nil {
 		s.release()
 		return nil, err
 	}
-	s.onFatal = opts.OnFatal
+	s.onFatal, s.onDamage = opts.OnFatal, opts.OnDamage
 	s.workers.Go(s.runCommitter)
 	s.workers.Go(s.runGatheredWriter)
 	s.workers.Go(s.runCheckpointer)
@@ -91,13 +101,13 @@ func open(opts Options, lim limits) (*Store, error) {
 func newStore(opts Options, lim limits) *Store {
 	s := &Store{
 		fs: opts.FS, dir: opts.Dir, config: opts.Config, coder: opts.Coder, logger: opts.Logger, limits: lim,
-		onFatal:     func(error) {}, // Until the store is open, the caller gets the error.
-		files:       fileCache{fs: opts.FS, limit: lim.openFiles},
-		committer:   committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs)},
-		gathered:    queue{wanted: newSignal()},
+		onFatal:   func(error) {}, // Until the store is open, the caller gets the error.
+		files:     fileCache{fs: opts.FS, limit: lim.openFiles},
+		committer: committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs)},
+		gathered:  queue{wanted: newSignal()}, gatheredTurn: make(chan struct{}, 1),
 		checkpoints: checkpoints{checkpointWanted: newSignal(), checkpointTurn: make(chan struct{}, 1)},
 		sweepWanted: newSignal(), retentionWanted: newSignal(), reindexWanted: newSignal(),
-		stop: make(chan struct{}), logs: map[key]*Log{}, folders: map[string]claim{},
+		stop: make(chan struct{}), logs: map[key]*Log{}, folders: map[string]claim{}, doomedFolders: map[key]string{},
 	}
 	s.journal = newJournal(s)
 	s.close = sync.OnceValue(s.shutDown)
@@ -120,24 +130,36 @@ func (s *Store) Logs() []*Log {
 }
 
 // Log returns the log with the given ID, making an empty one if there is none. That costs no file, but waits briefly
-// if a deleted topic of the same name still has the folder.
+// if a deleted log of the same name still has the folder. If that has the same ID too, and a full disk keeps it there,
+// the new log refuses appends until it has gone.
 func (s *Store) Log(id ID) *Log {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.logs[id.key()] == nil {
+		s.awaitVacancy(cmp.Or(s.doomedFolders[id.key()], usualFolder(id)))
+	}
 	if l := s.logs[id.key()]; l != nil {
+		return l
+	}
+	if folder, doomed := s.doomedFolders[id.key()]; doomed {
+		// Recovery could not tell the journal entries of the two apart.
+		l := s.newLog(id, folder)
+		l.pause = succeeding
 		return l
 	}
 	return s.addLog(id, s.chooseFolder(id))
 }
 
 func (s *Store) addLog(id ID, folder string) *Log {
-	if l := s.logs[id.key()]; l != nil {
-		return l
-	}
-	l := &Log{store: s, id: id, folder: folder, turn: make(chan struct{}, 1)}
+	s.folders[folderKey(folder)] = claim{}
+	return s.newLog(id, folder)
+}
+
+func (s *Store) newLog(id ID, folder string) *Log {
+	l := &Log{store: s, id: id, folder: folder, turn: make(chan struct{}, 1), begun: noEpoch}
 	// Until it is configured, the log keeps everything.
 	l.config = config.Topic{IndexIntervalBytes: 4096}
-	s.logs[id.key()], s.folders[folderKey(folder)] = l, claim{}
+	s.logs[id.key()] = l
 	return l
 }
 
@@ -162,7 +184,7 @@ func (s *Store) release() {
 		l.shut(s.err())
 		l.mu.Unlock()
 	}
-	s.journal.close()
+	s.journal.release()
 }
 
 func (s *Store) stopping() bool {
@@ -192,12 +214,5 @@ func (s *Store) warn(message string, err error, attrs ...any) {
 }
 
 func newSignal() chan struct{} { return make(chan struct{}, 1) }
-
-func signal(wanted chan<- struct{}) {
-	select {
-	case wanted <- struct{}{}:
-	default:
-	}
-}
 
 func randomName() string { return rand.Text()[:8] }

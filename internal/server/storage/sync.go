@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // selfSync makes the log durable in its own files, beside the journal's rounds and without holding them up.
@@ -28,7 +30,7 @@ func (l *Log) selfSync() {
 		return
 	}
 	c.synced.push(l)
-	signal(c.urgent.wanted) // Which puts off the seal, and so makes sure of one.
+	notify.Send(c.urgent.wanted) // Which puts off the seal, and so makes sure of one.
 }
 
 // syncFiles makes all that the log holds durable in its own files. The caller holds the log's turn.
@@ -69,6 +71,9 @@ type plannedSegment struct {
 func (l *Log) planSync() (syncPlan, error) {
 	if !l.hasFiles() {
 		return syncPlan{}, l.usable()
+	}
+	if l.pause == emptied || l.pause == succeeding { // It has nothing, and may have no folder yet.
+		return syncPlan{log: l, end: l.end, folder: folderDurable}, nil
 	}
 	if err := l.makeFolder(); err != nil {
 		return syncPlan{}, err
@@ -118,7 +123,9 @@ func (p *syncPlan) run() error {
 func (p *syncPlan) finish() {
 	l := p.log
 	l.mu.Lock()
-	l.folderState = folderDurable
+	if p.folder == folderMade {
+		l.folderState = folderDurable
+	}
 	for _, planned := range p.segments {
 		planned.segment.named, planned.segment.synced = true, max(planned.segment.synced, planned.size)
 	}

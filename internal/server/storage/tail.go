@@ -5,13 +5,12 @@ import (
 	"os"
 	"sync"
 
-	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
-// place puts a batch's bytes after the active segment's: in the tail, to be journalled or gathered, or
+// place puts batches' bytes after the active segment's: in the tail, to be journalled or gathered, or
 // else straight in the file. If it fails, the log is as it was.
-func (l *Log) place(b record.Batch) error {
+func (l *Log) place(b []byte) error {
 	s, size := l.store, int64(len(b))
 	inTail := l.appended-l.covered+size < s.limits.selfSyncBytes
 	if l.caching() {

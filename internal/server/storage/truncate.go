@@ -1,139 +1,222 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
 
-	"github.com/klamm-io/klamm/internal/record"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
-// Truncate durably removes the batch that holds offset, and all after it. A crash meanwhile leaves the log ending
-// anywhere from there to its old end. The caller must not append until Truncate has returned, and if it fails for lack
-// of space the store stops, because the files then hold more than the log does.
-func (l *Log) Truncate(offset int64) error {
-	s := l.store
+// Cut is an offset in a log. A list of cuts names each log at most once.
+type Cut struct {
+	Log    *Log
+	Offset int64
+}
+
+// pause says why a log takes no appends, and is left alone by retention and compaction.
+type pause int8
+
+const (
+	notPaused  pause = iota
+	findingCut       // A truncation is reading it.
+	cutPending       // It has been truncated in memory, and the next checkpoint cuts its files.
+	emptied          // Its folder has been moved aside, and it gets a new one after the next checkpoint.
+	succeeding       // The disk still has a deleted log with its ID.
+)
+
+// Truncate durably removes from each log the batch that reaches the offset, and all after it. The log then ends with
+// its last batch or, if none is left, starts and ends at the lower of the offset and its start.
+//
+// It costs one checkpoint, or none if nothing is cut, and returns an error or nil for each cut. It waits for calls of
+// OnSynced, so the caller must hold no lock that they take. Meanwhile the logs refuse appends. On a full disk they go
+// on doing so until a checkpoint fits. A crash before that leaves a log ending anywhere from the cut to its old end.
+func (s *Store) Truncate(cuts []Cut) []error {
+	if errs, none := nothingToCut(cuts); none {
+		return errs
+	}
+	return s.applyCuts(cuts, (*Log).truncate, nil)
+}
+
+// nothingToCut spares the usual truncation the wait for a checkpoint that is under way.
+func nothingToCut(cuts []Cut) (errs []error, none bool) {
+	errs, none = make([]error, len(cuts)), true
+	for i, c := range cuts {
+		l := c.Log
+		l.mu.Lock()
+		errs[i], none = l.usable(), none && c.Offset >= l.end && l.pause == notPaused
+		l.mu.Unlock()
+	}
+	return errs, none
+}
+
+// applyCuts changes logs in memory, each in its turn, and takes one checkpoint if any change asks for it.
+// Then it calls after, unless that is nil, for the logs that asked.
+func (s *Store) applyCuts(cuts []Cut, change func(*Log, int64) (needsCheckpoint bool, err error), after func(*Log) error) []error {
 	s.checkpointTurn <- struct{}{}
 	defer func() { <-s.checkpointTurn }()
-
-	if bounds := l.Offsets(); offset >= bounds.End {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.epochs.truncate(offset)
-		return l.usable()
-	} else if offset < bounds.Start {
-		return outOfRange(offset, bounds.Start, bounds.End)
+	errs, waiting := make([]error, len(cuts)), make([]bool, len(cuts))
+	var group errgroup.Group
+	group.SetLimit(parallelSyncs)
+	for i, c := range cuts {
+		group.Go(func() error {
+			c.Log.takeTurn()
+			defer c.Log.endTurn()
+			waiting[i], errs[i] = change(c.Log, c.Offset)
+			return nil
+		})
 	}
-	last, err := l.cutState(offset)
+	if _ = group.Wait(); !slices.Contains(waiting, true) {
+		return errs
+	}
+	// OnSynced is called in a log's turn, the journal's, which the checkpoint takes, or this one.
+	s.gatheredTurn <- struct{}{}
+	<-s.gatheredTurn
+	err := s.checkpointInTurn(manifest{})
 	if err != nil {
-		return err
+		s.requestCheckpoint()
 	}
-	// The checkpoint voids the journal's entries for what was cut, and removes the segments that went whole.
-	if err = s.checkpointInTurn(manifest{truncating: true}); err == nil {
-		err = l.cutFile(last)
+	for i, c := range cuts {
+		if waiting[i] {
+			if errs[i] = cmp.Or(c.Log.Err(), err); errs[i] == nil && after != nil {
+				errs[i] = after(c.Log)
+			}
+		}
 	}
-	if errors.Is(err, ErrDeleted) {
-		return err
-	}
-	return s.fail(err)
+	return errs
 }
 
-// cutState truncates the log in memory. It returns the segment whose file is now too long, if one is.
-func (l *Log) cutState(offset int64) (*segment, error) {
-	// With both turns held, no round and no sync can report progress that the cut has undone.
-	l.store.journal.takeTurn()
-	defer l.store.journal.endTurn()
+func (l *Log) truncate(offset int64) (needsCheckpoint bool, err error) {
+	l.mu.Lock()
+	err, start, end, before := l.usable(), l.start, l.end, l.pause
+	if err != nil || offset >= end {
+		l.mu.Unlock()
+		return err == nil && (before == cutPending || before == emptied), err
+	}
+	if offset < 0 {
+		l.mu.Unlock()
+		return false, outOfRange(offset, 0, end)
+	}
+	l.pause = cmp.Or(before, findingCut)
+	l.mu.Unlock()
+
+	at, err := l.findCut(offset, start)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pause = before
+	switch err = cmp.Or(err, l.usable()); {
+	case err != nil:
+	case at.segment == nil:
+		err = l.empty(min(offset, start))
+	default:
+		l.cutAt(at)
+	}
+	return err == nil, err
+}
+
+// cutPoint is what stays of a log. Without a segment, that is nothing.
+type cutPoint struct {
+	segment   *segment
+	rest      segment // What stays of it.
+	end       int64
+	producers producers // Those that lose every batch that the log remembers, as they were before.
+}
+
+func (l *Log) findCut(offset, start int64) (at cutPoint, err error) {
+	for limit := offset; limit > start && at.segment == nil; {
+		for v, err := range l.views(limit-1, limit) {
+			if err == nil {
+				limit = v.base
+				at, err = v.findCut(offset)
+			}
+			if err != nil {
+				return at, err
+			}
+		}
+	}
+	if at.end <= start {
+		return cutPoint{}, nil
+	}
+	if err := l.syncFiles(); err != nil {
+		return at, err
+	}
+	at.producers, err = l.recallProducers(at)
+	return at, err
+}
+
+// findCut returns the segment's batches that end before offset.
+func (v *view) findCut(offset int64) (at cutPoint, err error) {
+	size, err := v.seek(offset)
+	if err != nil || size == 0 {
+		return at, err
+	}
+	entry, entries := v.search(func(e indexEntry) bool { return e.pos < size })
+	at.segment = v.segment
+	at.rest = segment{summary: summary{size: entry.pos, maxTimestamp: entry.maxTimestampBefore}, index: v.index.prefix(entries, entry.pos)}
+	at.end, err = v.summarize(&at.rest, size)
+	return at, err
+}
+
+// cutAt truncates the log in memory. All of it has been synced.
+func (l *Log) cutAt(at cutPoint) {
+	seg, kept := at.segment, slices.Index(l.segments, at.segment)+1
+	seg.size, seg.written, seg.synced = at.rest.size, at.rest.size, at.rest.size
+	seg.maxTimestamp, seg.index = at.rest.maxTimestamp, at.rest.index
+	l.garbage = append(l.garbage, l.segments[kept:]...)
+	l.segments = slices.Clone(l.segments[:kept])
+	l.endAt(at.end, cutPending)
+	for id, p := range at.producers {
+		l.producers[id] = p
+	}
+}
+
+// endAt brings all but the segments in line with a new end.
+func (l *Log) endAt(end int64, why pause) {
+	l.pause = why
+	l.generation++
+	l.end, l.durable, l.synced, l.recorded, l.flushThrough, l.covered = end, end, end, end, 0, l.appended
+	l.committed.Store(min(l.committed.Load(), end))
+	l.cleanedBelow, l.heldTombstone = min(l.cleanedBelow, end), 0
+	l.epochs, l.begun = l.epochs.before(end), noEpoch
+	l.producers.truncate(end)
+	l.hints, l.tail = hints{}, l.tail[:0]
+	l.touch()
+}
+
+// resume follows the checkpoint that has voided the journal's entries for what was cut. The log goes on in a new
+// file: the kernel may still be sending pages of the old, and they must not change under it.
+func (l *Log) resume() error {
 	l.takeTurn()
 	defer l.endTurn()
-	if err := l.syncFiles(); err != nil {
-		return nil, err
-	}
-	for v, err := range l.views(offset, offset+1) {
-		if err != nil {
-			return nil, err
-		}
-		at, entries, err := v.findCut(offset)
-		if err != nil {
-			return nil, err
-		}
-		return l.cutAt(v.segment, at, entries)
-	}
-	return nil, errRetired
-}
-
-// findCut returns where the batch that holds offset starts, and the index entries before it.
-func (v *view) findCut(offset int64) (at indexEntry, kept index, err error) {
-	v.log.mu.Lock()
-	intervalBytes := v.log.config.IndexIntervalBytes
-	v.log.mu.Unlock()
-	rest := segment{summary: summary{maxTimestamp: -1}, index: index{file: v.index.file, salt: v.index.salt}}
-	at.offset = offset
-	at.pos, err = v.walk(0, func(b record.Batch, _ int64) bool {
-		if b.LastOffset() >= offset {
-			at.offset = min(offset, b.BaseOffset())
-			return true
-		}
-		rest.add(b, intervalBytes)
-		return false
-	})
-	at.maxTimestampBefore = rest.maxTimestamp
-	return at, rest.index, err
-}
-
-func (l *Log) cutAt(seg *segment, at indexEntry, kept index) (*segment, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := slices.Index(l.segments, seg)
-	if i < 0 {
-		return nil, errRetired
-	}
-	if at.offset < l.start {
-		return nil, outOfRange(at.offset, l.start, l.end)
-	}
-	if at.offset > seg.base {
-		seg.size, seg.written, seg.synced = at.pos, at.pos, at.pos
-		seg.maxTimestamp, seg.index = at.maxTimestampBefore, kept
-		i++
-	} else {
-		seg = nil
-	}
-	l.garbage = append(l.garbage, l.segments[i:]...)
-	l.segments = slices.Clone(l.segments[:i])
-	l.truncating = true
-	l.end, l.durable, l.synced, l.recorded, l.flushThrough = at.offset, at.offset, at.offset, at.offset, 0
-	l.cleanedBelow = min(l.cleanedBelow, l.end)
-	l.epochs.truncate(l.end)
-	l.producers.truncate(l.end)
-	l.hints, l.tail = hints{}, l.tail[:0] // The file has all of the tail.
-	l.touch()
-	return seg, nil
-}
-
-// cutFile makes the files match the log, which then goes on in a new one: the kernel may still be sending pages of the
-// old, and they must not change under it.
-func (l *Log) cutFile(last *segment) error {
-	s := l.store
-	if last != nil {
-		l.mu.Lock()
-		indexBytes := int64(last.index.count) * indexEntrySize
-		l.mu.Unlock()
-		// The index first. After a crash the segment may be appended to again, and its old entries would then be false.
-		err := s.cut(last.index.file, indexBytes)
-		if err == nil || errors.Is(err, fs.ErrNotExist) {
-			err = s.cut(last.file, last.size)
-		}
-		if err != nil {
-			return s.writeFailed(err)
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.truncating = false
-	if err := l.usable(); err != nil {
+	if err := l.cutFiles(); err != nil {
 		return err
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pause = notPaused; l.usable() != nil {
+		return nil
+	}
 	return l.roll()
+}
+
+func (l *Log) cutFiles() error {
+	l.mu.Lock()
+	if l.pause != cutPending {
+		l.mu.Unlock()
+		return nil
+	}
+	s, last := l.store, *l.active()
+	l.mu.Unlock()
+	// The index first. After a crash the segment may be appended to again, and its old entries would then be false.
+	err := s.cut(last.index.file, int64(last.index.count)*indexEntrySize)
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = s.cut(last.file, last.size)
+	}
+	return s.writeFailed(err)
 }
 
 // cut shortens a file durably.
@@ -144,4 +227,49 @@ func (s *Store) cut(f *file, size int64) error {
 		}
 		return s.syncFile(handle)
 	})
+}
+
+// DeleteBefore durably moves the start of each log up to the offset, which must not be past its end. Segments below it go in
+// the background. It costs at most one checkpoint, and returns an error or nil for each cut.
+// If the checkpoint does not fit on the disk, the start has moved, but a crash can still undo that.
+func (s *Store) DeleteBefore(cuts []Cut) []error {
+	return s.applyCuts(cuts, (*Log).deleteBefore, (*Log).noteStart)
+}
+
+func (l *Log) deleteBefore(offset int64) (needsCheckpoint bool, err error) {
+	switch bounds := l.Offsets(); {
+	case offset > bounds.End:
+		return false, cmp.Or(l.Err(), outOfRange(offset, bounds.Start, bounds.End))
+	case offset > bounds.Synced:
+		if err := l.syncFiles(); err != nil {
+			return false, err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.usable(); err != nil || offset <= l.savedStart {
+		return false, err
+	}
+	l.moveStart(offset)
+	return true, nil
+}
+
+// noteStart puts the start in the meta file, which needs no sync because it counts only if the checkpoint is lost.
+func (l *Log) noteStart() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.usable(); err != nil || l.folderState == folderAbsent {
+		return err
+	}
+	if len(l.segments) > 0 && l.endOf(0) <= l.start {
+		notify.Send(l.store.retentionWanted)
+	}
+	return l.writeMeta()
+}
+
+func (l *Log) moveStart(offset int64) {
+	if offset > l.start {
+		l.start, l.epochs = offset, l.epochs.since(offset)
+		l.touch()
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
@@ -16,6 +17,7 @@ type view struct {
 	segment *segment
 	index   index
 	end     int64    // The offset at which the segment ends.
+	first   bool     // In its log.
 	written int64    // How much of it the file had.
 	handle  vfs.File // Pinned, once it is needed.
 }
@@ -23,7 +25,7 @@ type view struct {
 // view is called with the mutex held.
 func (l *Log) view(i int) view {
 	seg := l.segments[i]
-	return view{summary: seg.summary, log: l, segment: seg, index: seg.index, end: l.endOf(i), written: seg.written}
+	return view{summary: seg.summary, log: l, segment: seg, index: seg.index, end: l.endOf(i), first: i == 0, written: seg.written}
 }
 
 // views yields the segments that overlap the offsets from up to limit, each as it is when its turn comes.
@@ -114,27 +116,32 @@ func (v *view) failed(pos int64, err error) error {
 	}
 	l := v.log
 	l.mu.Lock()
-	truncated := v.segment.size < v.size
-	l.mu.Unlock()
-	if truncated {
+	if v.segment.size < v.size { // The log was truncated.
+		l.mu.Unlock()
 		return errRetired
 	}
-	return l.takeOffline(l.store.damage(v.segment.file.name(), pos, err))
+	return l.takeOfflineAndUnlock(l.store.damage(v.segment.file.name(), pos, err))
 }
 
 // floor returns the last index entry that is wanted, or the start of the segment.
 func (v *view) floor(wanted func(indexEntry) bool) indexEntry {
+	entry, _ := v.search(wanted)
+	return entry
+}
+
+// search is floor, and also counts the entries up to that one.
+func (v *view) search(wanted func(indexEntry) bool) (entry indexEntry, count int) {
 	page := scanBuffers.Get().(*[readWindow]byte) //nolint:forcetypeassert // The pool holds nothing else.
 	defer scanBuffers.Put(page)
-	entry, broken := v.index.floor(indexEntry{offset: v.base, maxTimestampBefore: -1}, page[:],
+	entry, count, broken := v.index.floor(indexEntry{offset: v.base, maxTimestampBefore: -1}, page[:],
 		func(e indexEntry) bool { return e.pos < v.size && wanted(e) })
 	if broken && !v.index.broken {
 		v.log.mu.Lock()
 		v.segment.index.broken = true
 		v.log.mu.Unlock()
-		signal(v.log.store.reindexWanted)
+		notify.Send(v.log.store.reindexWanted)
 	}
-	return entry
+	return entry, count
 }
 
 func (v *view) floorOffset(offset int64) indexEntry {
@@ -160,7 +167,32 @@ func (v *view) walk(pos int64, stop func(header record.Batch, pos int64) bool) (
 
 // seek returns the position of the first batch that reaches offset, or the size if none does.
 func (v *view) seek(offset int64) (int64, error) {
-	return v.walk(v.floorOffset(offset).pos, func(b record.Batch, _ int64) bool { return b.LastOffset() >= offset })
+	entry := v.floorOffset(offset)
+	var misplaced error
+	next := entry.offset
+	pos, err := v.walk(entry.pos, func(b record.Batch, pos int64) bool {
+		misplaced, next = v.checkPlace(b, pos, next, v.end), b.LastOffset()+1
+		return misplaced != nil || next > offset
+	})
+	if misplaced != nil {
+		return 0, v.failed(pos, misplaced)
+	}
+	return pos, err
+}
+
+// summarize adds to seg the batches from its size up to the given one, and returns where they end.
+func (v *view) summarize(seg *segment, size int64) (end int64, err error) {
+	v.log.mu.Lock()
+	intervalBytes := v.log.config.IndexIntervalBytes
+	v.log.mu.Unlock()
+	_, err = v.walk(seg.size, func(b record.Batch, pos int64) bool {
+		if pos < size {
+			seg.add(b, intervalBytes)
+			end = b.LastOffset() + 1
+		}
+		return pos >= size
+	})
+	return end, err
 }
 
 // batches yields the batches from pos on, whole and checked.
@@ -171,7 +203,7 @@ func (v *view) batches(pos, window int64) iter.Seq2[record.Batch, error] {
 		for next := v.base; scan.more(); {
 			b, err := scan.batch()
 			if err == nil {
-				err = checkPlace(b, next, v.end)
+				err = v.checkPlace(b, scan.pos, next, v.end)
 			}
 			if err != nil {
 				yield(nil, v.failed(scan.pos, err))
@@ -186,11 +218,14 @@ func (v *view) batches(pos, window int64) iter.Seq2[record.Batch, error] {
 	}
 }
 
-var errMisplaced = errors.New("the batch's offset does not fit its place")
+var (
+	errMisplaced  = errors.New("the batch's offset does not fit its place")
+	errWrongEpoch = errors.New("the batch's leader epoch does not fit its place")
+)
 
-// checkPlace checks that a batch lies between two offsets, because its CRC does not cover its own.
-func checkPlace(b record.Batch, from, limit int64) error {
-	if b.BaseOffset() < from || b.LastOffset() >= limit {
+// checkPlace checks that the batch at pos lies between two offsets, because its CRC does not cover its own.
+func (v *view) checkPlace(b record.Batch, pos, from, limit int64) error {
+	if b.BaseOffset() < from && (pos > 0 || !v.first || !straddles(b, from)) || b.LastOffset() >= limit {
 		return errMisplaced
 	}
 	return nil

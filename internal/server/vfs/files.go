@@ -1,8 +1,10 @@
 package vfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -107,8 +109,13 @@ func ReadFile(disk FS, name string) (data []byte, err error) {
 // ReplaceFile durably gives the named file new contents. A crash leaves the old ones or the new, and perhaps
 // name+".tmp", which the next call overwrites. If [IsFull] holds for the error, the file is as it was.
 func ReplaceFile(disk FS, name string, data []byte) error {
+	return ReplaceFileWith(disk, name, bytes.NewReader(data))
+}
+
+// ReplaceFileWith is [ReplaceFile] for contents that need not fit in memory.
+func ReplaceFileWith(disk FS, name string, contents io.Reader) error {
 	temp := name + ".tmp"
-	err := writeSynced(disk, temp, data)
+	err := writeSynced(disk, temp, contents)
 	if err == nil {
 		err = disk.Rename(temp, name)
 	}
@@ -119,12 +126,12 @@ func ReplaceFile(disk FS, name string, data []byte) error {
 	return disk.SyncDir(filepath.Dir(name))
 }
 
-func writeSynced(disk FS, name string, data []byte) error {
+func writeSynced(disk FS, name string, contents io.Reader) error {
 	f, err := disk.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	if _, err = f.WriteAt(data, 0); err == nil {
+	if _, err = io.Copy(io.NewOffsetWriter(f, 0), contents); err == nil {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())

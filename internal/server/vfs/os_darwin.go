@@ -2,9 +2,6 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// StartWriteback has no system call on macOS.
-func (osFile) StartWriteback(_, _ int64) {}
-
 func (f osFile) bypassCache() {
 	_ = f.control(func(fd int) error {
 		_, err := unix.FcntlInt(uintptr(fd), unix.F_NOCACHE, 1)

@@ -4,11 +4,6 @@ import "golang.org/x/sys/unix"
 
 func (f osFile) Sync() error { return syncError(f.Name(), f.control(unix.Fdatasync)) }
 
-// StartWriteback does not wait, so it leaves a write error for the next Sync to report.
-func (f osFile) StartWriteback(pos, size int64) {
-	_ = f.control(func(fd int) error { return unix.SyncFileRange(fd, pos, size, unix.SYNC_FILE_RANGE_WRITE) })
-}
-
 // bypassCache sets O_DIRECT on the open file, since an open that is refused the flag may still create the file.
 func (f osFile) bypassCache() {
 	_ = f.control(func(fd int) error {

@@ -73,8 +73,5 @@ func (OS) Space(dir string) (Space, error) {
 	return Space{TotalBytes: int64(total), FreeBytes: int64(free)}, nil
 }
 
-// StartWriteback has no system call on Windows.
-func (osFile) StartWriteback(_, _ int64) {}
-
 // bypassCache leaves the cache on: Windows decides that only when a file is opened.
 func (osFile) bypassCache() {}

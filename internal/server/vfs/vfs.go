@@ -40,9 +40,6 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable, as fdatasync does.
 	Sync() error
-	// StartWriteback asks the system to begin writing a range, so that a later Sync has less to wait for.
-	// It promises nothing.
-	StartWriteback(pos, size int64)
 }
 
 // Info describes a file or folder.

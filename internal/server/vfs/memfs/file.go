@@ -114,11 +114,6 @@ func (f *file) Sync() error {
 	})
 }
 
-// StartWriteback only shows the call to the hook: any unsynced sector may be on the disk already.
-func (f *file) StartWriteback(_, _ int64) {
-	_ = f.do(OpWriteback, func() error { return nil })
-}
-
 func (f *file) Close() error {
 	return f.fs.intercept(Op{OpClose, f.name}, func(c call) error {
 		if f.closed {

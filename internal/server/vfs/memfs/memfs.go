@@ -32,21 +32,20 @@ type Kind string
 
 // The kinds of call. A Lock's Close is an OpClose, and a File's Size an OpStat.
 const (
-	OpOpen      Kind = "open"
-	OpList      Kind = "list"
-	OpStat      Kind = "stat"
-	OpMkdir     Kind = "mkdir"
-	OpRename    Kind = "rename"
-	OpRemove    Kind = "remove"
-	OpSyncDir   Kind = "syncdir"
-	OpSpace     Kind = "space"
-	OpLock      Kind = "lock"
-	OpRead      Kind = "read"
-	OpWrite     Kind = "write"
-	OpTruncate  Kind = "truncate"
-	OpSync      Kind = "sync"
-	OpWriteback Kind = "writeback"
-	OpClose     Kind = "close"
+	OpOpen     Kind = "open"
+	OpList     Kind = "list"
+	OpStat     Kind = "stat"
+	OpMkdir    Kind = "mkdir"
+	OpRename   Kind = "rename"
+	OpRemove   Kind = "remove"
+	OpSyncDir  Kind = "syncdir"
+	OpSpace    Kind = "space"
+	OpLock     Kind = "lock"
+	OpRead     Kind = "read"
+	OpWrite    Kind = "write"
+	OpTruncate Kind = "truncate"
+	OpSync     Kind = "sync"
+	OpClose    Kind = "close"
 )
 
 // Op is a call that is about to run.

@@ -15,17 +15,18 @@ import (
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
-// FS is a [vfs.FS] that only reads the one below it. It cannot rename a folder.
+// FS is a [vfs.FS] that only reads the one below it.
 type FS struct {
 	below vfs.FS
 
-	mu      sync.Mutex                  // Also guards every node.
-	changed map[string]map[string]*node // By folder and name. Nil marks a name that was removed.
+	mu    sync.Mutex // Also guards every node.
+	roots map[string]*node
 }
 
-// node is a file or a new folder: the first belowSize bytes of a file below, and the writes on top of them.
+// node is a folder, or a file: the first belowSize bytes of a file below, and the writes on top of them.
 type node struct {
 	isDir           bool
+	children        map[string]*node // Those that have been looked at or changed. Nil marks a name that was removed.
 	below           string
 	belowSize, size int64
 	writes          []write
@@ -37,29 +38,51 @@ type write struct {
 }
 
 // New returns a disk that shows below.
-func New(below vfs.FS) *FS { return &FS{below: below, changed: map[string]map[string]*node{}} }
+func New(below vfs.FS) *FS { return &FS{below: below, roots: map[string]*node{}} }
+
+// folderOf returns the names among which name is, its own key there, and its path below, if it can have one.
+func (o *FS) folderOf(name string) (names map[string]*node, key, below string, err error) {
+	name = filepath.Clean(name)
+	if filepath.Dir(name) == name {
+		return o.roots, name, name, nil
+	}
+	dir, err := o.find(filepath.Dir(name))
+	if err != nil {
+		return nil, "", "", err
+	}
+	if dir.children == nil {
+		dir.children = map[string]*node{}
+	}
+	if key = filepath.Base(name); dir.below != "" {
+		below = filepath.Join(dir.below, key)
+	}
+	return dir.children, key, below, nil
+}
 
 func (o *FS) find(name string) (*node, error) {
-	name = filepath.Clean(name)
-	if n, known := o.changed[filepath.Dir(name)][filepath.Base(name)]; n != nil {
-		return n, nil
-	} else if known {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
-	}
-	info, err := o.below.Stat(name)
+	names, key, below, err := o.folderOf(name)
 	if err != nil {
 		return nil, err
 	}
-	return o.set(name, &node{isDir: info.IsDir, below: name, belowSize: info.Size, size: info.Size}), nil
+	if n, known := names[key]; n != nil {
+		return n, nil
+	} else if known || below == "" {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	}
+	info, err := o.below.Stat(below)
+	if err != nil {
+		return nil, err
+	}
+	names[key] = &node{isDir: info.IsDir, below: below, belowSize: info.Size, size: info.Size}
+	return names[key], nil
 }
 
-func (o *FS) set(name string, n *node) *node {
-	dir := filepath.Dir(filepath.Clean(name))
-	if o.changed[dir] == nil {
-		o.changed[dir] = map[string]*node{}
+func (o *FS) set(name string, n *node) error {
+	names, key, _, err := o.folderOf(name)
+	if err == nil {
+		names[key] = n
 	}
-	o.changed[dir][filepath.Base(name)] = n
-	return n
+	return err
 }
 
 // OpenFile implements [vfs.FS].
@@ -68,7 +91,8 @@ func (o *FS) OpenFile(name string, flag int) (vfs.File, error) {
 	defer o.mu.Unlock()
 	n, err := o.find(name)
 	if flag&os.O_CREATE != 0 && errors.Is(err, fs.ErrNotExist) {
-		n, err = o.set(name, &node{}), nil
+		n = &node{}
+		err = o.set(name, n)
 	}
 	if err != nil {
 		return nil, err
@@ -90,11 +114,14 @@ func (o *FS) List(dir string) ([]string, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	n, err := o.find(dir)
+	if err != nil {
+		return nil, err
+	}
 	var names []string
-	if err == nil && n.below != "" {
+	if n.below != "" {
 		names, err = o.below.List(n.below)
 	}
-	changed := o.changed[filepath.Clean(dir)]
+	changed := n.children
 	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(changed)), func(name string) bool {
 		n, known := changed[name]
 		return known && n == nil
@@ -121,8 +148,7 @@ func (o *FS) Mkdir(dir string) error {
 	if _, err := o.find(dir); err == nil {
 		return &fs.PathError{Op: "mkdir", Path: dir, Err: fs.ErrExist}
 	}
-	o.set(dir, &node{isDir: true})
-	return nil
+	return o.set(dir, &node{isDir: true})
 }
 
 // Rename implements [vfs.FS].
@@ -133,12 +159,10 @@ func (o *FS) Rename(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if n.isDir {
-		return &fs.PathError{Op: "rename", Path: from, Err: errors.ErrUnsupported}
+	if err := o.set(from, nil); err != nil {
+		return err
 	}
-	o.set(from, nil)
-	o.set(to, n)
-	return nil
+	return o.set(to, n)
 }
 
 // Remove implements [vfs.FS].
@@ -147,7 +171,7 @@ func (o *FS) Remove(name string) error {
 	defer o.mu.Unlock()
 	_, err := o.find(name)
 	if err == nil {
-		o.set(name, nil)
+		err = o.set(name, nil)
 	}
 	return err
 }
@@ -215,8 +239,7 @@ func (f *file) Truncate(size int64) error {
 	return nil
 }
 
-func (f *file) Sync() error               { return nil }
-func (f *file) StartWriteback(_, _ int64) {}
+func (f *file) Sync() error { return nil }
 
 func (f *file) Close() error {
 	if f.below == nil {
