@@ -1,10 +1,14 @@
 package interop
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/interop/clients"
 )
 
@@ -50,14 +54,24 @@ func TestTopicsAreAdministered(t *testing.T) {
 	})
 }
 
-func (b *broker) hasConfig(t *testing.T, name, key, want string) error {
+// hasConfig checks a topic's setting on every broker.
+func (b *broker) hasConfig(t *testing.T, name, key, want string) (err error) {
 	t.Helper()
-	resources, err := b.admin.DescribeTopicConfigs(bounded(t), name)
+	for _, addr := range b.addrs() {
+		err = errors.Join(err, checkConfig(bounded(t), addr, kmsg.ConfigResourceTypeTopic, name, key, want))
+	}
+	return err
+}
+
+func checkConfig(ctx context.Context, addr string, kind kmsg.ConfigResourceType, name, key, want string) error {
+	resp, err := rig.Ask[*kmsg.DescribeConfigsResponse](ctx, addr, &kmsg.DescribeConfigsRequest{
+		Version: 2, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: name, ConfigNames: []string{key}}},
+	})
 	got := ""
-	for _, resource := range resources {
+	for _, resource := range resp.Resources {
 		for _, config := range resource.Configs {
-			if config.Key == key {
-				got = config.MaybeValue()
+			if config.Value != nil {
+				got = *config.Value
 			}
 		}
 	}

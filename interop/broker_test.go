@@ -1,9 +1,12 @@
 package interop
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/interop/clients"
@@ -19,18 +23,57 @@ import (
 // patience bounds every wait. It only decides how long a failure takes.
 const patience = 2 * time.Minute
 
-// broker is a broker with default settings, and the test's own view of it,
+var layout = flag.String("layout", "lone", "what a scenario gets that does not ask for a cluster: lone, combined or separate")
+
+// layouts are clusters of three brokers, with Kafka's two ways to place three controllers.
+var layouts = map[string]rig.ClusterOptions{"combined": {}, "separate": {Controllers: 3}}
+
+// broker is a broker, or the first of a cluster, and the test's own view of it,
 // which does not go through the client under test.
 type broker struct {
 	*rig.Broker
-	client *kgo.Client
-	admin  *kadm.Client
+	cluster *rig.Cluster // Nil for a lone broker.
+	client  *kgo.Client
+	admin   *kadm.Client
 }
 
+// startBroker starts what -layout names, with default settings.
 func startBroker(t *testing.T) *broker {
 	t.Helper()
+	if opts, ok := layouts[*layout]; ok {
+		return startCluster(t, opts)
+	}
+	must(t, equal("-layout, unless it is combined or separate", *layout, "lone"))
 	process, err := rig.Start(t.Context(), rig.Options{Dir: t.TempDir()})
 	must(t, err)
+	stopAtEnd(t, process)
+	b := &broker{Broker: process}
+	b.connect(t)
+	return b
+}
+
+func startCluster(t *testing.T, opts rig.ClusterOptions) *broker {
+	t.Helper()
+	opts.Dir = t.TempDir()
+	if rig.TestingKafka() {
+		settings := map[string]string{"default.replication.factor": "3", "min.insync.replicas": "2"} // As klamm does by itself.
+		maps.Copy(settings, opts.Settings)
+		opts.Settings = settings
+	}
+	cluster, err := rig.StartCluster(t.Context(), opts)
+	must(t, err)
+	t.Cleanup(func() {
+		for _, n := range cluster.Nodes {
+			showLogOnFailure(t, n.Broker)
+		}
+		cluster.Close() // Stopping in turn would leave the last nodes to wait for a lost quorum.
+	})
+	b := &broker{Broker: cluster.Brokers[0].Broker, cluster: cluster}
+	b.connect(t)
+	return b
+}
+
+func stopAtEnd(t *testing.T, process *rig.Broker) {
 	t.Cleanup(func() {
 		select {
 		case <-process.Done():
@@ -39,19 +82,28 @@ func startBroker(t *testing.T) *broker {
 				t.Error(err)
 			}
 		}
-		if t.Failed() {
-			t.Logf("The broker's log ends:\n%s", process.Log())
-		}
+		showLogOnFailure(t, process)
 	})
-	b := &broker{Broker: process}
-	b.connect(t)
-	return b
+}
+
+func showLogOnFailure(t *testing.T, process *rig.Broker) {
+	if t.Failed() {
+		t.Logf("The log of the broker at %s ends:\n%s", process.Addr, process.Log())
+	}
+}
+
+// addrs returns the address of every broker.
+func (b *broker) addrs() []string {
+	if b.cluster == nil {
+		return []string{b.Addr}
+	}
+	return b.cluster.Addrs()
 }
 
 // connect gives the test a client with no connection to an earlier process.
 func (b *broker) connect(t *testing.T) {
 	t.Helper()
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr),
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.addrs()...),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), // Every client can read that.
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(50*time.Millisecond))
 	must(t, err)
@@ -86,11 +138,27 @@ func (b *broker) createTopic(t *testing.T, name string, partitions int32) *topic
 	return &topic{name, make([][]clients.Record, partitions)}
 }
 
-// hasPartitions checks a topic's partition count, which is 0 if it does not exist.
+// hasPartitions checks a topic's partition count, which is 0 if it does not exist, on every broker.
 func (b *broker) hasPartitions(t *testing.T, name string, want int) error {
 	t.Helper()
-	topics, err := b.admin.ListTopics(bounded(t))
-	return errors.Join(err, equal("partitions of "+name, len(topics[name].Partitions), want))
+	for _, addr := range b.addrs() {
+		partitions, err := describeTopic(bounded(t), addr, name)
+		if err := errors.Join(err, equal("partitions of "+name, len(partitions), want)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// describeTopic returns what one broker knows of a topic's partitions, in order.
+func describeTopic(ctx context.Context, addr, name string) ([]kmsg.MetadataResponseTopicPartition, error) {
+	resp, err := rig.Ask[*kmsg.MetadataResponse](ctx, addr, &kmsg.MetadataRequest{Version: 8, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+	if err != nil {
+		return nil, err
+	}
+	return slices.SortedFunc(slices.Values(resp.Topics[0].Partitions), func(a, b kmsg.MetadataResponseTopicPartition) int {
+		return cmp.Compare(a.Partition, b.Partition)
+	}), nil
 }
 
 // expect notes that a record comes next in a partition, and returns it with its place.

@@ -31,7 +31,7 @@ func administersOffsetsAndGroups(t *testing.T, b *broker, name string) {
 	}
 	cluster, err := admin.DescribeCluster(ctx)
 	must(t, err)
-	must(t, equal("address", cluster.Brokers[0].Address, b.Addr))
+	must(t, errors.Join(equal("brokers", len(cluster.Brokers), len(b.addrs())), equal("address", cluster.Brokers[0].Address, b.Addr)))
 	configs, err := admin.BrokerConfigs(ctx, cluster.Brokers[0].ID)
 	must(t, errors.Join(err, equal("num.partitions is listed", slices.ContainsFunc(configs, func(c client.Config) bool {
 		return c.Name == "num.partitions" && c.Value == "1"

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/interop/clients"
 )
 
@@ -33,7 +35,7 @@ func TestKafkaToolsInspectAndOperateTheBroker(t *testing.T) {
 	must(t, err)
 	cluster, err := b.admin.BrokerMetadata(bounded(t))
 	must(t, err)
-	node := fmt.Sprint(cluster.Brokers[0].NodeID)
+	node := fmt.Sprint(cluster.Brokers[0].NodeID) // The lowest id, which is the one at b.Addr.
 
 	// Each scenario has a topic of its name, with ten records in each of two partitions.
 	type run func(class string, args ...string) (string, error)
@@ -47,12 +49,15 @@ func TestKafkaToolsInspectAndOperateTheBroker(t *testing.T) {
 		},
 		"topics": func(t *testing.T, tp *topic, run run) {
 			prints(t, "^topics$")(run("TopicCommand", "--list"))
-			prints(t, "Partition: 1 Leader: "+node+" Replicas: "+node+" Isr: "+node)(
+			all := fmt.Sprintf(`(\d,?){%d}`, len(cluster.Brokers))
+			prints(t, `Partition: 1 Leader: \d Replicas: `+all+" Isr: "+all+" ")(
 				run("TopicCommand", "--describe", "--topic", tp.name))
 		},
 		"configs": func(t *testing.T, _ *topic, run run) {
 			prints(t, "Completed")(run("ConfigCommand", "--alter", "--broker", node, "--add-config", "log.retention.ms=86400000"))
-			eventually(t, func() error { return b.hasConfig(t, "configs", "retention.ms", "86400000") })
+			eventually(t, func() error {
+				return checkConfig(bounded(t), b.Addr, kmsg.ConfigResourceTypeTopic, "configs", "retention.ms", "86400000")
+			})
 			prints(t, "DYNAMIC_BROKER_CONFIG:log.retention.ms=86400000", "num.partitions=1 ")(
 				run("ConfigCommand", "--describe", "--all", "--broker", node))
 			prints(t, "configs for topic configs")(run("ConfigCommand", "--describe", "--entity-type", "topics"))
@@ -130,7 +135,7 @@ func TestKcatCreatesATopicByProducingAndQueriesIt(t *testing.T) {
 		return clients.Kcat{Addr: b.Addr}.Run(bounded(t), input, args...)
 	}
 	prints(t)(kcat("one\ntwo\nthree\n", "-P", "-t", "lines"))
-	prints(t, "at "+b.Addr+` \(controller\)`, `topic "lines" with 1 partitions`)(kcat("", "-L"))
+	prints(t, "at "+b.Addr, `\(controller\)`, `topic "lines" with 1 partitions`)(kcat("", "-L"))
 	prints(t, `lines \[0\] offset 3`)(kcat("", "-Q", "-t", "lines:0:-1"))
 	prints(t, `\Atwo\nthree\n\z`)(kcat("", "-C", "-t", "lines", "-o", "-2", "-e"))
 }

@@ -65,35 +65,40 @@ func jvm(ctx context.Context) (java program, classpath string, err error) {
 	return append(java, "-Dfile.encoding=UTF-8", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"), classpath, err
 }
 
-func newJava(ctx context.Context, addr string) (Client, error) {
+// javaProgram returns the command that runs one of the Java drivers.
+func javaProgram(ctx context.Context, class string) (program, error) {
 	java, classpath, err := jvm(ctx)
 	if err != nil {
 		return nil, err
 	}
 	javac := filepath.Join(filepath.Dir(java[0]), "javac")
 	// The path warnings are about the manifests of Kafka's dependencies.
-	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath, "Driver.java"}
+	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath, "Driver.java", "Witness.java"}
 	dir, err := install(ctx, "java", strings.Join(compile, " "), compile)
+	return append(java, dir+string(filepath.ListSeparator)+classpath, class), err
+}
+
+func newJava(ctx context.Context, addr string) (Client, error) {
+	java, err := javaProgram(ctx, "Driver")
+	return driver{java, addr}, err
+}
+
+// pythonProgram returns the command that runs one of the Python drivers. Their
+// packages are installed beside them, where Python looks first.
+func pythonProgram(ctx context.Context, script string) (program, error) {
+	version, err := program{"python3"}.run(ctx, "", "--version")
 	if err != nil {
 		return nil, err
 	}
-	return driver{append(java, dir+string(filepath.ListSeparator)+classpath, "Driver"), addr}, nil
+	dir, err := install(ctx, "python", version,
+		program{"python3", "-m", "pip", "install", "--target", ".", "--requirement", "requirements.txt"})
+	return program{"python3", filepath.Join(dir, script)}, err
 }
 
-// python returns the constructor for one of the Python drivers. Their packages
-// are installed beside them, where Python looks first.
 func python(script string) func(context.Context, string) (Client, error) {
 	return func(ctx context.Context, addr string) (Client, error) {
-		version, err := program{"python3"}.run(ctx, "", "--version")
-		if err != nil {
-			return nil, err
-		}
-		dir, err := install(ctx, "python", version,
-			program{"python3", "-m", "pip", "install", "--target", ".", "--requirement", "requirements.txt"})
-		if err != nil {
-			return nil, err
-		}
-		return driver{program{"python3", filepath.Join(dir, script)}, addr}, nil
+		python, err := pythonProgram(ctx, script)
+		return driver{python, addr}, err
 	}
 }
 

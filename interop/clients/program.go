@@ -37,11 +37,22 @@ func (p program) run(ctx context.Context, input string, args ...string) (string,
 	return rig.Output(p.command(ctx, input, args))
 }
 
-// consume runs a program that prints one record a line, until ctx ends. It
-// then sends SIGTERM and expects a clean exit.
+// consume runs a program that prints one record a line, as follow does.
 func (p program) consume(
 	ctx context.Context, input string, args []string, parse func(string) (Record, error), emit func(Record),
 ) error {
+	return p.follow(ctx, input, args, func(line string) error {
+		r, err := parse(line)
+		if err == nil {
+			emit(r)
+		}
+		return err
+	})
+}
+
+// follow runs a program and hands over each line that it prints, until ctx ends.
+// It then sends SIGTERM and expects a clean exit.
+func (p program) follow(ctx context.Context, input string, args []string, take func(line string) error) error {
 	var stderr bytes.Buffer
 	output, stdout := io.Pipe()
 	cmd := p.command(ctx, input, args)
@@ -57,7 +68,7 @@ func (p program) consume(
 		_ = stdout.Close()
 	}()
 
-	err = scanRecords(output, parse, emit)
+	err = scanLines(output, take)
 	_ = output.Close() // Or a program whose output was not understood blocks on writing more.
 	process.Kill()
 	status := cmd.ProcessState.ExitCode()
@@ -67,15 +78,13 @@ func (p program) consume(
 	return errors.Join(err, fmt.Errorf("%s: %s\n%s", cmd, cmd.ProcessState, &stderr))
 }
 
-func scanRecords(output io.Reader, parse func(string) (Record, error), emit func(Record)) error {
+func scanLines(output io.Reader, take func(string) error) error {
 	lines := bufio.NewScanner(output)
 	lines.Buffer(nil, maxLineBytes)
 	for lines.Scan() {
-		r, err := parse(lines.Text())
-		if err != nil {
+		if err := take(lines.Text()); err != nil {
 			return fmt.Errorf("parse %.200q: %w", lines.Text(), err)
 		}
-		emit(r)
 	}
 	return lines.Err()
 }

@@ -16,14 +16,19 @@ const nullMarker = "<null>"
 
 // Tools are Kafka's command-line tools.
 type Tools struct {
-	java program
-	addr string
+	java       program
+	flag, addr string // How to reach the cluster.
 }
 
 // NewTools installs the tools if need be, and points them at a broker.
 func NewTools(ctx context.Context, addr string) (Tools, error) {
 	java, classpath, err := jvm(ctx)
-	return Tools{append(java, classpath), addr}, err
+	return Tools{append(java, classpath), "--bootstrap-server", addr}, err
+}
+
+// AtController returns tools that ask a controller listener, in place of a broker.
+func (t Tools) AtController(addr string) Tools {
+	return Tools{t.java, "--bootstrap-controller", addr}
 }
 
 // tool takes a class name below org.apache.kafka.tools.
@@ -37,7 +42,7 @@ func (t Tools) Run(ctx context.Context, class string, args ...string) (string, e
 	if class == "ClusterTool" { // It alone takes the address after its subcommand.
 		at = 1
 	}
-	return t.tool(class).run(ctx, "", slices.Insert(args, at, "--bootstrap-server", t.addr)...)
+	return t.tool(class).run(ctx, "", slices.Insert(args, at, t.flag, t.addr)...)
 }
 
 // DumpLog runs kafka-dump-log, which reads files and needs no broker.
