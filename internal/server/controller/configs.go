@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -22,13 +23,10 @@ type ConfigChange struct {
 	Changes []config.Change
 }
 
-// AlterConfigs makes all or none of each resource's changes, or with validateOnly only says whether it could.
-// They are made to the settings as they stand at that moment, so concurrent callers never undo each other's.
-func (c *Controller) AlterConfigs(ctx context.Context, changes []ConfigChange, validateOnly bool) ([]error, error) {
-	return commit(ctx, c, func(image *metadata.Image) ([]error, []metadata.Record) {
-		outcomes, records := alterConfigs(image, c.opts.Config, changes)
-		return outcomes, unless(validateOnly, records)
-	})
+// AlterConfigs makes all or none of each resource's changes. They are made to the settings as they stand at that
+// moment, so concurrent callers never undo each other's.
+func (c *Controller) AlterConfigs(ctx context.Context, req AlterConfigsRequest) (Outcomes, error) {
+	return answer(ctx, c, func(d *draft) (Outcomes, error) { return d.alterConfigs(c.config, req) })
 }
 
 type resource struct {
@@ -47,26 +45,36 @@ func (c ConfigChange) start(current map[string]string) map[string]string {
 	return current
 }
 
-func alterConfigs(
-	image *metadata.Image, cfg *config.Config, changes []ConfigChange,
-) (outcomes []error, records []metadata.Record) {
-	mentions := countBy(changes, ConfigChange.resource)
-	outcomes = make([]error, len(changes))
-	for i, change := range changes {
+func (d *draft) alterConfigs(cfg *config.Config, req AlterConfigsRequest) (Outcomes, error) {
+	mentions := countBy(req.Changes, ConfigChange.resource)
+	errs := make([]error, len(req.Changes))
+	var records []metadata.Record
+	for i, change := range req.Changes {
 		var record metadata.Record
 		switch {
 		case mentions[change.resource()] > 1:
-			outcomes[i] = ErrNamedTwice
+			errs[i] = ErrNamedTwice
 		case change.IsBroker:
-			record, outcomes[i] = alterBroker(image, cfg, change)
+			record, errs[i] = alterBroker(d.image, cfg, change)
 		default:
-			record, outcomes[i] = alterTopic(image, cfg, change)
+			record, errs[i] = alterTopic(d.image, cfg, change)
 		}
-		if record != nil {
+		if record != nil && !req.ValidateOnly {
 			records = append(records, record)
 		}
 	}
-	return outcomes, records
+	delta := d.enact(records...)
+	if err := d.checkSize(); err != nil {
+		return Outcomes{}, err
+	}
+	// MinISR and the right to an unclean election follow from settings.
+	if delta.BrokerConfigs {
+		delta.Changed = slices.Collect(d.image.Topics())
+	}
+	for _, topic := range delta.Changed {
+		d.editTopic(topic, nil)
+	}
+	return Outcomes{errs}, nil
 }
 
 // alterTopic returns no record if the settings would stay as they are.

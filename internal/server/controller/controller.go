@@ -1,234 +1,139 @@
-// Package controller decides changes to the cluster and commits them through Raft.
+// Package controller decides changes to the cluster: its topics and settings, which brokers may work, and where
+// each partition lives and who leads it.
 //
-// A decision is a pure function from an image and a request to records and a result. One goroutine makes
-// every decision, each against the image that the one before it left, so requests cannot conflict.
-// Invariants:
-//   - A request's records are one log entry, so a crash keeps all of them or none.
-//   - Nothing is published or answered until the log that it rests on is committed and synced. That holds
-//     for refusals too. All requests that wait together share one sync.
-//   - An answer follows the publication of the image that holds its change.
-//   - Replayed metadata is history: the first image published holds this node's new registration.
+// A decision is a pure function from an image and a request to records and a reply. The quorum's leader makes each
+// against the image that the one before it left, so requests cannot conflict. Invariants:
+//   - A decision is one log entry, however many partitions it changes, so a crash keeps all of it or none.
+//   - A reply, a refusal too, follows the commit and the publication of the log that it rests on.
+//   - No election picks a replica that may lack committed records, unless an operator or a setting asks for that,
+//     or write caching has left no other.
+//   - Requests and replies are plain data, and each error within a reply is a *wire.Error.
 package controller
 
 import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/klamm-io/klamm/internal/server/config"
-	"github.com/klamm-io/klamm/internal/server/datadir"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/vfs"
-	"github.com/klamm-io/klamm/internal/wire"
+	"github.com/klamm-io/klamm/internal/server/quorum"
 )
 
-const (
-	// maxWaiting bounds the queue of requests, and with it the number that share a sync.
-	maxWaiting = 128
-	// maxEntryBytes bounds the records of one request.
-	maxEntryBytes = 16 << 20
-)
+// maxLoggedPartitions bounds the partitions that one line of the log names.
+const maxLoggedPartitions = 20
 
-var (
-	errStopped  = wire.Errorf(kerr.NotController, "the controller has stopped; the change may or may not have been made")
-	errTimedOut = wire.Errorf(kerr.RequestTimedOut, "the change was not committed in time, but may still take effect")
-	errDiskFull = wire.Errorf(kerr.KafkaStorageError, "the disk that holds the metadata is full; free some space")
-	errTooLarge = wire.Errorf(kerr.PolicyViolation,
-		"one request may change at most %d bytes of metadata; split it into several", maxEntryBytes)
-)
+// Quorum is what a controller needs of a [quorum.Quorum].
+type Quorum interface {
+	Commit(ctx context.Context, decide func(head *metadata.Image) []metadata.Record) (index uint64, err error)
+	Image() *metadata.Image
+	Await(ctx context.Context, index uint64) error
+	Leader() (quorum.Leader, <-chan struct{})
+	Down() (nodeIDs []int32, changed <-chan struct{})
+	Describe(ctx context.Context) (quorum.Status, error)
+	AddVoter(ctx context.Context, nodeID int32, directory [16]byte) error
+	RemoveVoter(ctx context.Context, nodeID int32, directory [16]byte) error
+	RemoveNode(ctx context.Context, nodeID int32) error
+}
 
 // Options are what a controller needs. All must be set.
 type Options struct {
-	FS     vfs.FS
-	Dir    *datadir.Dir
+	Quorum Quorum
 	Config *config.Config
 	Logger *slog.Logger
-	// OnFatal is called at most once, when a sync fails, or a write fails other than for space.
-	// The controller has then stopped for good, and so must the node.
-	OnFatal func(error)
-	// Publish is given each new image, in order. Like OnFatal it runs on the controller's goroutine,
-	// so it must not call the controller.
-	Publish func(*metadata.Image, metadata.Delta)
 }
 
-// Controller is this node's member of the metadata quorum. Its methods are safe for concurrent use
-// once [Controller.Register] has returned.
+// Controller is safe for concurrent use. Unless its node leads the quorum, calls fail with [quorum.ErrNotLeader].
 type Controller struct {
-	opts          Options
-	replayedIndex uint64
+	quorum Quorum
+	config *config.Config
+	logger *slog.Logger
 
-	inbox   chan *proposal
-	closing chan struct{}
-	stopped chan struct{} // Closed when no more proposals will be answered.
+	regrow  chan struct{} // Says that topics may be able to grow.
+	cancel  context.CancelFunc
 	running sync.WaitGroup
-
-	// The fields below belong to the goroutine in run.
-	quorum    *quorum
-	waiting   []*proposal
-	published bool
 }
 
-// proposal is a request on its way through the controller.
-type proposal struct {
-	decide    func(*metadata.Image) []metadata.Record
-	abandoned <-chan struct{}
-	done      chan error // Has room for the one answer.
-	index     uint64     // The answer is safe once the log is committed this far.
-}
-
-// Open replays the metadata log. It adds nothing to the log and publishes nothing.
-func Open(opts Options) (*Controller, error) {
-	q, err := openQuorum(opts)
-	if err != nil {
-		return nil, err
+// New returns a controller that looks after the cluster whenever its node leads, until [Controller.Close].
+func New(opts Options) *Controller {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Controller{
+		quorum: opts.Quorum, config: opts.Config, logger: opts.Logger, regrow: make(chan struct{}, 1), cancel: cancel,
 	}
-	return &Controller{
-		opts:          opts,
-		replayedIndex: q.head.Index,
-		inbox:         make(chan *proposal, maxWaiting),
-		closing:       make(chan struct{}),
-		stopped:       make(chan struct{}),
-		quorum:        q,
-	}, nil
+	c.running.Go(func() { c.run(ctx) })
+	return c
 }
 
-// ReplayedIndex returns the index of the last entry that [Open] found. Data of a topic created at a later
-// index means that metadata has been lost, and the node must stop before it calls [Controller.Register].
-func (c *Controller) ReplayedIndex() uint64 { return c.replayedIndex }
+// Close stops what the controller does by itself.
+func (c *Controller) Close() {
+	c.cancel()
+	c.running.Wait()
+}
 
-// Register starts the controller, commits this node's registration, which gives each partition that the node
-// leads a new leader epoch, and publishes the first image whole. It fills in the broker's Epoch and Directory.
-// Call it once.
-func (c *Controller) Register(ctx context.Context, broker metadata.Broker) error {
-	broker.Epoch, broker.Directory = 0, c.opts.Dir.UUID
-	if err := c.quorum.campaign(); err != nil {
-		return fmt.Errorf("start the metadata quorum: %w", err)
-	}
-	c.running.Go(c.run)
-	_, err := commit(ctx, c, func(image *metadata.Image) (struct{}, []metadata.Record) {
-		return struct{}{}, register(image, broker)
+// DescribeQuorum calls [quorum.Quorum.Describe].
+func (c *Controller) DescribeQuorum(ctx context.Context, _ None) (quorum.Status, error) {
+	return c.quorum.Describe(ctx)
+}
+
+// AddVoter calls [quorum.Quorum.AddVoter].
+func (c *Controller) AddVoter(ctx context.Context, req VoterRequest) (None, error) {
+	return None{}, c.quorum.AddVoter(ctx, req.NodeID, req.Directory)
+}
+
+// RemoveVoter calls [quorum.Quorum.RemoveVoter].
+func (c *Controller) RemoveVoter(ctx context.Context, req VoterRequest) (None, error) {
+	return None{}, c.quorum.RemoveVoter(ctx, req.NodeID, req.Directory)
+}
+
+// decide commits what a decision drafts, unless that fails. With an error, the other results are zero.
+func decide[R any](ctx context.Context, c *Controller, decision func(*draft) (R, error)) (R, tally, error) {
+	var (
+		reply, none R
+		d           *draft
+		refusal     error
+	)
+	_, err := c.quorum.Commit(ctx, func(head *metadata.Image) []metadata.Record {
+		d = newDraft(head)
+		if reply, refusal = decision(d); refusal != nil {
+			return nil
+		}
+		return d.records
 	})
 	if err != nil {
-		return fmt.Errorf("register this node: %w", err)
+		return none, tally{}, err // The decision may still be running.
 	}
-	return nil
+	if refusal != nil {
+		return none, tally{}, refusal
+	}
+	c.logUnclean(d.tally.unclean)
+	return reply, d.tally, nil
 }
 
-// Close stops the controller and fails the requests that wait for it. Call it once.
-func (c *Controller) Close() error {
-	close(c.closing)
-	c.running.Wait()
-	return c.quorum.log.Close()
+// answer is decide for a caller that has nothing to log.
+func answer[R any](ctx context.Context, c *Controller, decision func(*draft) (R, error)) (R, error) {
+	reply, _, err := decide(ctx, c, decision)
+	return reply, err
 }
 
-// commit has the controller's goroutine call decide, and returns its result once that is safe to act on.
-func commit[R any](ctx context.Context, c *Controller, decide func(*metadata.Image) (R, []metadata.Record)) (R, error) {
-	var result, none R
-	p := &proposal{abandoned: ctx.Done(), done: make(chan error, 1)}
-	p.decide = func(image *metadata.Image) (records []metadata.Record) {
-		result, records = decide(image)
-		return records
+func (c *Controller) logUnclean(partitions []TopicPartition) {
+	if len(partitions) == 0 {
+		return
 	}
-	select {
-	case c.inbox <- p:
-	case <-c.stopped:
-	case <-ctx.Done():
+	var names []string
+	for _, id := range partitions[:min(len(partitions), maxLoggedPartitions)] {
+		names = append(names, fmt.Sprintf("%s-%d", id.Topic, id.Partition))
 	}
-	if err := c.await(ctx, p); err != nil {
-		return none, err // decide may still be writing to result.
-	}
-	return result, nil
+	c.logger.Warn("elected leaders that may lack committed records",
+		"reason", "no safe replica is up, and an operator or unclean.leader.election.enable allowed it",
+		"partitions", len(partitions), "first", names)
 }
 
-func (c *Controller) await(ctx context.Context, p *proposal) error {
-	select {
-	case err := <-p.done:
-		return err
-	case <-ctx.Done():
-		return errTimedOut
-	case <-c.stopped:
-		if len(p.done) > 0 {
-			return <-p.done
-		}
-		return errStopped
+func (c *Controller) logBroker(message string, broker int32, reason string, t tally) {
+	level := slog.LevelInfo
+	if t.vacated > 0 {
+		level = slog.LevelWarn
 	}
-}
-
-func (c *Controller) run() {
-	defer close(c.stopped)
-	for {
-		select {
-		case <-c.closing:
-			return
-		case p := <-c.inbox:
-			if err := c.round(p); err != nil {
-				c.opts.OnFatal(err)
-				return
-			}
-		}
-	}
-}
-
-// round decides first and all that wait behind it, syncs the log, and only then lets the world see the outcome.
-// An error is fatal.
-func (c *Controller) round(first *proposal) error {
-	err := c.propose(first)
-	for n := len(c.inbox); n > 0 && err == nil; n-- {
-		err = c.propose(<-c.inbox)
-	}
-	if err != nil {
-		return fmt.Errorf("append to the metadata log: %w", err)
-	}
-	changes, err := c.quorum.sync()
-	if vfs.IsFull(err) {
-		c.opts.Logger.Error("refused a change to the metadata, because the disk is full", "error", err)
-		c.answer(math.MaxUint64, errDiskFull)
-		return c.quorum.rollBack()
-	}
-	if err != nil {
-		return err
-	}
-	for _, change := range changes {
-		if !c.published {
-			c.published, change.delta = true, metadata.Whole(change.image)
-		}
-		c.opts.Publish(change.image, change.delta)
-	}
-	c.answer(c.quorum.committed, nil)
-	return c.quorum.snapshotIfDue()
-}
-
-// propose decides p and appends its records.
-func (c *Controller) propose(p *proposal) error {
-	select {
-	case <-p.abandoned:
-		return nil
-	default:
-	}
-	entry := metadata.Encode(p.decide(c.quorum.head)...)
-	// The registration is exempt: it grows with the cluster, and no caller could split it.
-	if len(entry) > maxEntryBytes && c.published {
-		p.done <- errTooLarge
-		return nil
-	}
-	if len(entry) > 0 {
-		if err := c.quorum.append(entry); err != nil {
-			return err
-		}
-	}
-	p.index = c.quorum.head.Index
-	c.waiting = append(c.waiting, p)
-	return nil
-}
-
-// answer ends the wait of the proposals that rest on no entry past index.
-func (c *Controller) answer(index uint64, err error) {
-	for len(c.waiting) > 0 && c.waiting[0].index <= index {
-		c.waiting[0].done <- err
-		c.waiting[0], c.waiting = nil, c.waiting[1:]
-	}
+	c.logger.Log(context.Background(), level, message,
+		"broker", broker, "reason", reason, "new_leaders", t.elected, "left_leaderless", t.vacated)
 }

@@ -1,9 +1,11 @@
 package controller
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"testing"
@@ -12,227 +14,290 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
+	"github.com/klamm-io/klamm/internal/server/quorum"
 )
 
-func TestRegistrationIsImmediateAndTakesOneSync(t *testing.T) {
+// instantQuorum commits at once, and is told who leads and who is down.
+type instantQuorum struct {
+	Quorum
+
+	mu                                    sync.Mutex
+	leads                                 bool
+	down                                  []int32
+	failure                               error
+	image                                 *metadata.Image
+	calls                                 int
+	leaderChanged, downChanged, published chan struct{}
+
+	deciding sync.Mutex
+}
+
+func broadcast(ch *chan struct{}) {
+	close(*ch)
+	*ch = make(chan struct{})
+}
+
+func (q *instantQuorum) with(f func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.calls++
+	f()
+}
+
+func (q *instantQuorum) Commit(_ context.Context, decide func(*metadata.Image) []metadata.Record) (index uint64, err error) {
+	q.deciding.Lock()
+	defer q.deciding.Unlock()
+	if leader, _ := q.Leader(); !leader.Self {
+		return 0, quorum.ErrNotLeader
+	}
+	records := decide(q.Image())
+	q.with(func() {
+		if err = q.failure; err == nil && len(records) > 0 {
+			q.image, _, err = q.image.Apply(q.image.Index+1, records...)
+			broadcast(&q.published)
+		}
+		index = q.image.Index
+	})
+	return index, err
+}
+
+func (q *instantQuorum) Image() (image *metadata.Image) {
+	q.with(func() { image = q.image })
+	return image
+}
+
+func (q *instantQuorum) Await(ctx context.Context, index uint64) error {
+	for ctx.Err() == nil {
+		var published chan struct{}
+		if q.with(func() { published = q.published }); q.Image().Index >= index {
+			return nil
+		}
+		select {
+		case <-published:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (q *instantQuorum) Leader() (leader quorum.Leader, changed <-chan struct{}) {
+	q.with(func() { leader.Self, changed = q.leads, q.leaderChanged })
+	return leader, changed
+}
+
+func (q *instantQuorum) Down() (down []int32, changed <-chan struct{}) {
+	q.with(func() { down, changed = q.down, q.downChanged })
+	return down, changed
+}
+
+func (q *instantQuorum) RemoveNode(context.Context, int32) error {
+	if down, _ := q.Down(); len(down) == 0 {
+		return kerr.InvalidRequest
+	}
+	return nil
+}
+
+// node is a running controller. Its cluster is for reading the image as of the last call of settle.
+type node struct {
+	*Controller
+	*cluster
+	quorum *instantQuorum
+	log    bytes.Buffer
+}
+
+func inBubble(t *testing.T, from *cluster, test func(*testing.T, *node)) {
 	synctest.Test(t, func(t *testing.T) {
-		disk, began := memfs.New(), time.Now()
-		for _, boot := range []string{"first", "second"} {
-			n := mustOpen(t, disk)
-			syncs := countSyncs(disk)
-			if err := n.register(); err != nil {
-				t.Fatal(err)
-			}
-			if syncs.Load() != 1 || time.Since(began) != 0 {
-				t.Errorf("the %s start took %d syncs and %v", boot, syncs.Load(), time.Since(began))
-			}
-			n.stop()
+		n := &node{cluster: from, quorum: &instantQuorum{
+			leads: true, image: from.image,
+			leaderChanged: make(chan struct{}), downChanged: make(chan struct{}), published: make(chan struct{}),
+		}}
+		n.t = t
+		n.Controller = New(Options{Quorum: n.quorum, Config: from.config, Logger: slog.New(slog.NewTextHandler(&n.log, nil))})
+		defer n.Close()
+		n.settle(0)
+		test(t, n)
+	})
+}
+
+func (n *node) settle(wait time.Duration) {
+	time.Sleep(wait)
+	synctest.Wait()
+	n.image = n.quorum.Image()
+}
+
+func (n *node) setDown(ids ...int32) {
+	n.quorum.with(func() { n.quorum.down = ids; broadcast(&n.quorum.downChanged) })
+	n.settle(0)
+}
+
+func (n *node) setLeads(leads bool) {
+	n.quorum.with(func() { n.quorum.leads = leads; broadcast(&n.quorum.leaderChanged) })
+	n.settle(0)
+}
+
+func (n *node) wantLogged(text string, times int) {
+	n.t.Helper()
+	if got := strings.Count(n.log.String(), text); got != times {
+		n.t.Errorf("%q is logged %d times, want %d:\n%s", text, got, times, &n.log)
+	}
+}
+
+func TestTheDeadAreFencedAtOnceInOneEntry(t *testing.T) {
+	inBubble(t, newCluster(t, 3, on(1, 2, 3), plain("u", 100)), func(t *testing.T, n *node) {
+		before := n.image.Index
+		n.setDown(1, 2)
+		n.setDown(1, 2)
+		n.want("leader 3, isr [3], eligible [1 2]")
+		n.wantLogged("fenced brokers", 1)
+		if entries := n.image.Index - before; entries != 1 {
+			t.Errorf("it took %d entries", entries)
 		}
 	})
 }
 
-func TestRestartPublishesOneWholeImageWithNewEpochs(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		before := start(t, disk)
-		before.mustCreate(t, "a", "b")
-		before.mustCreate(t, "c")
-		before.stop()
-
-		after := start(t, disk)
-		if len(after.deltas) != 1 || len(after.deltas[0].Changed) != 3 || !after.deltas[0].BrokerConfigs {
-			t.Fatalf("published %+v, want one delta with everything", after.deltas)
-		}
-		old, image := before.image(), after.image()
-		if broker := image.Broker(1); broker.Epoch <= old.Broker(1).Epoch || broker.Directory != [16]byte{1} {
-			t.Errorf("registered as %+v after %+v", broker, old.Broker(1))
-		}
-		for topic := range image.Topics() {
-			was := old.Topic(topic.Name)
-			if topic.ID != was.ID || topic.CreatedAt != was.CreatedAt || topic.Partitions[1].LeaderEpoch != 1 {
-				t.Errorf("%+v became %+v", was, topic)
-			}
-		}
-	})
-}
-
-func TestOpeningAloneNeverRaisesTheReplayedIndex(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		first := start(t, disk)
-		first.mustCreate(t, "a")
-		first.stop()
-		for range 2 {
-			n := mustOpen(t, disk)
-			if got, want := n.ReplayedIndex(), first.image().Topic("a").CreatedAt; got != want || len(n.images) > 0 {
-				t.Errorf("replayed to %d and published %d images, want %d and none", got, len(n.images), want)
-			}
-			n.stop()
-		}
-	})
-}
-
-func TestNothingIsSeenOrAnsweredBeforeItsSync(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		n := start(t, disk)
-		gate, answers := holdSyncs(disk), make(chan error, 3)
-		for _, name := range []string{"earlier", "a", "a"} {
-			go func() { answers <- n.create(t.Context(), name) }()
-			synctest.Wait()
-		}
-		gate <- struct{}{}
-		if err := <-answers; err != nil {
-			t.Fatal(err)
-		}
-		// Both requests for "a" are decided now, and even the refusal rests on a write that may yet be lost.
-		synctest.Wait()
-		if len(answers) > 0 || n.image().Topic("a") != nil {
-			t.Errorf("before the sync there are %d answers and topic %v", len(answers), n.image().Topic("a"))
-		}
-		close(gate)
-		one, other := <-answers, <-answers
-		if one != nil && other != nil || !errors.Is(errors.Join(one, other), kerr.TopicAlreadyExists) {
-			t.Errorf("got %v and %v, want one success and one refusal", one, other)
-		}
-	})
-}
-
-func TestAnswerWaitsForPublication(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		published := make(chan struct{}, 1)
-		published <- struct{}{}
-		n := start(t, memfs.New(), func(opts *Options) {
-			opts.Publish = func(*metadata.Image, metadata.Delta) { <-published }
-		})
-		answer := make(chan error, 1)
-		go func() { answer <- n.create(t.Context(), "a") }()
-		if synctest.Wait(); len(answer) > 0 {
-			t.Error("answered while Publish was running")
-		}
-		close(published)
-		if err := <-answer; err != nil {
-			t.Error(err)
-		}
-	})
-}
-
-func TestWaitingRequestsShareASyncAndKeepEachOthersChanges(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		n := start(t, disk)
-		n.mustCreate(t, "a")
-		gate := holdSyncs(disk)
-		keys := []string{"retention.ms", "retention.bytes", "segment.ms", "flush.ms", "flush.messages"}
-		var callers sync.WaitGroup
-		for _, key := range keys {
-			callers.Go(func() {
-				errs, err := n.AlterConfigs(t.Context(), []ConfigChange{{Topic: "a", Changes: set(key, "7")}}, false)
-				if err != nil || errs[0] != nil {
-					t.Error(err, errs)
-				}
-			})
-			synctest.Wait()
-		}
-		gate <- struct{}{} // For the first.
-		gate <- struct{}{} // For all the rest.
-		callers.Wait()
-		close(gate)
-		if got := n.image().Topic("a").Configs; len(got) != len(keys) {
-			t.Errorf("the topic has %v, want all of %v", got, keys)
-		}
-	})
-}
-
-func TestRequestsThatChangeNothingWriteNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		n := start(t, disk)
-		n.mustCreate(t, "a")
-		before, syncs, ctx := n.image(), countSyncs(disk), t.Context()
-		created, err1 := n.CreateTopics(ctx, []NewTopic{plain("b", 1)}, true)
-		grown, err2 := n.CreatePartitions(ctx, []NewPartitions{{Topic: "a", Count: 9}}, true)
-		altered, err3 := n.AlterConfigs(ctx, []ConfigChange{{Topic: "a", Changes: set("flush.ms", "1")}}, true)
-		emptied, err4 := n.AlterConfigs(ctx, []ConfigChange{{Topic: "a", Replace: true}}, false)
-		if err := errors.Join(err1, err2, err3, err4, created[0].Err, grown[0], altered[0], emptied[0]); err != nil {
-			t.Fatal(err)
-		}
-		if n.image() != before || syncs.Load() != 0 {
-			t.Errorf("the index went from %d to %d, with %d syncs", before.Index, n.image().Index, syncs.Load())
-		}
-	})
-}
-
-func TestARequestThatTimesOutInTheQueueIsDropped(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		n := start(t, disk)
-		gate := holdSyncs(disk)
-		for _, name := range []string{"written", "queued"} {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			if err := n.create(ctx, name); !errors.Is(err, kerr.RequestTimedOut) {
-				t.Errorf("%s: got %v", name, err)
-			}
-			cancel()
-		}
-		close(gate)
-		if synctest.Wait(); n.image().Topic("written") == nil || n.image().Topic("queued") != nil {
-			t.Errorf("topics: %v", metadata.Whole(n.image()).Changed)
-		}
-	})
-}
-
-func TestRequestsAfterCloseFail(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := start(t, memfs.New())
-		n.stop()
-		for range 2 * maxWaiting {
-			if err := n.create(t.Context(), "a"); !errors.Is(err, kerr.NotController) {
-				t.Fatalf("got %v", err)
-			}
-		}
-	})
-}
-
-func TestAnOversizeChangeIsRefused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := start(t, memfs.New())
-		configs := map[string]string{"cleanup.policy": "delete" + strings.Repeat(" ", 32_000)}
-		topics := make([]NewTopic, maxEntryBytes/32_000+1)
-		for i := range topics {
-			topics[i] = plain(fmt.Sprint("t", i), 1)
-			topics[i].Configs = configs
-		}
-		if _, err := n.CreateTopics(t.Context(), topics, false); !errors.Is(err, kerr.PolicyViolation) {
+func TestOnlyTheLeaderDecides(t *testing.T) {
+	inBubble(t, newCluster(t, 2, on(1, 2)), func(t *testing.T, n *node) {
+		n.setLeads(false)
+		n.setDown(1)
+		n.want("leader 1, isr [1 2]")
+		if _, err := n.AllocateProducerIDs(t.Context(), None{}); !errors.Is(err, quorum.ErrNotLeader) {
 			t.Errorf("got %v", err)
 		}
-		n.mustCreate(t, "t0")
+		n.setLeads(true)
+		n.want("leader 2, isr [2]")
 	})
 }
 
-func TestSnapshotsBoundWhatARestartReplays(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := memfs.New()
-		n := start(t, disk)
-		n.mustCreate(t, "a")
-		const blocks = 2*snapshotAfterEntries + 10
-		for range blocks {
-			if _, err := n.AllocateProducerIDs(t.Context()); err != nil {
-				t.Fatal(err)
-			}
+func TestAFencingThatFailsIsTriedAgain(t *testing.T) {
+	inBubble(t, newCluster(t, 2, on(1, 2)), func(_ *testing.T, n *node) {
+		n.quorum.with(func() { n.quorum.failure = kerr.KafkaStorageError })
+		n.setDown(1)
+		n.quorum.with(func() { n.quorum.failure = nil })
+		n.settle(fenceRetryDelay)
+		n.want("leader 2, isr [2]")
+		n.wantLogged("fenced brokers", 1)
+	})
+}
+
+func TestABrokerIsActiveOnlyOnceTheQuorumHearsIt(t *testing.T) {
+	inBubble(t, newCluster(t, 2, on(1)), func(t *testing.T, n *node) {
+		n.setDown(1)
+		sender, err := n.Register(t.Context(), registration(n.image, 1))
+		n.must(err)
+		_, err = n.Unfence(t.Context(), sender)
+		wantErrors(t, []error{err}, kerr.BrokerNotAvailable)
+		n.settle(0)
+		n.want("leader -1, isr [], eligible [1]")
+
+		go func() { _, _ = n.Unfence(t.Context(), sender) }()
+		n.settle(time.Millisecond)
+		n.setDown()
+		n.want("leader 1, isr [1]")
+	})
+}
+
+func TestLeadershipReturnsAfterAWholeIntervalInSync(t *testing.T) {
+	for enabled, want := range map[bool]string{true: "leader 1, isr [1 2]", false: "leader 2, isr [1 2]"} {
+		c := newCluster(t, 2, on(1, 2))
+		c.config.AutoLeaderRebalance = enabled
+		interval := c.config.LeaderImbalanceCheckInterval
+		c.restart(1)
+		c.expand(1)
+		inBubble(t, c, func(t *testing.T, n *node) {
+			n.settle(interval)
+			_, err := n.UpdateReplicas(t.Context(), n.proposal(nil, []int32{1}))
+			n.settle(0)
+			_, again := n.UpdateReplicas(t.Context(), n.proposal([]int32{1}, nil))
+			n.must(err, again)
+			n.settle(interval)
+			n.want("leader 2, isr [1 2]")
+			n.settle(interval)
+			n.want(want)
+		})
+	}
+}
+
+func TestALoneNodeIsIdleUntilAnotherJoins(t *testing.T) {
+	inBubble(t, newCluster(t, 1, plain("t", 1)), func(t *testing.T, n *node) {
+		calls := n.quorum.calls
+		time.Sleep(time.Hour)
+		if synctest.Wait(); n.quorum.calls != calls {
+			t.Error("it woke up")
 		}
-		n.stop()
-		n = mustOpen(t, disk)
-		if replayed := n.quorum.backlog.entries; replayed > 20 {
-			t.Errorf("replayed %d entries", replayed)
+		for _, id := range []int32{2, 3} {
+			_, err := n.Register(t.Context(), registration(n.image, id))
+			n.must(err)
+			n.settle(0)
 		}
-		if err := n.register(); err != nil {
-			t.Fatal(err)
+		_, err := n.UpdateReplicas(t.Context(), n.proposal([]int32{2}, nil))
+		n.must(err)
+		n.settle(0)
+		n.want("leader 1, isr [1 2], adding [3] removing []")
+		n.wantLogged("registered a broker", 2)
+	})
+}
+
+func TestAnOperatorsUncleanElectionWaitsToHearFromReplicas(t *testing.T) {
+	c := newCluster(t, 3, on(1, 2, 3))
+	c.set("min.insync.replicas", "1")
+	c.shrink(2, 3)
+	c.fence(1)
+	c.tip(2, 0, 5)
+	inBubble(t, c, func(t *testing.T, n *node) {
+		go func() { _, _ = n.ElectLeaders(t.Context(), ElectLeadersRequest{Unclean: true, All: true}) }()
+		n.settle(tipPatience / 2)
+		tips := []TipReport{{n.id(), n.partition().LeaderEpoch, 0, 6}}
+		_, err := n.UpdateReplicas(t.Context(), ReplicaUpdates{Sender: n.sender(3), Tips: tips})
+		n.must(err)
+		n.settle(0)
+		n.want("leader 3, isr [3]")
+		n.wantLogged("first=[t-0]", 1)
+	})
+}
+
+func TestOnlyABrokerThatTheQuorumLetsGoIsUnregistered(t *testing.T) {
+	inBubble(t, newCluster(t, 2, on(1)), func(t *testing.T, n *node) {
+		unregister := func() error {
+			_, err := n.UnregisterBroker(t.Context(), NodeRequest{NodeID: 1})
+			return err
 		}
-		if image := n.image(); image.Topic("a") == nil || image.NextProducerID != blocks*producerIDBlockSize {
-			t.Errorf("topic %v, next producer id %d", image.Topic("a"), image.NextProducerID)
+		live := unregister()
+		n.setDown(1)
+		wantErrors(t, []error{live, unregister(), unregister()}, kerr.InvalidRequest, nil, kerr.BrokerIDNotRegistered)
+		n.settle(0)
+		n.want("leader -1, isr []")
+	})
+}
+
+func TestProducerIDsAreNeverHandedOutTwice(t *testing.T) {
+	inBubble(t, newCluster(t, 1), func(t *testing.T, n *node) {
+		a, errA := n.AllocateProducerIDs(t.Context(), None{})
+		b, errB := n.AllocateProducerIDs(t.Context(), None{})
+		if n.must(errA, errB); a.Count == 0 || b.First != a.First+a.Count {
+			t.Errorf("the blocks are %+v and %+v", a, b)
+		}
+	})
+}
+
+func TestValidationAndOversizedRequestsChangeNothing(t *testing.T) {
+	inBubble(t, newCluster(t, 1, on(1)), func(t *testing.T, n *node) {
+		ctx, before := t.Context(), n.image
+		created, errA := n.CreateTopics(ctx, CreateTopicsRequest{Topics: []NewTopic{plain("u", 2)}, ValidateOnly: true})
+		_, errB := n.CreatePartitions(ctx, CreatePartitionsRequest{[]NewPartitions{{Topic: "t", Count: 2}}, true})
+		_, errC := n.AlterConfigs(ctx, AlterConfigsRequest{[]ConfigChange{{Topic: "t", Changes: set("flush.ms", "1")}}, true})
+		n.must(errA, errB, errC, created.Topics[0].Err)
+
+		var topics []NewTopic
+		padded := strings.Repeat(" ", maxRequestBytes/config.MaxNewPartitions) + "1"
+		for i := range config.MaxNewPartitions {
+			topics = append(topics, configured(fmt.Sprint("u", i), "flush.ms", padded))
+		}
+		_, err := n.CreateTopics(ctx, CreateTopicsRequest{Topics: topics})
+		wantErrors(t, []error{err}, errTooLarge)
+		if n.settle(0); n.image != before {
+			t.Error("the image changed")
 		}
 	})
 }

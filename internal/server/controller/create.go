@@ -33,21 +33,12 @@ type Created struct {
 	Err                           error
 }
 
-// CreateTopics creates each topic that is valid, or with validateOnly only says what it would do.
-// An internal topic gets the defaults and settings that its coordinator needs.
-// Here and in the other methods, outcomes are in the order of the request, and an error stands for all of them.
-func (c *Controller) CreateTopics(ctx context.Context, topics []NewTopic, validateOnly bool) ([]Created, error) {
-	return commit(ctx, c, func(image *metadata.Image) ([]Created, []metadata.Record) {
-		outcomes, records := createTopics(image, c.opts.Config, topics, randomTopicID)
-		return outcomes, unless(validateOnly, records)
+// CreateTopics creates each topic that is valid. An internal one gets the settings that its coordinator needs.
+// Here and in the other methods, an error that is returned stands for every item of the request.
+func (c *Controller) CreateTopics(ctx context.Context, req CreateTopicsRequest) (CreateTopicsReply, error) {
+	return answer(ctx, c, func(d *draft) (CreateTopicsReply, error) {
+		return d.createTopics(c.config, req, randomTopicID), d.checkSize()
 	})
-}
-
-func unless(validateOnly bool, records []metadata.Record) []metadata.Record {
-	if validateOnly {
-		return nil
-	}
-	return records
 }
 
 // randomTopicID avoids ids that print with a leading dash, which a command line would take for a flag.
@@ -72,13 +63,11 @@ func countBy[T any, K comparable](items []T, key func(T) K) map[K]int {
 // ErrNamedTwice refuses a topic or broker that one request names more than once.
 var ErrNamedTwice = wire.Errorf(kerr.InvalidRequest, "the request names this more than once; name it just once")
 
-func createTopics(
-	image *metadata.Image, cfg *config.Config, topics []NewTopic, newID func() [16]byte,
-) (outcomes []Created, records []metadata.Record) {
-	c := creation{image: image, config: cfg, placer: newPlacer(image), made: map[string]string{}}
-	mentions := countBy(topics, func(t NewTopic) string { return t.Name })
-	outcomes = make([]Created, len(topics))
-	for i, request := range topics {
+func (d *draft) createTopics(cfg *config.Config, req CreateTopicsRequest, newID func() [16]byte) CreateTopicsReply {
+	c := creation{image: d.image, defaults: req.Defaults.or(cfg), placer: newPlacer(d), made: map[string]string{}}
+	mentions := countBy(req.Topics, func(t NewTopic) string { return t.Name })
+	outcomes := make([]Created, len(req.Topics))
+	for i, request := range req.Topics {
 		if mentions[request.Name] > 1 {
 			outcomes[i].Err = ErrNamedTwice
 			continue
@@ -89,7 +78,9 @@ func createTopics(
 			continue
 		}
 		topic.ID = newID()
-		records = append(records, &metadata.TopicRecord{Topic: topic})
+		if !req.ValidateOnly {
+			d.add(&metadata.TopicRecord{Topic: topic})
+		}
 		outcomes[i] = Created{
 			ID:                topic.ID,
 			Partitions:        len(topic.Partitions),
@@ -97,33 +88,34 @@ func createTopics(
 			Configs:           topic.Configs,
 		}
 	}
-	return outcomes, records
+	return CreateTopicsReply{outcomes}
 }
 
 // creation is the state of one CreateTopics request.
 type creation struct {
-	image  *metadata.Image
-	config *config.Config
-	placer *placer
-	made   map[string]string // The names of the topics accepted so far, by metric name.
+	image    *metadata.Image
+	defaults Defaults
+	placer   *placer
+	made     map[string]string // The names of the topics accepted so far, by metric name.
 }
 
 func (c *creation) create(request NewTopic) (metadata.Topic, error) {
 	if err := c.checkName(request.Name); err != nil {
 		return metadata.Topic{}, err
 	}
-	defaults := defaultsFor(request.Name, c.config, len(c.placer.brokers))
+	defaults := c.defaults.forTopic(request.Name)
 	topic := metadata.Topic{Name: request.Name, Configs: defaults.overlay(request.Configs)}
 	if err := cmp.Or(config.ValidateTopic(topic.Configs), checkInternalConfigs(topic.Name, topic.Configs)); err != nil {
 		return metadata.Topic{}, err
 	}
-	c.placer.internal = topic.Internal()
 	var err error
 	if len(request.Assignment) > 0 {
-		topic.Partitions, err = c.assign(request)
+		topic.Partitions, err = c.assign(&topic, request)
 	} else {
-		topic.Partitions, err = c.spread(request, defaults)
-		topic.DefaultReplication = request.ReplicationFactor == Default && defaults.replicationFactor == 0
+		if request.ReplicationFactor == Default {
+			topic.GrowTo = int32(defaults.growTo)
+		}
+		topic.Partitions, err = c.spread(&topic, request, defaults)
 	}
 	if err != nil {
 		return metadata.Topic{}, err
@@ -151,21 +143,21 @@ func (c *creation) checkName(name string) error {
 		"topic %q collides with %q, because metrics do not tell '.' from '_'; choose another name", name, other)
 }
 
-func (c *creation) assign(request NewTopic) ([]metadata.Partition, error) {
+func (c *creation) assign(topic *metadata.Topic, request NewTopic) ([]metadata.Partition, error) {
 	if request.Partitions != Default || request.ReplicationFactor != Default {
 		return nil, wire.Errorf(kerr.InvalidRequest,
 			"with a replica assignment, the number of partitions and the replication factor must both be -1")
 	}
-	return c.placer.assign(request.Assignment, len(request.Assignment[0]))
+	return c.placer.assign(topic, request.Assignment, len(request.Assignment[0]))
 }
 
-func (c *creation) spread(request NewTopic, defaults topicDefaults) ([]metadata.Partition, error) {
+func (c *creation) spread(topic *metadata.Topic, request NewTopic, defaults topicDefaults) ([]metadata.Partition, error) {
 	count, replicationFactor := request.Partitions, request.ReplicationFactor
 	if count == Default {
 		count = defaults.partitions
 	}
 	if replicationFactor == Default {
-		replicationFactor = cmp.Or(defaults.replicationFactor, c.placer.defaultReplicationFactor())
+		replicationFactor = cmp.Or(defaults.replicationFactor, c.placer.grownSize(topic), 1)
 	}
 	switch {
 	case replicationFactor < 1:
@@ -175,5 +167,5 @@ func (c *creation) spread(request NewTopic, defaults topicDefaults) ([]metadata.
 		return nil, wire.Errorf(kerr.InvalidPartitions,
 			"the number of partitions is %d; it must be at least 1, or -1 for the default", count)
 	}
-	return c.placer.spread(count, replicationFactor)
+	return c.placer.spread(topic, count, replicationFactor)
 }

@@ -22,23 +22,21 @@ type Deleted struct {
 }
 
 // DeleteTopics deletes each topic that exists and is not internal.
-func (c *Controller) DeleteTopics(ctx context.Context, topics []TopicRef) ([]Deleted, error) {
-	return commit(ctx, c, func(image *metadata.Image) ([]Deleted, []metadata.Record) {
-		return deleteTopics(image, topics)
-	})
+func (c *Controller) DeleteTopics(ctx context.Context, req DeleteTopicsRequest) (DeleteTopicsReply, error) {
+	return answer(ctx, c, func(d *draft) (DeleteTopicsReply, error) { return d.deleteTopics(req.Topics), nil })
 }
 
-func deleteTopics(image *metadata.Image, topics []TopicRef) (outcomes []Deleted, records []metadata.Record) {
-	outcomes = make([]Deleted, len(topics))
+func (d *draft) deleteTopics(topics []TopicRef) DeleteTopicsReply {
+	outcomes := make([]Deleted, len(topics))
 	for i, ref := range topics {
 		outcomes[i] = Deleted{TopicRef: ref}
-		if topic, err := ref.Find(image); err != nil {
+		if topic, err := ref.Find(d.image); err != nil {
 			outcomes[i].Err = err
 		} else {
 			outcomes[i].TopicRef = TopicRef{Name: topic.Name, ID: topic.ID}
 		}
 	}
-	mentions := countBy(outcomes, func(d Deleted) TopicRef { return d.TopicRef })
+	mentions := countBy(outcomes, func(outcome Deleted) TopicRef { return outcome.TopicRef })
 	for i := range outcomes {
 		switch outcome := &outcomes[i]; {
 		case mentions[outcome.TopicRef] > 1:
@@ -49,10 +47,10 @@ func deleteTopics(image *metadata.Image, topics []TopicRef) (outcomes []Deleted,
 				"%s cannot be deleted, because it holds the committed offsets of every group; delete groups instead",
 				outcome.Name)
 		default:
-			records = append(records, &metadata.RemoveTopicRecord{ID: outcome.ID})
+			d.add(&metadata.RemoveTopicRecord{ID: outcome.ID})
 		}
 	}
-	return outcomes, records
+	return DeleteTopicsReply{outcomes}
 }
 
 // Find returns the topic, or the error that says it is unknown.

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,36 +18,33 @@ type NewPartitions struct {
 	Assignment [][]int32
 }
 
-// CreatePartitions adds partitions to topics, or with validateOnly only says whether it could.
-func (c *Controller) CreatePartitions(ctx context.Context, topics []NewPartitions, validateOnly bool) ([]error, error) {
-	return commit(ctx, c, func(image *metadata.Image) ([]error, []metadata.Record) {
-		outcomes, records := createPartitions(image, topics)
-		return outcomes, unless(validateOnly, records)
-	})
+// CreatePartitions adds partitions to topics.
+func (c *Controller) CreatePartitions(ctx context.Context, req CreatePartitionsRequest) (Outcomes, error) {
+	return answer(ctx, c, func(d *draft) (Outcomes, error) { return d.createPartitions(req), d.checkSize() })
 }
 
-func createPartitions(image *metadata.Image, topics []NewPartitions) (outcomes []error, records []metadata.Record) {
-	placer := newPlacer(image)
-	mentions := countBy(topics, func(t NewPartitions) string { return t.Topic })
-	outcomes = make([]error, len(topics))
-	for i, request := range topics {
+func (d *draft) createPartitions(req CreatePartitionsRequest) Outcomes {
+	placer := newPlacer(d)
+	mentions := countBy(req.Topics, func(t NewPartitions) string { return t.Topic })
+	errs := make([]error, len(req.Topics))
+	for i, request := range req.Topics {
 		if mentions[request.Topic] > 1 {
-			outcomes[i] = ErrNamedTwice
-		} else if record, err := grow(image, placer, request); err != nil {
-			outcomes[i] = err
-		} else {
-			records = append(records, record)
+			errs[i] = ErrNamedTwice
+		} else if record, err := extend(d.image, placer, request); err != nil {
+			errs[i] = err
+		} else if !req.ValidateOnly {
+			d.add(record)
 		}
 	}
-	return outcomes, records
+	return Outcomes{errs}
 }
 
-func grow(image *metadata.Image, placer *placer, request NewPartitions) (metadata.Record, error) {
+func extend(image *metadata.Image, placer *placer, request NewPartitions) (metadata.Record, error) {
 	topic, err := TopicRef{Name: request.Topic}.Find(image)
 	if err != nil {
 		return nil, err
 	}
-	have, replicationFactor := len(topic.Partitions), len(topic.Partitions[0].Replicas)
+	have, replicas := len(topic.Partitions), replicationFactor(&topic.Partitions[0])
 	var added []metadata.Partition
 	switch {
 	case topic.Internal():
@@ -58,9 +56,9 @@ func grow(image *metadata.Image, placer *placer, request NewPartitions) (metadat
 			"topic %q already has %d partitions, and their number can only rise; %d is not more",
 			topic.Name, have, request.Count)
 	case len(request.Assignment) == 0:
-		added, err = placer.spread(request.Count-have, replicationFactor)
+		added, err = placer.spread(topic, request.Count-have, cmp.Or(placer.grownSize(topic), replicas))
 	case len(request.Assignment) == request.Count-have:
-		added, err = placer.assign(request.Assignment, replicationFactor)
+		added, err = placer.assign(topic, request.Assignment, replicas)
 	default:
 		err = wire.Errorf(kerr.InvalidReplicaAssignment,
 			"the request adds %d partitions but assigns %d", request.Count-have, len(request.Assignment))

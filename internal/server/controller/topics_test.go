@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -16,76 +15,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
-
-// cluster runs decisions with no Raft and no disk.
-type cluster struct {
-	t      rapid.TB
-	image  *metadata.Image
-	config *config.Config
-}
-
-func newCluster(t rapid.TB, brokers int32, topics ...NewTopic) *cluster {
-	c := &cluster{t, metadata.Empty(), config.Default()}
-	for id := range brokers {
-		c.apply(register(c.image, metadata.Broker{ID: id + 1}))
-	}
-	if err := errors.Join(c.create(topics...)...); err != nil {
-		t.Fatal(err)
-	}
-	return c
-}
-
-func (c *cluster) apply(records []metadata.Record) {
-	var err error
-	if c.image, _, err = c.image.Apply(c.image.Index+1, records...); err != nil {
-		c.t.Fatal(err)
-	}
-}
-
-func (c *cluster) create(topics ...NewTopic) (errs []error) {
-	outcomes, records := createTopics(c.image, c.config, topics, randomTopicID)
-	c.apply(records)
-	for _, outcome := range outcomes {
-		errs = append(errs, outcome.Err)
-	}
-	return errs
-}
-
-func (c *cluster) grow(topics ...NewPartitions) []error {
-	errs, records := createPartitions(c.image, topics)
-	c.apply(records)
-	return errs
-}
-
-func (c *cluster) alter(changes ...ConfigChange) []error {
-	errs, records := alterConfigs(c.image, c.config, changes)
-	c.apply(records)
-	return errs
-}
-
-func (c *cluster) replicas(topic string) (replicas [][]int32) {
-	for _, partition := range c.image.Topic(topic).Partitions {
-		replicas = append(replicas, partition.Replicas)
-	}
-	return replicas
-}
-
-func wantErrors(t *testing.T, got []error, want ...error) {
-	t.Helper()
-	if !slices.EqualFunc(got, want, errors.Is) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func assigned(name string, assignment ...[]int32) NewTopic {
-	return NewTopic{Name: name, Partitions: Default, ReplicationFactor: Default, Assignment: assignment}
-}
-
-func configured(name, key, value string) NewTopic {
-	topic := plain(name, Default)
-	topic.Configs = map[string]string{key: value}
-	return topic
-}
 
 func TestBadTopicsAreRefused(t *testing.T) {
 	for want, topics := range map[*kerr.Error][]NewTopic{
@@ -134,7 +63,7 @@ func TestPartitionsOfTheWholeClusterAreLimited(t *testing.T) {
 		wantErrors(t, c.create(plain(fmt.Sprint("t", i), config.MaxNewPartitions)), nil)
 	}
 	wantErrors(t, c.create(plain("more", 1)), kerr.PolicyViolation)
-	wantErrors(t, c.grow(NewPartitions{Topic: "t0", Count: config.MaxNewPartitions + 1}), kerr.PolicyViolation)
+	wantErrors(t, c.extend(NewPartitions{Topic: "t0", Count: config.MaxNewPartitions + 1}), kerr.PolicyViolation)
 	wantErrors(t, c.create(plain(metadata.OffsetsTopic, Default)), nil)
 }
 
@@ -147,36 +76,34 @@ func TestDefaultReplicationFollowsTheClusterUpToThree(t *testing.T) {
 			t.Errorf("%d brokers give %d replicas, want %d; configured: %v", brokers, got, want, c.replicas("configured"))
 		}
 		for topic := range c.image.Topics() {
-			if topic.DefaultReplication != (topic.Name == "default") {
-				t.Errorf("%s has DefaultReplication %v", topic.Name, topic.DefaultReplication)
+			if (topic.GrowTo == 3) != (topic.Name == "default") {
+				t.Errorf("%s grows to %d", topic.Name, topic.GrowTo)
 			}
 		}
 	}
 }
 
-func TestLeadersGoRoundTheBrokers(t *testing.T) {
-	c := newCluster(t, 3, plain("a", 1), plain("b", 1))
-	wantErrors(t, c.grow(NewPartitions{Topic: "a", Count: 3}), nil)
-	wantErrors(t, c.grow(NewPartitions{Topic: "b", Count: 2, Assignment: [][]int32{{3, 2, 1}}}), nil)
-	want := [][]int32{{1, 2, 3}, {3, 1, 2}, {1, 2, 3}, {2, 3, 1}, {3, 2, 1}}
-	if diff := cmp.Diff(want, slices.Concat(c.replicas("a"), c.replicas("b"))); diff != "" {
-		t.Error(diff)
+func TestTheAskingBrokersDefaultsWin(t *testing.T) {
+	c := newCluster(t, 3)
+	c.config = configWith(t, map[string]string{
+		"num.partitions": "7", "offsets.topic.num.partitions": "9",
+	})
+	asker := configWith(t, map[string]string{
+		"num.partitions": "2", "default.replication.factor": "2", "offsets.topic.segment.bytes": "2000000",
+	})
+	c.run(func(d *draft) {
+		topics := []NewTopic{plain("a", Default), plain(metadata.OffsetsTopic, Default)}
+		d.createTopics(c.config, CreateTopicsRequest{Topics: topics, Defaults: DefaultsOf(asker)}, randomTopicID)
+	})
+	if got := c.replicas("a"); len(got) != 2 || len(got[0]) != 2 {
+		t.Errorf("replicas are %v, want two partitions of two", got)
+	}
+	if got := c.image.Topic(metadata.OffsetsTopic); len(got.Partitions) != 9 || got.Configs["segment.bytes"] != "2000000" {
+		t.Errorf("the offsets topic has %d partitions and %v", len(got.Partitions), got.Configs)
 	}
 }
 
-func TestRegistrationRenewsOnlyTheBrokersOwnLeaderEpochs(t *testing.T) {
-	c := newCluster(t, 2, assigned("a", []int32{1, 2}, []int32{2, 1}))
-	c.apply(register(c.image, metadata.Broker{ID: 2}))
-	want := []metadata.Partition{
-		{Leader: 1, Replicas: []int32{1, 2}, ISR: []int32{1, 2}},
-		{Leader: 2, LeaderEpoch: 1, PartitionEpoch: 1, Replicas: []int32{2, 1}, ISR: []int32{2, 1}},
-	}
-	if diff := cmp.Diff(want, c.image.Topic("a").Partitions); diff != "" {
-		t.Error(diff)
-	}
-}
-
-func TestBadGrowthIsRefused(t *testing.T) {
+func TestBadNewPartitionsAreRefused(t *testing.T) {
 	c := newCluster(t, 1, plain("a", 2))
 	for want, requests := range map[*kerr.Error][]NewPartitions{
 		kerr.UnknownTopicOrPartition: {{Topic: "b", Count: 3}},
@@ -186,10 +113,10 @@ func TestBadGrowthIsRefused(t *testing.T) {
 		},
 	} {
 		for _, request := range requests {
-			wantErrors(t, c.grow(request), want)
+			wantErrors(t, c.extend(request), want)
 		}
 	}
-	wantErrors(t, c.grow(NewPartitions{Topic: "a", Count: 3}, NewPartitions{Topic: "a", Count: 4}), ErrNamedTwice, ErrNamedTwice)
+	wantErrors(t, c.extend(NewPartitions{Topic: "a", Count: 3}, NewPartitions{Topic: "a", Count: 4}), ErrNamedTwice, ErrNamedTwice)
 	if got := c.image.PartitionCount(); got != 2 {
 		t.Errorf("%d partitions", got)
 	}
@@ -198,20 +125,22 @@ func TestBadGrowthIsRefused(t *testing.T) {
 func TestDeletionByNameAndByID(t *testing.T) {
 	c := newCluster(t, 1, plain("a", 1), plain("b", 1), plain("c", 1), plain(metadata.OffsetsTopic, 1))
 	ref := func(name string) TopicRef { return TopicRef{name, c.image.Topic(name).ID} }
-	outcomes, records := deleteTopics(c.image, []TopicRef{
+	refs := []TopicRef{
 		{Name: "a"}, {ID: ref("b").ID}, {Name: "c"}, {ID: ref("c").ID}, {Name: "d"}, {ID: [16]byte{1}},
 		{Name: metadata.OffsetsTopic},
-	})
+	}
+	a, b := ref("a"), ref("b")
+	outcomes := c.delete(refs...)
 	var errs []error
 	for _, outcome := range outcomes {
 		errs = append(errs, outcome.Err)
 	}
 	wantErrors(t, errs, nil, nil, ErrNamedTwice, ErrNamedTwice, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID,
 		kerr.InvalidTopicException)
-	if outcomes[0].TopicRef != ref("a") || outcomes[1].TopicRef != ref("b") {
+	if outcomes[0].TopicRef != a || outcomes[1].TopicRef != b {
 		t.Errorf("deleted %v", outcomes[:2])
 	}
-	if c.apply(records); c.image.TopicCount() != 2 || c.image.Topic("c") == nil {
+	if c.image.TopicCount() != 2 || c.image.Topic("c") == nil {
 		t.Errorf("left: %v", metadata.Whole(c.image).Changed)
 	}
 }
@@ -219,9 +148,9 @@ func TestDeletionByNameAndByID(t *testing.T) {
 func TestOffsetsTopicIsCompactedAndKeepsItsShape(t *testing.T) {
 	const name = metadata.OffsetsTopic
 	c := newCluster(t, 1)
-	c.config.OffsetsTopicReplicationFactor = 3
+	c.config.OffsetsTopicReplicationFactor = 5
 	wantErrors(t, c.create(plain(name, Default)), nil)
-	wantErrors(t, c.grow(NewPartitions{Topic: name, Count: 99}), kerr.InvalidTopicException)
+	wantErrors(t, c.extend(NewPartitions{Topic: name, Count: 99}), kerr.InvalidTopicException)
 	for _, change := range []ConfigChange{
 		{Topic: name, Replace: true},
 		{Topic: name, Changes: set("cleanup.policy", "compact,delete")},
@@ -234,8 +163,8 @@ func TestOffsetsTopicIsCompactedAndKeepsItsShape(t *testing.T) {
 	want := map[string]string{
 		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600", "segment.ms": "1000",
 	}
-	if len(topic.Partitions) != int(c.config.OffsetsTopicPartitions) || !topic.DefaultReplication || !maps.Equal(topic.Configs, want) {
-		t.Errorf("%d partitions, DefaultReplication %v, %v", len(topic.Partitions), topic.DefaultReplication, topic.Configs)
+	if len(topic.Partitions) != int(c.config.OffsetsTopicPartitions) || topic.GrowTo != 5 || !maps.Equal(topic.Configs, want) {
+		t.Errorf("%d partitions, growing to %d, %v", len(topic.Partitions), topic.GrowTo, topic.Configs)
 	}
 }
 
@@ -278,7 +207,7 @@ func TestEveryDecisionFitsItsImage(t *testing.T) {
 		c := newCluster(t, 2)
 		for range 5 {
 			c.create(creations.Draw(t, "creations")...)
-			c.grow(growths.Draw(t, "growths")...)
+			c.extend(growths.Draw(t, "growths")...)
 			var refs []TopicRef
 			for _, name := range rapid.SliceOfN(name, 0, 3).Draw(t, "deletions") {
 				if topic := c.image.Topic(name); topic != nil && rapid.Bool().Draw(t, "by id") {
@@ -287,9 +216,8 @@ func TestEveryDecisionFitsItsImage(t *testing.T) {
 					refs = append(refs, TopicRef{Name: name})
 				}
 			}
-			_, records := deleteTopics(c.image, refs)
-			c.apply(records)
-			c.apply(register(c.image, metadata.Broker{ID: 1}))
+			c.delete(refs...)
+			c.restart(1)
 		}
 	})
 }
