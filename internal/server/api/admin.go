@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
 )
 
@@ -21,6 +22,18 @@ func (c *Call) within(timeoutMillis int32) (context.Context, context.CancelFunc)
 	}
 	c.Yield()
 	return context.WithTimeout(c.Context(), timeout)
+}
+
+// askAboutCluster makes a call to the controller, if the client has the right that the table gives for the cluster.
+func askAboutCluster[Request, Reply any](
+	c *Call, timeoutMillis int32, request Request, ask func(context.Context, Request) (Reply, error),
+) (reply Reply, err error) {
+	if err := c.permit(auth.Cluster); err != nil {
+		return reply, err
+	}
+	ctx, cancel := c.within(timeoutMillis)
+	defer cancel()
+	return ask(ctx, request)
 }
 
 // askController passes on each of requests that has no error in errs, and waits. It returns an outcome for every

@@ -1,10 +1,14 @@
 package api
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -16,27 +20,56 @@ const (
 
 func (s *Server) describeCluster(c *Call, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeClusterResponse()
-	if err := checkEndpointType(req.EndpointType); err != nil {
+	if err := checkEndpointType(req, c.listenerKind); err != nil {
 		resp.ErrorCode, resp.ErrorMessage = codeFor(err), messageFor(err)
 		return resp
 	}
-	resp.ClusterID = s.clusterID
-	resp.ControllerID, resp.Brokers = s.describeBrokers(c.vantage(), req.IncludeFencedBrokers)
+	resp.ClusterID, resp.EndpointType = s.clusterID, req.EndpointType
+	if req.EndpointType == endpointControllers {
+		resp.ControllerID, resp.Brokers = s.describeControllers(c)
+	} else {
+		resp.ControllerID, resp.Brokers = s.describeBrokers(c.vantage(), req.IncludeFencedBrokers)
+	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations(c)
 	}
 	return resp
 }
 
-func checkEndpointType(endpointType int8) error {
-	switch endpointType {
-	case endpointBrokers:
-		return nil
-	case endpointControllers:
-		return wire.Errorf(kerr.MismatchedEndpointType,
-			"this is a broker's listener, not a controller's; connect to it as a bootstrap server")
+func checkEndpointType(req *kmsg.DescribeClusterRequest, listener listenerKind) error {
+	mismatch := kerr.MismatchedEndpointType
+	if req.Version == 0 {
+		mismatch = kerr.InvalidRequest
 	}
-	return wire.Errorf(kerr.UnsupportedEndpointType, "unknown endpoint type %d", endpointType)
+	switch asked := req.EndpointType; {
+	case asked != endpointBrokers && asked != endpointControllers:
+		return wire.Errorf(kerr.UnsupportedEndpointType, "unknown endpoint type %d", asked)
+	case asked == endpointControllers && listener != controllerListener:
+		return wire.Errorf(mismatch, "this is a broker's listener, not a controller's; connect to it as a bootstrap server")
+	case asked == endpointBrokers && listener != clientListener:
+		return wire.Errorf(mismatch, "this is a controller's listener, not a broker's; connect to it as a bootstrap controller")
+	}
+	return nil
+}
+
+// describeControllers gives -1 for the active one if there is none.
+func (s *Server) describeControllers(c *Call) (active int32, controllers []kmsg.DescribeClusterResponseBroker) {
+	ctx, cancel := c.within(quorumTimeoutMillis)
+	defer cancel()
+	active = -1
+	if status, err := s.controller.DescribeQuorum(ctx, controller.None{}); err == nil {
+		active = status.Leader
+	}
+	byID := map[int32]kmsg.DescribeClusterResponseBroker{} // While a folder is being replaced, a node is two members.
+	for m := range s.image().Members() {
+		if host, port := splitAddress(m.Address); m.Controller {
+			byID[m.NodeID] = kmsg.DescribeClusterResponseBroker{NodeID: m.NodeID, Host: host, Port: int32(port)}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		controllers = append(controllers, byID[id])
+	}
+	return active, controllers
 }
 
 func (s *Server) describeBrokers(v vantage, withFenced bool) (admin int32, brokers []kmsg.DescribeClusterResponseBroker) {

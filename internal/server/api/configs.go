@@ -179,7 +179,8 @@ func (s *Server) editConfigs(c *Call, edits []configEdit, validateOnly bool) []e
 		changes[i], errs[i] = s.configChange(c, edit)
 	}
 	outcomes := askController(c, 0, changes, errs, func(ctx context.Context, changes []controller.ConfigChange) ([]error, error) {
-		return s.controller.AlterConfigs(ctx, changes, validateOnly)
+		reply, err := s.controller.AlterConfigs(ctx, controller.AlterConfigsRequest{Changes: changes, ValidateOnly: validateOnly})
+		return reply.Errs, err
 	})
 	for i, outcome := range outcomes {
 		errs[i] = cmp.Or(errs[i], outcome)

@@ -47,7 +47,7 @@ func (s *Server) nextProducerID(c *Call) (int64, error) {
 		return 0, kerr.CoordinatorLoadInProgress
 	}
 	if ids.block.Count == 0 {
-		block, err := s.controller.AllocateProducerIDs(ctx)
+		block, err := s.controller.AllocateProducerIDs(ctx, controller.None{})
 		if err != nil {
 			return 0, kerr.CoordinatorLoadInProgress // Of the codes that producers expect here, the one they retry.
 		}

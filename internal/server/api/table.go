@@ -77,6 +77,13 @@ func (a *api) rebalance() *api {
 	return a
 }
 
+// onControllers serves the API on controller listeners too, for tools that are given --bootstrap-controller (KIP-919).
+// Its handler must not need a broker's parts.
+func (a *api) onControllers() *api {
+	a.listener |= controllerListener
+	return a
+}
+
 func (a *api) advertiseFromZero() *api {
 	a.advertisedFromZero = true
 	return a
@@ -89,9 +96,10 @@ func table() []*api {
 		write    = kmsg.ACLOperationWrite
 		remove   = kmsg.ACLOperationDelete
 		describe = kmsg.ACLOperationDescribe
+		alter    = kmsg.ACLOperationAlter
 	)
 	return []*api{
-		row(kmsg.ApiVersions, 0, 5, smallFrame, right{}, decoded((*Server).apiVersions)),
+		row(kmsg.ApiVersions, 0, 5, smallFrame, right{}, decoded((*Server).apiVersions)).onControllers(),
 
 		row(kmsg.Produce, 3, 13, anyFrame, onTopic(write), (*Server).produce).pipeline().advertiseFromZero(),
 		row(kmsg.Fetch, 4, 18, largeFrame, onTopic(read), (*Server).fetch),
@@ -103,16 +111,24 @@ func table() []*api {
 		row(kmsg.DescribeProducers, 0, 0, listFrame, onTopic(read), decoded((*Server).describeProducers)),
 
 		row(kmsg.Metadata, 0, 13, largeFrame, onTopic(describe), decoded((*Server).metadata)),
-		row(kmsg.DescribeCluster, 0, 2, smallFrame, right{}, decoded((*Server).describeCluster)),
+		row(kmsg.DescribeCluster, 0, 2, smallFrame, right{}, decoded((*Server).describeCluster)).onControllers(),
 		row(kmsg.DescribeTopicPartitions, 0, 0, largeFrame, onTopic(describe), decoded((*Server).describeTopicPartitions)),
-		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)),
-		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)),
-		row(kmsg.CreatePartitions, 0, 3, listFrame, onTopic(kmsg.ACLOperationAlter), decoded((*Server).createPartitions)),
+		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)).onControllers(),
+		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)).onControllers(),
+		row(kmsg.CreatePartitions, 0, 3, listFrame, onTopic(alter), decoded((*Server).createPartitions)).onControllers(),
 
-		row(kmsg.DescribeConfigs, 0, 4, largeFrame, onTopic(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeConfigs)),
-		row(kmsg.AlterConfigs, 0, 2, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterConfigs)),
-		row(kmsg.IncrementalAlterConfigs, 0, 1, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).incrementalAlterConfigs)),
+		row(kmsg.DescribeConfigs, 0, 4, largeFrame, onTopic(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeConfigs)).onControllers(),
+		row(kmsg.AlterConfigs, 0, 2, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterConfigs)).onControllers(),
+		row(kmsg.IncrementalAlterConfigs, 0, 1, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).incrementalAlterConfigs)).onControllers(),
 		row(kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).listConfigResources)),
+
+		row(kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(alter), decoded((*Server).alterPartitionReassignments)).onControllers(),
+		row(kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(describe), decoded((*Server).listPartitionReassignments)).onControllers(),
+		row(kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(alter), decoded((*Server).electLeaders)).onControllers(),
+		row(kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(describe), decoded((*Server).describeQuorum)).onControllers(),
+		row(kmsg.UnregisterBroker, 0, 0, smallFrame, onCluster(alter), decoded((*Server).unregisterBroker)).onControllers(),
+		row(kmsg.AddRaftVoter, 0, 1, smallFrame, onCluster(alter), decoded((*Server).addRaftVoter)).onControllers(),
+		row(kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(alter), decoded((*Server).removeRaftVoter)).onControllers(),
 
 		row(kmsg.FindCoordinator, 0, 6, listFrame, onGroup(describe), decoded((*Server).findCoordinator)),
 		row(kmsg.JoinGroup, 0, 9, largeFrame, onGroup(read), decoded((*Server).joinGroup)).rebalance(),

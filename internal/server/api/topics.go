@@ -52,7 +52,9 @@ func (s *Server) askToCreate(
 ) []controller.Created {
 	outcomes := askController(c, timeoutMillis, topics, errs,
 		func(ctx context.Context, topics []controller.NewTopic) ([]controller.Created, error) {
-			return s.controller.CreateTopics(ctx, topics, validateOnly)
+			reply, err := s.controller.CreateTopics(ctx,
+				controller.CreateTopicsRequest{Topics: topics, ValidateOnly: validateOnly, Defaults: controller.DefaultsOf(s.config)})
+			return reply.Topics, err
 		})
 	for i, created := range outcomes {
 		errs[i] = cmp.Or(errs[i], created.Err)
@@ -132,7 +134,8 @@ func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) km
 	}
 	refusals := askController(c, req.TimeoutMillis, topics, errs,
 		func(ctx context.Context, topics []controller.NewPartitions) ([]error, error) {
-			return s.controller.CreatePartitions(ctx, topics, req.ValidateOnly)
+			reply, err := s.controller.CreatePartitions(ctx, controller.CreatePartitionsRequest{Topics: topics, ValidateOnly: req.ValidateOnly})
+			return reply.Errs, err
 		})
 	resp := kmsg.NewPtrCreatePartitionsResponse()
 	for i, topic := range topics {
@@ -155,7 +158,11 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 	for i, d := range asked {
 		topics[i], errs[i] = d.TopicRef, cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, d))
 	}
-	outcomes := askController(c, req.TimeoutMillis, topics, errs, s.controller.DeleteTopics)
+	outcomes := askController(c, req.TimeoutMillis, topics, errs,
+		func(ctx context.Context, topics []controller.TopicRef) ([]controller.Deleted, error) {
+			reply, err := s.controller.DeleteTopics(ctx, controller.DeleteTopicsRequest{Topics: topics})
+			return reply.Topics, err
+		})
 	resp := kmsg.NewPtrDeleteTopicsResponse()
 	for i, deleted := range outcomes {
 		if errs[i] != nil {

@@ -185,7 +185,7 @@ func (l *loader) checkJoin() error {
 		return nil
 	}
 	for _, address := range l.Join {
-		if host, _, _ := net.SplitHostPort(address); !isLoopback(host) {
+		if host, _, _ := net.SplitHostPort(address); !IsLoopback(host) {
 			return fmt.Errorf("cluster.join (--join) names %s, which is not a loopback address; nodes do not authenticate each other, so on every node "+
 				"set controller.listener.names and inter.broker.listener.name to listeners on a network that you trust", address)
 		}
@@ -193,7 +193,8 @@ func (l *loader) checkJoin() error {
 	return nil
 }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether a host name or address is surely this machine.
+func IsLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || (err == nil && ip.IsLoopback())
 }
