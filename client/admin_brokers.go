@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -84,14 +83,10 @@ func (a *Admin) DescribeLogDirs(ctx context.Context, brokers ...int32) (map[int3
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
 	out := newOutcomes[int32, []LogDir]()
-	var calls sync.WaitGroup
-	for _, id := range distinct(brokers) {
-		calls.Go(func() {
-			dirs, err := a.logDirs(ctx, id)
-			out.set(id, dirs, err)
-		})
-	}
-	calls.Wait()
+	concurrently(distinct(brokers), func(id int32) {
+		dirs, err := a.logDirs(ctx, id)
+		out.set(id, dirs, err)
+	})
 	return out.values, partial("describe the log folders of broker", out.failed)
 }
 

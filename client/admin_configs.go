@@ -120,7 +120,7 @@ func (a *Admin) AlterBrokerConfigs(ctx context.Context, broker int32, changes ..
 	route, name, label := brokerResource(broker)
 	byName := map[string][]ConfigChange{name: changes}
 	err := a.alterConfigs(ctx, route, kmsg.ConfigResourceTypeBroker, byName)[name]
-	if errors.Is(err, cluster.ErrNoBroker) && a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeBroker, byName)[name] == nil {
+	if errors.Is(err, ErrNoBroker) && a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeBroker, byName)[name] == nil {
 		return nil
 	}
 	if err != nil {

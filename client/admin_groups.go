@@ -222,6 +222,9 @@ func eachCoordinator[V any](ctx context.Context, a *Admin, groups []string,
 			if err := visit(to, served[to], out); err != nil {
 				out.fail(err, served[to]...)
 			}
+			if _, err := out.get(served[to][0]); transport.Retriable(err) {
+				a.cluster.Network().Shun(to) // If it is cut off, it would name itself again.
+			}
 		})
 	})
 }

@@ -86,6 +86,10 @@ type ConsumerConfig struct {
 	FetchMaxBytes int
 	// FetchPartitionBytes bounds one partition's part of a reply. A larger batch is still read. Default: 1 MiB.
 	FetchPartitionBytes int
+	// Rack is where the consumer runs, in the terms of the brokers' broker.rack. A leader may then send it to an
+	// in-sync follower in that rack (KIP-392), which saves traffic between racks and adds a little delay.
+	// Kafka does so only if its replica.selector.class is set. By default only leaders are read.
+	Rack string
 	// RetryBackoff is the wait after a failed request. It doubles up to RetryBackoffMax. Defaults: 100 ms and 1 s.
 	RetryBackoff, RetryBackoffMax time.Duration
 }
@@ -152,8 +156,12 @@ func (cfg *ConsumerConfig) fetcherConfig(s *settings) fetcher.Config {
 		MaxBytes:       s.number("FetchMaxBytes", cfg.FetchMaxBytes, 4<<20, 1, math.MaxInt32),
 		PartitionBytes: s.number("FetchPartitionBytes", cfg.FetchPartitionBytes, 1<<20, 1, math.MaxInt32),
 		MaxWait:        s.milliseconds("FetchMaxWait", cfg.FetchMaxWait, 500*time.Millisecond),
+		Rack:           cfg.Rack,
 		Backoff: s.backoff("RetryBackoff", cfg.RetryBackoff, cfg.RetryBackoffMax,
 			transport.Backoff{Base: 100 * time.Millisecond, Max: time.Second}),
+	}
+	if len(cfg.Rack) > math.MaxInt16 {
+		s.fail("Rack", "has %d bytes, and the limit is %d", len(cfg.Rack), math.MaxInt16)
 	}
 	c.MinBytes = s.number("FetchMinBytes", cfg.FetchMinBytes, 1, 1, c.MaxBytes)
 	return c

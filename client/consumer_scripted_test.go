@@ -28,9 +28,10 @@ type consumerScript struct {
 	t   *testing.T
 	log capturedLog
 
-	mu     sync.Mutex
-	logs   map[int32][]record.Batch
-	tamper consumerTamper
+	mu      sync.Mutex
+	logs    map[int32][]record.Batch
+	tamper  consumerTamper
+	nearest map[string]int32 // The follower to which broker 0 refers each rack.
 }
 
 // consumerTamper may change a broker's answer for one partition.
@@ -41,16 +42,22 @@ func consumerScripted(t *testing.T, brokers, partitions int, test func(*testing.
 	synctest.Test(t, func(t *testing.T) {
 		s := &consumerScript{Cluster: clienttest.NewCluster(t, memnet.New(), brokers), t: t, logs: map[int32][]record.Batch{}}
 		s.SetTopic("t", partitions)
-		s.Intercept(func(call *clienttest.Call) {
-			if req, ok := call.Request.(*kmsg.FetchRequest); ok {
-				resp, idle := s.answer(call.Broker, req)
-				if idle {
-					call.Sleep(time.Duration(req.MaxWaitMillis) * time.Millisecond)
-				}
-				call.Reply(resp)
-			}
-		})
+		s.setHook(func(*clienttest.Call) {})
 		test(t, s)
+	})
+}
+
+// setHook shows hook each request before a Fetch is answered.
+func (s *consumerScript) setHook(hook func(*clienttest.Call)) {
+	s.Intercept(func(call *clienttest.Call) {
+		hook(call)
+		if req, ok := call.Request.(*kmsg.FetchRequest); ok {
+			resp, idle := s.answer(call.Broker, req)
+			if idle {
+				call.Sleep(time.Duration(req.MaxWaitMillis) * time.Millisecond)
+			}
+			call.Reply(resp)
+		}
 	})
 }
 
@@ -76,7 +83,10 @@ func (s *consumerScript) answer(broker int32, req *kmsg.FetchRequest) (_ *kmsg.F
 			if s.tamper != nil {
 				s.tamper(broker, asked, &p)
 			}
-			idle = idle && p.RecordBatches == nil && p.ErrorCode == 0
+			if follower, ok := s.nearest[req.Rack]; ok && broker == 0 {
+				p.RecordBatches, p.PreferredReadReplica = nil, follower
+			}
+			idle = idle && p.RecordBatches == nil && p.ErrorCode == 0 && p.PreferredReadReplica < 0
 			answers.Partitions = append(answers.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, answers)

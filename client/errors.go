@@ -19,6 +19,8 @@ var (
 	// ErrProtocol matches a [ConnectionError] in which a reply was damaged or too large, or the
 	// peer spoke some other protocol, as happens with a wrong port.
 	ErrProtocol = transport.ErrProtocol
+	// ErrNoBroker is the failure of an [Admin] call to one broker that is down, or that never was.
+	ErrNoBroker = cluster.ErrNoBroker
 )
 
 // ConnectionError says why a connection to a broker could not be made, or ended. Its fields are:

@@ -83,11 +83,11 @@ func TestMutedPartitionKeepsOrderWithoutIdempotence(t *testing.T) {
 	producerOnScript(t, 2, 2, cfg, func(t *testing.T, r *producerRig) {
 		r.onProduce(func(n int, c *clienttest.Call) {
 			if n == 1 {
-				c.Sleep(10 * time.Second)
+				c.Sleep(900 * time.Millisecond)
 			}
 		})
 		r.to(0, "0")
-		producerPause(time.Second)
+		producerPause(200 * time.Millisecond)
 		r.cluster.SetLeader("t", 0, 1, 1)
 		r.cluster.SetTopic("refresh", 1)
 		r.stored(r.Send(t.Context(), client.Record{Topic: "t", Partition: client.InPartition(1)}))
@@ -95,7 +95,7 @@ func TestMutedPartitionKeepsOrderWithoutIdempotence(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.to(0, "1")
-		producerPause(time.Second)
+		producerPause(200 * time.Millisecond)
 		r.wantValues(0)
 		r.flush()
 		r.wantValues(0, "0", "1")

@@ -62,7 +62,7 @@ func (c *Cluster) metadata(req *kmsg.MetadataRequest) kmsg.Response {
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new("scripted"), c.controller
 	for id, l := range c.listeners {
-		if l != nil {
+		if l != nil && !c.fenced[int32(id)] {
 			host, port := split(c.Addrs[id])
 			resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(id), Host: host, Port: port})
 		}
@@ -90,9 +90,12 @@ func (t *topic) describe() kmsg.MetadataResponseTopic {
 	described := kmsg.MetadataResponseTopic{Topic: new(t.name), TopicID: t.id}
 	for n, p := range t.partitions {
 		partition := kmsg.MetadataResponseTopicPartition{Partition: int32(n), Leader: p.leader, LeaderEpoch: p.epoch}
-		if p.leader < 0 {
+		switch {
+		case p.leader < 0:
 			partition.ErrorCode = kerr.LeaderNotAvailable.Code
-		} else {
+		case t.replicas != nil:
+			partition.Replicas, partition.ISR = t.replicas, t.replicas
+		default:
 			partition.Replicas, partition.ISR = []int32{p.leader}, []int32{p.leader}
 		}
 		described.Partitions = append(described.Partitions, partition)

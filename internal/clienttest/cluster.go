@@ -28,6 +28,7 @@ type Cluster struct {
 	state                   sync.Mutex
 	listeners               []net.Listener // Nil while a broker is stopped.
 	versions                map[int16]kmsg.ApiVersionsResponseApiKey
+	fenced                  map[int32]bool
 	topics                  []*topic
 	controller, coordinator int32
 	topicIDs                uint64
@@ -39,6 +40,7 @@ type topic struct {
 	name       string
 	id         [16]byte
 	partitions []partition
+	replicas   []int32 // Nil if each partition has only its leader.
 }
 
 type partition struct {
@@ -50,7 +52,7 @@ type partition struct {
 // NewCluster starts brokers that have no topics, and claim the versions of the newest Kafka.
 func NewCluster(t testing.TB, network *memnet.Network, brokers int) *Cluster {
 	t.Helper()
-	c := &Cluster{}
+	c := &Cluster{fenced: map[int32]bool{}}
 	c.serve, c.arrived = c.answer, c.remember
 	c.start(t, network)
 	c.Imitate(kversion.Stable())
@@ -119,6 +121,20 @@ func (c *Cluster) SetLeader(topic string, partition, leader, epoch int32) {
 	defer c.state.Unlock()
 	p := &c.find(topic, [16]byte{}).partitions[partition]
 	p.leader, p.epoch = leader, epoch
+}
+
+// SetReplicas gives every partition of a topic these replicas, all in sync.
+func (c *Cluster) SetReplicas(topic string, replicas ...int32) {
+	c.state.Lock()
+	defer c.state.Unlock()
+	c.find(topic, [16]byte{}).replicas = replicas
+}
+
+// Fence drops a broker from Metadata's list of brokers, and leaves its connections open.
+func (c *Cluster) Fence(id int32) {
+	c.state.Lock()
+	defer c.state.Unlock()
+	c.fenced[id] = true
 }
 
 // SetController changes the controller that Metadata names.

@@ -16,7 +16,8 @@ const dialStagger = 500 * time.Millisecond
 
 // LeastLoaded returns the best of some nodes for a request that any of them can answer, once it
 // has a General connection. It fails when each has failed once. If the cause of a failure is
-// permanent, the others get only their head start. There must be at least one node.
+// permanent, the others get only their head start. Nodes that are shunned or in doubt come last.
+// There must be at least one node.
 func (c *NetworkClient) LeastLoaded(ctx context.Context, nodes []Node) (Node, error) {
 	ranked := c.selector.rank(nodes)
 	if ranked[0].tier <= tierBusy {
@@ -71,6 +72,8 @@ const (
 
 type candidate struct {
 	node       Node
+	suspicion  int
+	shunnedAt  time.Time // Zero unless it is still shunned.
 	tier, load int
 	triedAt    time.Time
 }
@@ -79,21 +82,27 @@ type candidate struct {
 func (s *Selector) rank(nodes []Node) []candidate {
 	ranked, now := make([]candidate, len(nodes)), time.Now()
 	s.mu.Lock()
+	suspects := s.suspects(now)
 	for i, j := range rand.Perm(len(nodes)) {
 		ranked[i] = candidate{node: nodes[j], tier: tierDisconnected}
 		if ch := s.channels[Target{Node: nodes[j]}]; ch != nil {
 			ranked[i] = ch.candidate(now)
 		}
+		ranked[i].suspicion = suspects[nodes[j].Address]
 	}
 	s.mu.Unlock()
 	slices.SortStableFunc(ranked, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(a.tier, b.tier), cmp.Compare(a.load, b.load), a.triedAt.Compare(b.triedAt))
+		return cmp.Or(cmp.Compare(a.suspicion, b.suspicion), a.shunnedAt.Compare(b.shunnedAt),
+			cmp.Compare(a.tier, b.tier), cmp.Compare(a.load, b.load), a.triedAt.Compare(b.triedAt))
 	})
 	return ranked
 }
 
 func (ch *channel) candidate(now time.Time) candidate {
 	c := candidate{node: ch.to.Node}
+	if now.Sub(ch.shunnedAt) < shunTime {
+		c.shunnedAt = ch.shunnedAt
+	}
 	switch {
 	case ch.connected() && ch.conn.ready():
 		c.tier, c.load = tierReady, ch.conn.load()

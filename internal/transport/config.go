@@ -36,6 +36,8 @@ type Config struct {
 	// OnDisconnect hears once of each failed attempt and each connection that ends, after the
 	// outcomes of its calls. It must not block.
 	OnDisconnect func(*Error)
+	// Doubted gets a signal when a connection comes into doubt. It needs a buffer of one, or may be nil.
+	Doubted chan struct{}
 }
 
 // WithDefaults returns c with its zero fields filled in.

@@ -21,6 +21,7 @@ type inFlight struct {
 	call             *Call
 	noReply          bool
 	bytes            int
+	wait             time.Duration
 	sentAt, deadline time.Time
 }
 
@@ -41,6 +42,7 @@ type connection struct {
 	completing     bool       // A call has left unanswered, but keeps its place until Done returns.
 	lastActive     time.Time
 	throttledUntil time.Time
+	excusedUntil   time.Time   // The latest reply, or the end of a throttle. Silence counts from then.
 	timer          *time.Timer // One timer serves all deadlines, and is seldom moved.
 	timerAt        time.Time   // Zero while the timer is not set.
 	err            *Error      // The first reason for closing.
@@ -127,7 +129,7 @@ func (c *connection) ready() bool {
 // start makes call the one that is being written. The caller holds mu, and then calls write.
 func (c *connection) start(call *Call) {
 	now := time.Now()
-	f := inFlight{header: c.nextHeader(call.Key, call.Version), call: call, noReply: call.NoReply, sentAt: now}
+	f := inFlight{header: c.nextHeader(call.Key, call.Version), call: call, noReply: call.NoReply, wait: call.Wait, sentAt: now}
 	f.bytes = c.writer.load(f.header, c.cfg.ClientID, call.Body)
 	f.deadline = now.Add(c.cfg.RequestTimeout).Add(call.Wait)
 	if n := len(c.unanswered); n > 0 && f.deadline.Before(c.unanswered[n-1].deadline) {
@@ -138,6 +140,7 @@ func (c *connection) start(call *Call) {
 	}
 	c.writing = f
 	c.wakeAt(f.deadline)
+	c.wakeAt(c.overdueAt(&f))
 }
 
 // write sends the call that was started. Nearly always the socket takes it all, and no other
@@ -219,6 +222,12 @@ func (c *connection) receive() error {
 	c.mu.Lock()
 	c.unanswered, c.completing, c.lastActive = slices.Delete(c.unanswered, 0, 1), true, now
 	c.throttle(now, throttle)
+	if c.excusedUntil = now; now.Before(c.throttledUntil) {
+		c.excusedUntil = c.throttledUntil
+	}
+	if len(c.unanswered) > 0 {
+		c.wakeAt(c.overdueAt(&c.unanswered[0]))
+	}
 	c.ch.stats.received(sizeBytes+size, now.Sub(f.sentAt))
 	c.ch.stats.WaitTime += arrivedAt.Sub(waitingSince)
 	c.ch.stats.ReadTime += now.Sub(arrivedAt)

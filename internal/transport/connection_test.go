@@ -411,7 +411,7 @@ func TestLeastLoadedPrefersFewestInFlightThenConnectedThenLongestUntried(t *test
 		picks(1)
 		for _, id := range []int32{1, 2} {
 			w.Disconnect(w.connected(id))
-			time.Sleep(time.Second)
+			time.Sleep(transport.OverdueAfter / 4)
 		}
 		picks(0)
 		w.Disconnect(w.broker(0))

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 const (
@@ -52,6 +54,12 @@ type channel struct {
 	endedAt  time.Time
 	retryAt  time.Time
 	waiters  []chan<- struct{}
+
+	dialedAt     time.Time // When the latest attempt began.
+	cancelSetUp  context.CancelCauseFunc
+	failingSince time.Time // When the first of the failures began.
+	shunnedAt    time.Time
+	timedOutAt   time.Time // Zero if there has been a connection since.
 }
 
 func newSelector(cfg Config) *Selector {
@@ -99,11 +107,13 @@ func (s *Selector) run(ch *channel, delay, timeout time.Duration) *Error {
 		return newError(ch.to.Node, StepConnect, ErrClosed)
 	}
 	sock := &socket{cfg: &s.cfg, node: ch.to.Node}
-	err := sock.setUp(s.ctx, timeout, func(step Step) {
+	ctx, setUpEnded := s.watchSetUp(ch)
+	err := sock.setUp(ctx, timeout, func(step Step) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		ch.step = step
 	})
+	setUpEnded()
 
 	s.mu.Lock()
 	ch.step = ""
@@ -114,7 +124,7 @@ func (s *Selector) run(ch *channel, delay, timeout time.Duration) *Error {
 		return err
 	}
 	conn := newConnection(s.ctx, ch, sock)
-	ch.conn, ch.err, ch.failures = conn, nil, 0
+	ch.conn, ch.err, ch.failures, ch.timedOutAt = conn, nil, 0, time.Time{}
 	if s.lastErr != nil && (s.lastErr.Node == ch.to.Node || s.lastErr.ID < 0 && ch.to.ID < 0) {
 		s.lastErr = nil
 	}
@@ -128,12 +138,17 @@ func (s *Selector) ended(ch *channel, err *Error) {
 	s.mu.Lock()
 	if ch.conn == nil {
 		ch.err = err
-		ch.failures++
+		if ch.failures++; ch.failures == 1 {
+			ch.failingSince = ch.dialedAt
+		}
+		s.doubted()
 	} else {
 		s.counts.Closed++
 	}
 	ch.active, ch.conn, ch.endedAt = false, nil, time.Now()
-	ch.retryAt = ch.endedAt
+	if ch.retryAt = ch.endedAt; errors.Is(err, ErrTimeout) {
+		ch.timedOutAt = ch.endedAt
+	}
 	if !err.Local() {
 		ch.retryAt = ch.endedAt.Add(s.cfg.ReconnectBackoff.Delay(ch.failures))
 		if err.Step != StepIdle {
@@ -210,10 +225,7 @@ func (ch *channel) await(wake chan<- struct{}) {
 
 func (ch *channel) wake() {
 	for _, waiter := range ch.waiters {
-		select {
-		case waiter <- struct{}{}:
-		default:
-		}
+		notify.Send(waiter)
 	}
 	ch.waiters = slices.Delete(ch.waiters, 0, len(ch.waiters))
 }

@@ -20,7 +20,7 @@ func (c *connection) wakeAt(at time.Time) {
 	}
 }
 
-// tick acts on whatever is due: the end of a throttle, a request's timeout, or the idle limit.
+// tick acts on whatever is due: the end of a throttle, a request that is overdue or has timed out, or the idle limit.
 func (c *connection) tick() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -35,15 +35,17 @@ func (c *connection) tick() {
 	}
 	c.throttledUntil = time.Time{}
 
-	oldest := c.writing
-	if len(c.unanswered) > 0 {
-		oldest = c.unanswered[0]
-	}
+	oldest := c.oldestOpen()
 	switch idleAt := c.lastActive.Add(c.cfg.MaxIdle); {
-	case oldest.call != nil && !now.Before(oldest.deadline):
+	case oldest != nil && !now.Before(oldest.deadline):
 		c.abort(fmt.Errorf("%s request %w after %v", kmsg.NameForKey(oldest.key), ErrTimeout, now.Sub(oldest.sentAt).Round(time.Millisecond)))
-	case oldest.call != nil:
+	case oldest != nil:
 		c.wakeAt(oldest.deadline)
+		if overdueAt := c.overdueAt(oldest); now.Before(overdueAt) {
+			c.wakeAt(overdueAt)
+		} else {
+			c.ch.selector.doubted()
+		}
 		if c.cfg.MaxIdle > 0 {
 			c.wakeAt(now.Add(c.cfg.MaxIdle)) // It may be answered, and fall idle, before then.
 		}

@@ -57,6 +57,9 @@ func (l *Backlog) Update(now time.Duration) {
 	moved := snapshot != l.snapshot
 	l.snapshot = snapshot
 	l.readInbox(now)
+	if moved {
+		l.curtailDeposed()
+	}
 	if expired := l.expire(now); expired || moved {
 		l.relistAll(now)
 	} else if now >= l.waitingUntil {

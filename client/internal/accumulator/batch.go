@@ -34,6 +34,7 @@ type ProducerBatch struct {
 	maybeStored     bool // An attempt ended without a clear refusal.
 	keepsStamp      bool // A refusal of its sequence does not prove that no copy is, or will be, stored.
 	attempts        int
+	failures        int // Of the attempts in leaderEpoch.
 	retryAt         time.Duration
 	leaderEpoch     int32 // At the last attempt.
 	stamp           stamp

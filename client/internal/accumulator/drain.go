@@ -136,6 +136,22 @@ func (l *Backlog) relistAll(now time.Duration) {
 	}
 }
 
+// curtailDeposed shortens the wait for brokers that hold batches of partitions which they no longer lead.
+// Such a broker may be hung, and nothing can go to the new leader until its request has ended.
+func (l *Backlog) curtailDeposed() {
+	var deposed []*Broker
+	for b := l.oldest; b != nil; b = b.newer {
+		if !b.inFlight {
+			continue
+		}
+		to := b.result.queue.flyingTo
+		if leader, _, ok := l.snapshot.Leader(b.Topic(), b.Partition()); ok && leader.ID != to.Node.ID && !slices.Contains(deposed, to) {
+			deposed = append(deposed, to)
+			l.cluster.Network().Curtail(transport.Target{Node: to.Node, Purpose: transport.Produce})
+		}
+	}
+}
+
 // Drain appends to batches those for one request: at most one of each partition, ready or not, up
 // to MaxRequestBytes. There may be none. Each must be given back by one of the methods in outcome.go.
 func (l *Backlog) Drain(batches []*ProducerBatch, from *Broker, now time.Duration) []*ProducerBatch {
@@ -166,6 +182,9 @@ func (l *Backlog) Drain(batches []*ProducerBatch, from *Broker, now time.Duratio
 func (l *Backlog) launch(q *queue, b *ProducerBatch, to *Broker, now time.Duration) {
 	if b.encoded == nil {
 		l.acc.counters.queueNanos.Add(int64(max(now-b.created, 0)))
+	}
+	if b.leaderEpoch != q.leaderEpoch {
+		b.failures = 0
 	}
 	b.holds.Add(1)
 	b.inFlight, b.leaderEpoch = true, q.leaderEpoch

@@ -110,7 +110,8 @@ func (l *Backlog) retry(q *queue, b *ProducerBatch, err error, now time.Duration
 		return
 	}
 	b.attempts++
-	q.lastErr, b.retryAt = err, After(now, l.config.RetryBackoff.Delay(b.attempts))
+	b.failures++
+	q.lastErr, b.retryAt = err, After(now, l.config.RetryBackoff.Delay(b.failures))
 	l.acc.counters.retried.Add(int64(b.count))
 }
 

@@ -2,9 +2,11 @@
 //
 // One goroutine refreshes the picture and publishes it as a [Snapshot], which is read without a
 // lock. Invariants:
-//   - At most one refresh is outstanding, and it asks only for the topics in use.
+//   - At most one refresh is waited for, and it asks only for the topics in use.
 //   - Within one generation of a topic, a partition's leader epoch never goes down.
 //   - A failed refresh, or a reply with no brokers, takes no knowledge away.
+//   - A broker that is dead, hung or cut off delays a refresh by about a second at most, and while one is in
+//     doubt the others are asked again and again whether it has been replaced.
 package cluster
 
 import (
@@ -15,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
@@ -86,7 +89,7 @@ func New(cfg Config) *Cluster {
 		c.bootstrap = append(c.bootstrap, transport.Node{ID: int32(-1 - i), Address: address})
 	}
 	c.snapshot.Store(&Snapshot{Controller: -1, changed: make(chan struct{})})
-	c.cfg.Transport.OnDisconnect = c.disconnected
+	c.cfg.Transport.OnDisconnect, c.cfg.Transport.Doubted = c.disconnected, c.wake
 	c.network = transport.New(c.cfg.Transport)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.refresher.Go(c.refreshLoop)
@@ -225,10 +228,7 @@ func (c *Cluster) track(name string) *trackedTopic {
 func (c *Cluster) want(d demand) {
 	if d > c.demand {
 		c.demand = d
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		notify.Send(c.wake)
 	}
 }
 

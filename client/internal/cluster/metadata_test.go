@@ -143,10 +143,10 @@ func TestRefreshComesByAgeAndUnusedTopicsDropOut(t *testing.T) {
 
 func TestOnlyOneRefreshIsOutstanding(t *testing.T) {
 	inBubble(t, cluster.Config{}, func(w *world) {
-		w.on(kmsg.Metadata, func(c *clienttest.Call) { c.Sleep(10 * time.Second) })
+		w.on(kmsg.Metadata, func(c *clienttest.Call) { c.Sleep(time.Second / 2) })
 		for name := range strings.SplitSeq("abcdefghi", "") {
 			w.Refresh(name)
-			time.Sleep(time.Second)
+			time.Sleep(time.Second / 20)
 		}
 		if got := w.refreshes(); got != 1 {
 			w.Fatalf("%d refreshes are outstanding", got)

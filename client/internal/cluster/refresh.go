@@ -23,10 +23,11 @@ func (c *Cluster) refreshLoop() {
 		futile  int // Refreshes in a row that brought no news.
 	)
 	for c.waitUntilDue(last, backoff) {
-		if c.refresh() {
+		asked, news := c.refresh()
+		if futile++; news {
 			futile = 0
-		} else {
-			futile++
+		} else if futile%futileRounds == 0 {
+			c.network.Shun(asked)
 		}
 		last, backoff = time.Now(), c.cfg.RetryBackoff.Delay(futile)
 	}
@@ -45,9 +46,14 @@ func (c *Cluster) waitUntilDue(last time.Time, backoff time.Duration) bool {
 		c.mu.Unlock()
 
 		var due <-chan time.Time
-		switch {
+		switch pause, watching := c.watchInterval(); {
 		case demand == atOnce && !failing:
 			return true
+		case watching && !failing:
+			if demand != byAge {
+				pause = min(pause, backoff)
+			}
+			due = time.After(pause - min(time.Since(last), pause))
 		case demand != byAge:
 			due = time.After(backoff - min(time.Since(last), backoff))
 		case inUse:
@@ -64,16 +70,16 @@ func (c *Cluster) waitUntilDue(last time.Time, backoff time.Duration) bool {
 }
 
 // refresh makes one attempt to fetch metadata, publishes the outcome, and reports whether it was news.
-func (c *Cluster) refresh() (news bool) {
+func (c *Cluster) refresh() (node transport.Node, news bool) {
 	// Connect first, so that the request covers the topics that are asked for meanwhile.
 	node, err := c.anyBroker(c.ctx)
 	req, round := c.begin()
 	var reply *kmsg.MetadataResponse
 	if err == nil {
-		reply, err = c.fetchMetadata(node, req)
+		node, reply, err = c.fetchMetadata(node, req)
 	}
 	if c.ctx.Err() != nil {
-		return false
+		return node, false
 	}
 
 	c.mu.Lock()
@@ -87,7 +93,10 @@ func (c *Cluster) refresh() (news bool) {
 	}
 	next.Err, next.round, next.takenAt = err, round, time.Now()
 	c.publish(next)
-	return news
+	if err == nil {
+		c.curtailUnlisted()
+	}
+	return node, news
 }
 
 // begin starts a round, and returns the request for the topics that are still in use.
@@ -118,18 +127,18 @@ func (c *Cluster) begin() (*kmsg.MetadataRequest, uint64) {
 	return req, c.started
 }
 
-func (c *Cluster) fetchMetadata(node transport.Node, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
-	resp, err := c.network.Do(c.ctx, transport.Target{Node: node}, transport.Request{Request: req, Min: minMetadataVersion})
+func (c *Cluster) fetchMetadata(node transport.Node, req *kmsg.MetadataRequest) (transport.Node, *kmsg.MetadataResponse, error) {
+	node, resp, err := c.askAny(c.ctx, node, transport.Request{Request: req, Min: minMetadataVersion})
 	if err != nil {
-		return nil, err
+		return node, nil, err
 	}
 	reply := resp.(*kmsg.MetadataResponse)
 	if err := checkMetadata(reply); err != nil {
 		// Another broker may know better, and this one would be chosen again while it was connected.
 		c.network.Disconnect(transport.Target{Node: node})
-		return nil, &transport.Error{Node: node, Step: transport.StepReceive, Err: err}
+		return node, nil, &transport.Error{Node: node, Step: transport.StepReceive, Err: err}
 	}
-	return reply, nil
+	return node, reply, nil
 }
 
 // checkMetadata refuses a reply that cannot serve as a picture of the cluster.

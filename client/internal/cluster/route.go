@@ -24,6 +24,7 @@ type Route struct {
 	doubt   func(*Cluster, transport.Node, error)
 	purpose transport.Purpose
 	once    bool
+	anyone  bool // Another broker would do as well.
 }
 
 // Once returns the route for a request that must not be repeated once a broker may have had it.
@@ -34,7 +35,11 @@ func (r Route) Once() Route {
 
 // AnyBroker is the route to the least loaded broker.
 func AnyBroker() Route {
-	return Route{find: func(ctx context.Context, c *Cluster) (transport.Node, error) { return c.anyBroker(ctx) }}
+	return Route{
+		anyone: true,
+		find:   func(ctx context.Context, c *Cluster) (transport.Node, error) { return c.anyBroker(ctx) },
+		doubt:  func(c *Cluster, node transport.Node, _ error) { c.network.Shun(node) },
+	}
 }
 
 // Controller is the route to the broker that takes administrative requests.
@@ -66,7 +71,10 @@ func listedBroker(id func(*Snapshot) int32, absent error) Route {
 			}
 			return transport.Node{}, absent
 		},
-		doubt: func(c *Cluster, _ transport.Node, _ error) { c.Refresh() },
+		doubt: func(c *Cluster, node transport.Node, _ error) {
+			c.network.Shun(node)
+			c.Refresh()
+		},
 	}
 }
 
@@ -82,6 +90,7 @@ func GroupCoordinator(group string, purpose transport.Purpose) Route {
 			defer c.mu.Unlock()
 			if c.coordinators[key] == node && (lost || isAny(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, context.DeadlineExceeded)) {
 				delete(c.coordinators, key)
+				c.network.Shun(node) // If it is cut off, it would name itself again.
 			}
 		},
 	}
@@ -108,7 +117,12 @@ func Call[R kmsg.Response](ctx context.Context, c *Cluster, route Route, req kms
 		if err != nil {
 			return transport.Retriable(err), err
 		}
-		resp, err := c.network.Do(ctx, transport.Target{Node: node, Purpose: route.purpose}, req)
+		var resp kmsg.Response
+		if route.anyone && !route.once {
+			node, resp, err = c.askAny(ctx, node, req)
+		} else {
+			resp, err = c.network.Do(ctx, transport.Target{Node: node, Purpose: route.purpose}, req)
+		}
 		sent := err == nil || transport.MaybeSent(err)
 		if err == nil {
 			if reply = resp.(R); check != nil {
@@ -155,25 +169,6 @@ func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err err
 	}
 }
 
-// anyBroker returns a connected broker. If none of those known can be reached, they may all have
-// moved, so it goes back to the bootstrap list (KIP-899).
-func (c *Cluster) anyBroker(ctx context.Context) (transport.Node, error) {
-	c.mu.Lock()
-	givenUp := c.rebootstrap
-	c.mu.Unlock()
-	if known := c.Snapshot().nodes(); len(known) > 0 && !givenUp {
-		node, err := c.network.LeastLoaded(ctx, known)
-		if err == nil || ctx.Err() != nil || c.cfg.RebootstrapAfter < 0 {
-			return node, err
-		}
-	}
-	node, err := c.network.LeastLoaded(ctx, c.bootstrap)
-	if err == nil {
-		c.Refresh() // Learn the other brokers, so as not to depend on this one.
-	}
-	return node, err
-}
-
 // groupCoordinator is FindCoordinator's type of key for groups.
 const groupCoordinator int8 = 0
 
@@ -209,7 +204,7 @@ func (c *Cluster) askForCoordinator(ctx context.Context, key coordinatorKey) (tr
 		return transport.Node{}, err
 	}
 	req := &kmsg.FindCoordinatorRequest{CoordinatorType: key.kind, CoordinatorKey: key.name, CoordinatorKeys: []string{key.name}}
-	resp, err := c.network.Do(ctx, transport.Target{Node: asked}, req)
+	asked, resp, err := c.askAny(ctx, asked, req)
 	if err != nil {
 		return transport.Node{}, err
 	}
@@ -220,6 +215,9 @@ func (c *Cluster) askForCoordinator(ctx context.Context, key coordinatorKey) (tr
 	}
 	if found.ErrorCode == 0 && (found.NodeID < 0 || found.Port <= 0) {
 		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
+	}
+	if found.ErrorCode != 0 {
+		c.network.Shun(asked)
 	}
 	return NewBroker(found.NodeID, found.Host, found.Port, nil).Node, Refusal(found.ErrorCode, found.ErrorMessage)
 }

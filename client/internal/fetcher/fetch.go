@@ -3,7 +3,6 @@ package fetcher
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,13 +21,17 @@ const (
 	firstBatchingMagic = 2
 )
 
+// staleLeaderAttempts is how often a leader that seems out of date is asked before it is believed. The epoch in a
+// commit may instead be from an earlier life of the topic.
+const staleLeaderAttempts = 7
+
 var errOldFormat = errors.New("it is in the message format of Kafka 0.10 or older")
 
 // fetch sends one Fetch, and hands its reply to the streams.
 func (f *Fetcher) fetch(ctx context.Context, src *source, fl *flight) {
 	req := src.session.request(fl.asks, min(f.config.PartitionBytes, fl.maxBytes))
 	req.MinBytes, req.MaxBytes = int32(min(f.config.MinBytes, fl.maxBytes)), int32(fl.maxBytes)
-	req.MaxWaitMillis = int32(fl.maxWait.Milliseconds())
+	req.MaxWaitMillis, req.Rack = int32(fl.maxWait.Milliseconds()), fl.rack
 	bounded := transport.Request{Request: req, Min: minFetchVersion, Max: maxFetchByName}
 	if src.session.byID {
 		bounded.Max = maxFetchVersion
@@ -79,9 +82,6 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 			f.absorbPartition(a, p, memory)
 			if leader := p.CurrentLeader; p.ErrorCode != 0 && leader.LeaderID >= 0 && leader.LeaderEpoch > a.leaderEpoch {
 				hints = append(hints, cluster.Hint{Topic: topic, Partition: p.Partition, Leader: leader.LeaderID, LeaderEpoch: leader.LeaderEpoch})
-				if a.stream.retry.failures == 1 {
-					a.stream.retry.at = time.Time{} // The new leader is known (KIP-951).
-				}
 			}
 		}
 	}
@@ -103,7 +103,12 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 
 func (f *Fetcher) absorbPartition(a ask, p *kmsg.FetchResponseTopicPartition, memory *reply) {
 	s := a.stream
+	disowned := p.ErrorCode == kerr.OffsetOutOfRange.Code || p.ErrorCode == 0 && p.DivergingEpoch.EndOffset >= 0
 	switch {
+	case a.ofFollower && (disowned || p.ErrorCode != 0): // It may only be behind.
+		f.backToLeader(s)
+	case disowned && a.behind() && s.retry.failures < staleLeaderAttempts:
+		f.refused(s, cluster.Refusal(kerr.UnknownLeaderEpoch.Code, nil))
 	case p.ErrorCode == kerr.OffsetOutOfRange.Code:
 		s.outOfRange = true
 	case p.ErrorCode != 0:
@@ -112,6 +117,9 @@ func (f *Fetcher) absorbPartition(a ask, p *kmsg.FetchResponseTopicPartition, me
 		f.diverged(s, p.DivergingEpoch)
 	default:
 		s.retry, s.highWatermark = retry{}, p.HighWatermark
+		if p.PreferredReadReplica >= 0 && !a.ofFollower && f.config.Rack != "" {
+			a.refer(p.PreferredReadReplica)
+		}
 		batches, err := s.scan(p.RecordBatches)
 		if len(batches) > 0 {
 			s.chunks = append(s.chunks, chunk{batches: batches, reply: memory})
@@ -124,6 +132,9 @@ func (f *Fetcher) absorbPartition(a ask, p *kmsg.FetchResponseTopicPartition, me
 		}
 	}
 }
+
+// behind reports whether a commit has shown a later leader epoch than that of the leader which is asked (KIP-320).
+func (a *ask) behind() bool { return a.leaderEpoch >= 0 && a.lastEpoch > a.leaderEpoch }
 
 // diverged deals with a leader whose log does not have our last epoch up to our offset (KIP-320, KIP-595).
 func (f *Fetcher) diverged(s *Stream, at kmsg.FetchResponseTopicPartitionDivergingEpoch) {

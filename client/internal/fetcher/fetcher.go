@@ -1,6 +1,7 @@
-// Package fetcher reads partitions from their leaders, a little ahead of the one loop that consumes them.
-// It knows nothing of groups. Invariants:
+// Package fetcher reads partitions from their leaders or nearby followers, a little ahead of the one loop that
+// consumes them. It knows nothing of groups. Invariants:
 //   - A [Stream] gives out its records in offset order, and passes over none without a [DataLossError].
+//   - Only a leader can say that a position is out of range, or that the log was truncated.
 //   - Bytes that a record points into are never reused.
 //   - Replies and expanded batches stay within [Config.BufferBytes], but for a batch that is too large to fit.
 //   - Every partition that is not paused gets its turn, at the broker and in the loop.
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/transport"
 )
@@ -32,6 +34,7 @@ type Config struct {
 	MaxBytes       int
 	PartitionBytes int
 	MaxWait        time.Duration
+	Rack           string // Empty to read only from leaders.
 	Backoff        transport.Backoff
 	Logger         *slog.Logger
 }
@@ -61,6 +64,8 @@ type Fetcher struct {
 	err       error // Ends every loop.
 	lastErr   error // Why the last request failed, if it did.
 	totals    Totals
+
+	leadersOnlyUntil time.Time
 }
 
 // loopState is what the Fetcher knows of its reader.
@@ -258,12 +263,7 @@ func (f *Fetcher) interrupt() {
 	f.changed.Broadcast()
 }
 
-func (f *Fetcher) replan() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-}
+func (f *Fetcher) replan() { notify.Send(f.wake) }
 
 // await gives up the lock until done returns true, or ctx ends.
 func (f *Fetcher) await(ctx context.Context, done func() bool) error {

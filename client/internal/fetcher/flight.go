@@ -22,6 +22,7 @@ type flight struct {
 	asks     []ask
 	maxBytes int
 	maxWait  time.Duration
+	rack     string
 
 	sent   time.Time
 	idle   bool // No partition of it is known to have records, so the broker may hold it for maxWait.
@@ -33,6 +34,7 @@ type flight struct {
 func (f *Fetcher) launch(ctx context.Context, p *round, src *source, maxBytes int) {
 	f.flights++
 	fl := &flight{number: f.flights, node: src.node, asks: src.fetchable, maxBytes: maxBytes, maxWait: f.config.MaxWait, sent: p.now}
+	fl.rack = f.rack(p, fl.asks)
 	if src.partial || p.now.Before(src.hurriedUntil) {
 		fl.maxWait = min(fl.maxWait, briefWait)
 	}

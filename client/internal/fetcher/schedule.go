@@ -19,7 +19,7 @@ const (
 	warnAfterFailures = 8
 )
 
-// source is a broker that leads some of the partitions. It has at most one Fetch and one lookup in flight.
+// source is a broker that some of the partitions are read from. It has at most one Fetch and one lookup in flight.
 type source struct {
 	node      transport.Node
 	session   session // Belongs to the Fetch in flight.
@@ -34,7 +34,7 @@ type source struct {
 
 // survey is what one round of planning found of a source's partitions.
 type survey struct {
-	leads     bool
+	serves    bool
 	fetchable []ask
 	unlocated []ask
 	backlog   int  // The most chunks that an active stream has.
@@ -44,9 +44,10 @@ type survey struct {
 
 // ask is one partition of a request, as it was when the request was planned.
 type ask struct {
-	stream *Stream
-	served int64
-	from   Position
+	stream     *Stream
+	served     int64
+	from       Position
+	ofFollower bool
 	fetchState
 }
 
@@ -117,28 +118,28 @@ func (f *Fetcher) plan(ctx context.Context, p *round) {
 	}
 	f.findLeaders(p)
 
-	leaders := 0
+	serving := 0
 	for id, src := range f.sources {
-		if src.leads {
-			leaders++
+		if src.serves {
+			serving++
 		} else if src.flight == nil && !src.lookingUp && src.heldBytes == 0 {
 			delete(f.sources, id)
 		}
 	}
 	for _, src := range f.sources {
 		switch {
-		case !src.leads || src.lookingUp || !p.due(src.retry):
+		case !src.serves || src.lookingUp || !p.due(src.retry):
 		case len(src.unlocated) > 0:
 			f.startLookup(ctx, src)
 		case src.kept:
 			src.cutShort(p)
 		case f.loop.started && f.loop.suspensions == 0:
-			f.startFetch(ctx, p, src, leaders)
+			f.startFetch(ctx, p, src, serving)
 		}
 	}
 }
 
-// place adds a stream to the survey of its leader.
+// place adds a stream to the survey of the broker that it is read from.
 func (f *Fetcher) place(p *round, s *Stream) {
 	topic := p.snapshot.Topic(s.Topic)
 	if topic != nil && topic.Err != nil && !transport.Retriable(topic.Err) && s.fault == nil {
@@ -155,17 +156,25 @@ func (f *Fetcher) place(p *round, s *Stream) {
 	if !f.bind(s, topic.ID) {
 		return
 	}
+	if epoch > s.leaderEpoch { // What an earlier leader said no longer counts, and the new one is asked at once.
+		s.retry.at, s.outOfRange = time.Time{}, false
+	}
+	s.leaderEpoch = epoch
+	follower, ofFollower := f.follower(p, s, &topic.Partitions[s.Partition])
+	if ofFollower {
+		node = follower
+	}
 	src := f.sources[node.ID]
 	if src == nil {
 		src = new(source)
 		f.sources[node.ID] = src
 	}
-	src.node, src.leads = node, true
+	src.node, src.serves = node, true
 	if s.active() {
 		src.backlog = max(src.backlog, len(s.chunks))
 	}
 
-	a := ask{stream: s, served: s.served, from: s.from, fetchState: fetchState{
+	a := ask{stream: s, served: s.served, from: s.from, ofFollower: ofFollower, fetchState: fetchState{
 		topicID: topic.ID, offset: s.next, leaderEpoch: epoch, lastEpoch: s.epochs.before(s.next),
 	}}
 	switch {
@@ -221,14 +230,14 @@ func (f *Fetcher) findLeaders(p *round) {
 	}
 }
 
-// startFetch sends a Fetch if the reader will soon need it and the reply will fit. Each leader has an equal part of
+// startFetch sends a Fetch if the reader will soon need it and the reply will fit. Each source has an equal part of
 // the buffer, so that a Fetch that waits at one broker takes no room from another.
-func (f *Fetcher) startFetch(ctx context.Context, p *round, src *source, leaders int) {
+func (f *Fetcher) startFetch(ctx context.Context, p *round, src *source, serving int) {
 	if len(src.fetchable) == 0 || src.backlog >= maxChunks {
 		return
 	}
-	maxBytes := max(1, min(f.config.MaxBytes, f.config.BufferBytes/leaders/(maxChunks+1)))
-	room := (f.config.BufferBytes - int(f.expandedBytes.Load())) / leaders
+	maxBytes := max(1, min(f.config.MaxBytes, f.config.BufferBytes/serving/(maxChunks+1)))
+	room := (f.config.BufferBytes - int(f.expandedBytes.Load())) / serving
 	if src.heldBytes > 0 && src.heldBytes+maxBytes > room {
 		if src.backlog > 0 {
 			return
@@ -255,6 +264,11 @@ func (f *Fetcher) requestFailed(src *source, asks []ask, err error) {
 	if f.err != nil {
 		return
 	}
+	for _, a := range asks {
+		if a.ofFollower {
+			f.backToLeader(a.stream)
+		}
+	}
 	f.lastErr = err
 	if src.retry.failed(f.config.Backoff); src.retry.failures == warnAfterFailures {
 		f.warn("cannot read from a broker; still trying", "broker", src.node.Address, "error", err)
@@ -264,7 +278,7 @@ func (f *Fetcher) requestFailed(src *source, asks []ask, err error) {
 		return
 	}
 	for _, a := range asks {
-		if a.current() {
+		if a.current() && !a.ofFollower {
 			f.halt(a.stream, err)
 		}
 	}

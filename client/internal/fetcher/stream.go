@@ -29,13 +29,15 @@ type Stream struct {
 	highWatermark int64
 	epochs        epochs
 
-	chunks     []chunk
-	served     int64 // Orders streams by when a broker last sent records of them.
-	flight     int64 // The number of the latest Fetch that asked for it, unless it has gone back since.
-	retry      retry
-	outOfRange bool  // The broker refused next, and the start of the log is being looked up.
-	fault      error // Stops fetching. The reader gets it after the chunks.
-	reported   bool  // The reader has had the fault.
+	chunks      []chunk
+	served      int64 // Orders streams by when a broker last sent records of them.
+	flight      int64 // The number of the latest Fetch that asked for it, unless it has gone back since.
+	retry       retry
+	leaderEpoch int32 // When it was last planned for.
+	referral    referral
+	outOfRange  bool  // The broker refused next, and the start of the log is being looked up.
+	fault       error // Stops fetching. The reader gets it after the chunks.
+	reported    bool  // The reader has had the fault.
 
 	paused, held, retired bool
 	queued                bool // It is in the Fetcher's ready list.
