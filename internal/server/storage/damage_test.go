@@ -348,3 +348,53 @@ func TestATruncationLeavesNoIndexEntryPastTheCut(t *testing.T) {
 		}
 	})
 }
+
+func TestAJournalFileThatIsShortenedOrRemovedIsNoTornWrite(t *testing.T) {
+	for seed, size := range []int64{-1, 0, 100, vfs.BlockSize, 2 * vfs.BlockSize, 2*vfs.BlockSize + 40} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", nil), 3)
+			if f.cutPower(uint64(seed)); size < 0 {
+				must(f, f.disk.Remove(firstJournal))
+			} else {
+				f.edit(firstJournal, func(file vfs.File) error { return file.Truncate(size) })
+			}
+			f.wantDamage(f.tryOpen(), firstJournal)
+		})
+	}
+}
+
+func TestDamageToTheLastRoundIsFoundAfterAKill(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.fill(f.log("t", nil), 3)
+		f.disk = f.disk.Kill()
+		_ = f.store.Close()
+		f.disk.FlipBit(firstJournal, 2*vfs.BlockSize+50)
+		f.wantDamage(f.tryOpen(), firstJournal)
+	})
+}
+
+func TestAfterALossInTheJournalEachLogEndsBeforeItsHole(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		for range 3 {
+			f.fill(f.log("t", nil), 1)
+			f.fill(f.log("whole", nil), 1)
+		}
+		f.cutPower(1)
+		f.disk.FlipBit(firstJournal, 2*vfs.BlockSize+50)
+		calls, refusal := 0, errors.New("cannot note the loss")
+		f.beforeLoss = func() error { return refusal }
+		if err := f.tryOpen(); !errors.Is(err, refusal) {
+			f.Errorf("the start gives %v", err)
+		}
+		f.beforeLoss = func() error { calls++; return nil }
+		for range 2 {
+			f.open()
+			f.wantFilled(f.log("t", nil), 0, 1)
+			f.wantFilled(f.log("whole", nil), 0, 3)
+			f.cutPower(1)
+		}
+		if calls != 1 {
+			f.Errorf("the loss was reported %d times", calls)
+		}
+	})
+}

@@ -134,6 +134,3 @@ func (s *Store) runSweeper() {
 		s.warn("cannot remove the files of a deleted topic", err)
 	}
 }
-
-// DeleteBefore is [Store.DeleteBefore] for one log.
-func (l *Log) DeleteBefore(offset int64) error { return l.store.DeleteBefore([]Cut{{l, offset}})[0] }

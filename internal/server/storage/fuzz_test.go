@@ -77,3 +77,28 @@ func FuzzScanner(f *testing.F) {
 		}
 	})
 }
+
+func FuzzWitness(f *testing.F) {
+	encoded := witness{1, 2, 3, 4, journalFile{5, 6}}.appendTo(nil)
+	f.Add(encoded[len(witnessMagic) : len(encoded)-4])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		data := seal(append([]byte(witnessMagic), body...))
+		if w, err := decodeWitness(data); err == nil && !bytes.Equal(w.appendTo(nil), data) {
+			t.Errorf("%x decodes to %+v", data, w)
+		}
+	})
+}
+
+func FuzzAppendCopy(f *testing.F) {
+	f.Add(run(1, 0, 4, 1<<40))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		l := newStore(testOptions(newDisk(t), nil), tinyLimits()).Log(testID("t", 1))
+		l.Configure(topicConfig(smallSegments), false)
+		if _, err := l.AppendCopy(data); err != nil {
+			data = nil
+		}
+		if got, err := copyOf(l, 100); err != nil || !bytes.Equal(got, data) {
+			t.Errorf("the log holds %x (%v), want %x", got, err, data)
+		}
+	})
+}

@@ -64,10 +64,11 @@ func testOptions(disk vfs.FS, onFatal func(error)) Options {
 // fixture is a store on a disk in memory, inside a synctest bubble.
 type fixture struct {
 	*testing.T
-	disk   *memfs.FS
-	limits limits
-	store  *Store
-	fatal  chan error
+	disk       *memfs.FS
+	limits     limits
+	store      *Store
+	fatal      chan error
+	beforeLoss func() error
 }
 
 func withStore(t *testing.T, lim limits, test func(*fixture)) {
@@ -81,7 +82,9 @@ func withStore(t *testing.T, lim limits, test func(*fixture)) {
 }
 
 func (f *fixture) tryOpen() error {
-	store, err := open(testOptions(f.disk, func(err error) { f.fatal <- err }), f.limits)
+	opts := testOptions(f.disk, func(err error) { f.fatal <- err })
+	opts.BeforeLoss = f.beforeLoss
+	store, err := open(opts, f.limits)
 	if err == nil {
 		f.store = store
 	}
@@ -240,8 +243,9 @@ func must(t failer, err error) {
 	}
 }
 
-func (l *Log) Truncate(offset int64) error { return l.store.Truncate([]Cut{{l, offset}})[0] }
-func (l *Log) Reset(offset int64) error    { return l.store.Reset([]Cut{{l, offset}})[0] }
+func (l *Log) Truncate(offset int64) error     { return l.store.Truncate([]Cut{{l, offset}})[0] }
+func (l *Log) DeleteBefore(offset int64) error { return l.store.DeleteBefore([]Cut{{l, offset}})[0] }
+func (l *Log) Reset(offset int64) error        { return l.store.Reset([]Cut{{l, offset}})[0] }
 
 func (f *fixture) foldersEndingIn(suffix string) []string {
 	return slices.DeleteFunc(f.files(""), func(name string) bool { return !strings.HasSuffix(name, suffix) })
