@@ -7,7 +7,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
+	"maps"
+	"strings"
 
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/node"
@@ -21,8 +22,11 @@ type Config struct {
 	// Listen is the host and port for clients. Port 0 picks a free one, which [Broker.Addr] then tells.
 	// "localhost" means both 127.0.0.1 and ::1, and no host at all means every interface.
 	Listen string
+	// Join lists nodes of a running cluster, by the address of any listener if they are on this machine. The broker
+	// becomes a member, with the lowest free id unless "node.id" is set. Its folder must be new, or that of a member.
+	Join []string
 	// Settings holds any others under Kafka's names, such as "num.partitions". docs/configuration.md lists them.
-	// DataDir and Listen, where given, replace "log.dirs" and "listeners".
+	// DataDir, Listen and Join, where given, replace "log.dirs", "listeners" and "cluster.join".
 	Settings map[string]string
 	// Logger gets the broker's log. Nil means the warnings and errors go to [slog.Default].
 	Logger *slog.Logger
@@ -31,39 +35,52 @@ type Config struct {
 // Broker is a running broker. Its methods are safe for concurrent use.
 type Broker struct{ node *node.Node }
 
-// Start recovers the data in the broker's folder, and returns once the broker is serving.
+// Start recovers the data in the broker's folder, and returns once the broker is serving. A member of a cluster
+// waits for a majority of the voters, so start the members at the same time.
 // The context bounds only the start. To stop the broker, call [Broker.Close].
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
-	logger := cmp.Or(cfg.Logger, slog.New(warningsOnly{slog.Default().Handler()}))
-	settings, notices, err := config.Load(config.Sources{Set: cfg.Settings, DataDir: cfg.DataDir, Listen: cfg.Listen})
+	opts, err := cfg.options(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("start broker: %w", err)
 	}
-	for _, notice := range notices {
-		notice.Log(ctx, logger)
-	}
-	n, err := node.Start(ctx, node.Options{Config: settings, Logger: logger})
+	n, err := node.Start(ctx, opts)
 	if err != nil {
 		return nil, fmt.Errorf("start broker: %w", err)
 	}
 	return &Broker{n}, nil
 }
 
-// Addr returns the host and port to give to a client on this machine, such as "127.0.0.1:9092".
-func (b *Broker) Addr() string {
-	addr := *b.node.Addr().(*net.TCPAddr)
-	if addr.IP.IsUnspecified() {
-		addr.IP = net.IPv4(127, 0, 0, 1)
+func (cfg Config) sources() config.Sources {
+	settings := map[string]string{}
+	maps.Copy(settings, cfg.Settings)
+	if len(cfg.Join) > 0 {
+		settings["cluster.join"] = strings.Join(cfg.Join, ",")
 	}
-	return addr.String()
+	return config.Sources{Set: settings, DataDir: cfg.DataDir, Listen: cfg.Listen}
 }
 
+// options checks the settings, and logs what is odd about them.
+func (cfg Config) options(ctx context.Context) (node.Options, error) {
+	logger := cmp.Or(cfg.Logger, slog.New(warningsOnly{slog.Default().Handler()}))
+	settings, notices, err := config.Load(cfg.sources())
+	for _, notice := range notices {
+		notice.Log(ctx, logger)
+	}
+	return node.Options{Config: settings, Logger: logger}, err
+}
+
+// Addr returns the host and port to give to a client on this machine, such as "127.0.0.1:9092".
+func (b *Broker) Addr() string { return b.node.LocalAddress() }
+
+// ID returns the broker's node id.
+func (b *Broker) ID() int32 { return b.node.Config().NodeID }
+
 // Done is closed once the broker has stopped. It stops by itself if a write to its disk fails for any reason
-// but a lack of space; [Broker.Close] then returns the cause.
+// but a lack of space, or if its cluster puts it out; [Broker.Close] then returns the cause.
 func (b *Broker) Done() <-chan struct{} { return b.node.Done() }
 
-// Close disconnects the clients, syncs the data, and frees the port and the folder.
-// Further calls return the same result.
+// Close hands the broker's partitions to the other members of its cluster, if there are any. It then disconnects
+// the clients, syncs the data, and frees the port and the folder. Further calls return the same result.
 func (b *Broker) Close() error { return b.node.Close() }
 
 // warningsOnly is a handler that drops what is below a warning.

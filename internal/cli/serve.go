@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,28 +22,35 @@ import (
 
 func serveCommand() *cobra.Command {
 	var (
-		sources = config.Sources{Env: os.Environ()}
-		pairs   []string
-		level   slog.Level
+		sources     = config.Sources{Env: os.Environ()}
+		pairs, join []string
+		nodes       int
+		level       slog.Level
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
-		Long: `Run a broker until SIGTERM or Ctrl-C.
+		Long: `Run a broker until SIGTERM or Ctrl-C. A member of a cluster first hands its
+partitions to the others; a second signal stops it at once.
 
 Settings have Kafka's names. Flags beat the variables KLAMM_*, KAFKA_CFG_* and KAFKA_*,
 which beat the file. docs/configuration.md lists every setting.`,
 		Example: `  klamm serve
   klamm serve --config server.properties
-  klamm serve --data-dir /var/lib/klamm --listen 0.0.0.0:9092 --set num.partitions=6`,
+  klamm serve --data-dir /var/lib/klamm --listen 0.0.0.0:9092 --set num.partitions=6
+  klamm serve --data-dir second --listen localhost:9093 --join localhost:9092
+  klamm serve --nodes 3`,
 		Args: checkServeArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if sources.Set, err = parsePairs(pairs); err != nil {
 				return err
 			}
+			if len(join) > 0 {
+				sources.Set["cluster.join"] = strings.Join(join, ",")
+			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			addSpareProcessors()
-			return serve(cmd.Context(), sources, node.Options{Logger: logger}, cmd.OutOrStdout())
+			return serve(cmd.Context(), sources, nodes, node.Options{Logger: logger}, cmd.OutOrStdout())
 		},
 	}
 	flags := cmd.Flags()
@@ -50,6 +58,8 @@ which beat the file. docs/configuration.md lists every setting.`,
 	flags.StringArrayVar(&pairs, "set", nil, "give one setting as `KEY=VALUE`; may be repeated")
 	flags.StringVar(&sources.DataDir, "data-dir", "", "keep data in `DIR` (default ./klamm-data)")
 	flags.StringVar(&sources.Listen, "listen", "", "accept clients at `HOST:PORT` (default localhost:9092)")
+	flags.StringArrayVar(&join, "join", nil, "become a member of the cluster that has a node at `HOST:PORT`; may be repeated")
+	flags.IntVar(&nodes, "nodes", 1, "run a cluster of `N` nodes in this process, on consecutive ports, for trying things")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
 }
@@ -57,6 +67,12 @@ which beat the file. docs/configuration.md lists every setting.`,
 func checkServeArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return errors.New("serve takes no arguments; give a file with --config, and a setting with --set")
+	}
+	if join, _ := cmd.Flags().GetStringArray("join"); slices.Contains(join, "") {
+		return errors.New("--join is empty; give the HOST:PORT of a node, or leave the flag out")
+	}
+	if cmd.Flags().Changed("join") && cmd.Flags().Changed("nodes") {
+		return errors.New("--nodes makes a cluster of its own, so it cannot be used with --join")
 	}
 	return refuseEmpty(cmd, "config", "data-dir", "listen")
 }
@@ -81,8 +97,14 @@ func parsePairs(pairs []string) (map[string]string, error) {
 	return settings, nil
 }
 
-// serve runs a node until ctx ends or the node fails.
-func serve(ctx context.Context, sources config.Sources, opts node.Options, out io.Writer) error {
+// A service is one node, or a cluster in this process.
+type service interface {
+	Done() <-chan struct{}
+	Close() error
+}
+
+// serve runs nodes until ctx ends or one fails.
+func serve(ctx context.Context, sources config.Sources, nodes int, opts node.Options, out io.Writer) error {
 	cfg, notices, err := config.Load(sources)
 	if err != nil {
 		return err
@@ -95,35 +117,70 @@ func serve(ctx context.Context, sources config.Sources, opts node.Options, out i
 		return fmt.Errorf("find the data folder: %w", err)
 	}
 	opts.Config = cfg
-	n, err := node.Start(ctx, opts)
+	running, greeting, err := start(ctx, sources, nodes, opts)
 	if err != nil {
 		if errors.Is(err, context.Cause(ctx)) {
 			return nil // It was told to stop while it was starting.
 		}
 		return err
 	}
-	announce(out, n, cfg, folder)
+	// One write, so that a script that sees the first line has them all. It serves whether or not anyone reads.
+	_, _ = fmt.Fprintf(out, "%sdata is in %s\n", greeting, folder)
 	select {
 	case <-ctx.Done():
 		opts.Logger.Info("stopping", "cause", context.Cause(ctx))
-	case <-n.Done():
+	case <-running.Done():
 	}
-	return n.Close()
+	return running.Close()
 }
 
-// announce tells where the node is. It is one write, so a script that sees the first line has them all.
-func announce(out io.Writer, n *node.Node, cfg *config.Config, folder string) {
+// start returns what is then running, and the lines that say where.
+func start(ctx context.Context, sources config.Sources, nodes int, opts node.Options) (service, string, error) {
+	if nodes == 1 {
+		n, err := node.Start(ctx, opts)
+		if err != nil {
+			return nil, "", err
+		}
+		return n, describeListeners(n) + describeMembership(n), nil
+	}
+	cluster, err := node.StartLocal(ctx, opts, sources, nodes)
+	if err != nil {
+		return nil, "", err
+	}
+	return cluster, fmt.Sprintf("klamm is listening on %s\nthese are the %d nodes of cluster %s\n",
+		strings.Join(cluster.Addresses(), ","), nodes, visible(cluster.Nodes[0].ClusterID())), nil
+}
+
+func describeListeners(n *node.Node) string {
 	var addrs []string
 	for _, addr := range n.Addrs() {
 		addrs = append(addrs, addr.String())
 	}
-	text := fmt.Appendf(nil, "klamm is listening on %s\n", strings.Join(addrs, " and "))
-	for _, l := range cfg.Listeners {
-		if l.AdvertisedHost != "" && l.AdvertisedPort != 0 {
+	text := fmt.Sprintf("klamm is listening on %s\n", strings.Join(addrs, " and "))
+	for _, l := range n.Config().Listeners {
+		if !l.Controller && l.AdvertisedHost != "" && l.AdvertisedPort != 0 {
 			advertised := net.JoinHostPort(l.AdvertisedHost, strconv.Itoa(l.AdvertisedPort))
-			text = fmt.Appendf(text, "clients of %s are sent to %s\n", l.Name, advertised)
+			text += fmt.Sprintf("clients of %s are sent to %s\n", l.Name, advertised)
 		}
 	}
-	text = fmt.Appendf(text, "data is in %s\n", folder)
-	_, _ = out.Write(text) // The node serves whether or not anyone reads this.
+	return text
+}
+
+// describeMembership says nothing of a lone node.
+func describeMembership(n *node.Node) string {
+	var ids []int32
+	for member := range n.Image().Members() {
+		ids = append(ids, member.NodeID)
+	}
+	slices.Sort(ids)
+	if ids = slices.Compact(ids); len(ids) < 2 {
+		return ""
+	}
+	cfg, role := n.Config(), "node"
+	if !cfg.Controller {
+		role = "broker"
+	} else if !cfg.Broker {
+		role = "controller"
+	}
+	return fmt.Sprintf("this is %s %d of cluster %s, which has %d nodes\n", role, cfg.NodeID, visible(n.ClusterID()), len(ids))
 }

@@ -23,7 +23,7 @@ func TestServeReturnsTheCauseWhenTheDiskFails(t *testing.T) {
 		disk, network := memfs.New(), memnet.New()
 		opts := node.Options{FS: disk, Listen: network.Listen, Logger: slog.New(slog.DiscardHandler)}
 		done := make(chan error)
-		go func() { done <- serve(t.Context(), config.Sources{Listen: "127.0.0.1:9092"}, opts, io.Discard) }()
+		go func() { done <- serve(t.Context(), config.Sources{Listen: "127.0.0.1:9092"}, 1, opts, io.Discard) }()
 		synctest.Wait()
 
 		disk.SetHook(func(memfs.Op) error { return syscall.EIO })
@@ -45,7 +45,7 @@ func TestSignalDuringTheStartIsACleanStop(t *testing.T) {
 	ctx, signal := context.WithCancelCause(t.Context())
 	signal(errors.New("terminated"))
 	opts := node.Options{FS: memfs.New(), Listen: memnet.New().Listen, Logger: slog.New(slog.DiscardHandler)}
-	if err := serve(ctx, config.Sources{}, opts, io.Discard); err != nil {
+	if err := serve(ctx, config.Sources{}, 1, opts, io.Discard); err != nil {
 		t.Errorf("serve returned %v, want nil", err)
 	}
 }

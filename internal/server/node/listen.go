@@ -1,15 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 
 	"github.com/klamm-io/klamm/internal/server/config"
-	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 // freePortAttempts bounds the search for a port that is free on both loopback addresses.
@@ -94,14 +91,4 @@ func closeSockets(sockets []socket) {
 	for _, s := range sockets {
 		_ = s.Close()
 	}
-}
-
-// endpoints returns what the node registers for each listener.
-func endpoints(sockets []socket) []metadata.Endpoint {
-	all := make([]metadata.Endpoint, len(sockets))
-	for i, s := range sockets {
-		port := cmp.Or(s.config.AdvertisedPort, s.port())
-		all[i] = metadata.Endpoint{Listener: s.config.Name, Host: s.config.AdvertisedHost, Port: int32(port)}
-	}
-	return slices.Compact(all)
 }

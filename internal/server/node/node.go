@@ -1,6 +1,7 @@
-// Package node wires the parts of a broker together, and starts and stops them in order. Invariants:
+// Package node wires the parts of a node together, and starts and stops them in order. Invariants:
 //   - It reaches the disk and the network only through [Options], so a test can run it in memory.
-//   - It serves, and deletes, nothing until its own new registration has been applied.
+//   - It serves, truncates and deletes nothing until its own new registration has been applied, and stops once
+//     that is no longer the cluster's.
 //   - Whether it fails to start, fails later or is closed, it leaves no goroutine, socket, file or lock behind.
 package node
 
@@ -9,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -18,13 +20,13 @@ import (
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
-	"github.com/klamm-io/klamm/internal/server/coordinator"
 	"github.com/klamm-io/klamm/internal/server/datadir"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/network"
 	"github.com/klamm-io/klamm/internal/server/peer"
+	"github.com/klamm-io/klamm/internal/server/quorum"
 	"github.com/klamm-io/klamm/internal/server/quota"
-	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
@@ -36,7 +38,7 @@ type Options struct {
 	FS vfs.FS
 	// Listen opens a listener. The default is [net.Listen].
 	Listen func(network, address string) (net.Listener, error)
-	// Dial is the only way by which the node may reach another. A cluster of one never calls it.
+	// Dial is the only way by which the node may reach another. The default is TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Authorizer and Throttler see every request. By default they allow all and throttle nothing.
 	Authorizer auth.Authorizer
@@ -61,45 +63,67 @@ func (o *Options) setDefaults() {
 	}
 }
 
-// Node is a running broker and controller.
+// Node is a running broker, controller or both.
 type Node struct {
-	opts  Options
-	coder *record.Coder
-	image atomic.Pointer[metadata.Image]
+	opts   Options // Its Config gains the node's id when the node has joined.
+	coder  *record.Coder
+	image  atomic.Pointer[metadata.Image]
+	broker atomic.Pointer[broker] // Nil until the node has joined, and for ever if it lacks the role.
+
+	sockets []socket
 
 	// Each is nil until it has been opened.
-	sockets    []socket
 	dir        *datadir.Dir
+	links      *link.Links
+	quorum     *quorum.Quorum
+	reception  *api.Reception
+	network    *network.Server
 	store      *storage.Store
 	controller *controller.Controller
-	replicas   *replica.Manager
-	groups     *coordinator.Groups
-	network    *network.Server
+	peers      *peer.Controller
 
-	running context.Context
-	stop    context.CancelCauseFunc // With a cause if the node has failed.
-	done    chan struct{}
-	err     error // Set before done is closed.
+	startedHandOver atomic.Bool
+	running         context.Context
+	stop            context.CancelCauseFunc // With a cause if the node has failed.
+	done            chan struct{}
+	err             error // Set before done is closed.
 }
 
-// Start recovers the node's data, and returns once it is serving. The context bounds only the start.
+// Start recovers the node's data, finds its cluster, and returns once it is serving. The context bounds only the
+// start. A node may need others to be up, so start those of one cluster at the same time.
 func Start(ctx context.Context, opts Options) (*Node, error) {
 	opts.setDefaults()
-	n := &Node{opts: opts, coder: record.NewCoder(), done: make(chan struct{})}
+	if err := cmp.Or(context.Cause(ctx), checkNotLocal(opts.FS, opts.Config.LogDir)); err != nil {
+		return nil, err
+	}
+	sockets, err := bindAll(opts.Listen, opts.Config.Listeners) // First, so that a port that is taken leaves no folder behind.
+	if err != nil {
+		return nil, err
+	}
+	return startOn(ctx, opts, sockets)
+}
+
+func startOn(ctx context.Context, opts Options, sockets []socket) (*Node, error) {
+	n := &Node{opts: opts, sockets: sockets, coder: record.NewCoder(), done: make(chan struct{})}
 	n.running, n.stop = context.WithCancelCause(context.Background())
 	if err := n.open(ctx); err != nil {
 		err = cmp.Or(n.failure(), context.Cause(ctx), err) // The other two are what caused err, if they are set.
 		n.stop(nil)
+		if n.reception != nil {
+			n.reception.Admit(nil)
+		}
 		_ = n.close()
 		return nil, err
 	}
-	n.serve()
 	go n.run()
 	return n, nil
 }
 
 // Addr returns the address of the first listener.
 func (n *Node) Addr() net.Addr { return n.sockets[0].Addr() }
+
+// LocalAddress returns the HOST:PORT at which a program on this machine reaches the first listener.
+func (n *Node) LocalAddress() string { return n.sockets[0].localAddress() }
 
 // Addrs returns every address on which the node listens, in the order of its listeners.
 func (n *Node) Addrs() []net.Addr {
@@ -111,9 +135,21 @@ func (n *Node) Addrs() []net.Addr {
 }
 
 // ClusterID returns the id of the node's cluster.
-func (n *Node) ClusterID() string { return n.dir.ClusterID }
+func (n *Node) ClusterID() string { return n.quorum.Identity().ClusterID }
 
-// Done is closed once the node has stopped, because it was closed or because its disk failed.
+// Config returns the node's settings, which hold the id that it took if it was given none.
+func (n *Node) Config() *config.Config { return n.opts.Config }
+
+// Image returns the metadata by which the node answers clients.
+func (n *Node) Image() *metadata.Image { return n.image.Load() }
+
+// QuorumLeader returns the active controller, as far as this node knows.
+func (n *Node) QuorumLeader() quorum.Leader {
+	leader, _ := n.quorum.Leader()
+	return leader
+}
+
+// Done is closed once the node has stopped: it was closed, its disk failed, or its cluster put it out.
 func (n *Node) Done() <-chan struct{} { return n.done }
 
 // Err returns nil while the node runs and after a clean stop, and otherwise what went wrong.
@@ -126,91 +162,23 @@ func (n *Node) Err() error {
 	}
 }
 
-// Close stops the node, waits until its logs are synced and closed, and returns [Node.Err].
+// Close hands the node's work over to others, if there are any, and then does as [Node.Abort].
 // It may be called more than once.
 func (n *Node) Close() error {
-	n.stop(nil)
+	if n.startedHandOver.CompareAndSwap(false, true) {
+		n.handOver()
+		n.stop(nil)
+	}
 	<-n.done
 	return n.err
 }
 
-// open binds first, so that a port that is taken leaves no data folder behind.
-// Clients that connect meanwhile wait in the listeners' backlogs.
-func (n *Node) open(ctx context.Context) (err error) {
-	cfg, disk, logger := n.opts.Config, n.opts.FS, n.opts.Logger
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if n.sockets, err = bindAll(n.opts.Listen, cfg.Listeners); err != nil {
-		return err
-	}
-	if n.dir, err = datadir.Open(disk, cfg.LogDir, cfg.NodeID, cfg.ClusterID); err != nil {
-		return err
-	}
-	n.controller, err = controller.Open(controller.Options{
-		FS: disk, Dir: n.dir, Config: cfg, Logger: logger, OnFatal: n.stop, Publish: n.publish,
-	})
-	if err != nil {
-		return err
-	}
-	n.store, err = storage.Open(storage.Options{
-		FS: disk, Dir: n.dir.Path, Config: cfg, Coder: n.coder, Logger: logger, OnFatal: n.stop,
-	})
-	if err != nil {
-		return err
-	}
-	n.replicas, err = replica.NewManager(replica.Options{
-		Config: cfg, Store: n.store, Logger: logger, ReplayedIndex: n.controller.ReplayedIndex(),
-	})
-	if err != nil {
-		return err
-	}
-	n.groups = coordinator.NewGroups(coordinator.Options{
-		NodeID: cfg.NodeID, Config: cfg, Replicas: n.replicas, Coder: n.coder, Logger: logger,
-	})
-	return n.controller.Register(ctx, metadata.Broker{ID: cfg.NodeID, Rack: cfg.Rack, Endpoints: endpoints(n.sockets)})
-}
-
-// publish shows an image to clients last, so that whatever they learn from it already works.
-func (n *Node) publish(image *metadata.Image, delta metadata.Delta) {
-	n.replicas.Apply(image, delta)
-	n.groups.Apply(image, delta)
-	n.image.Store(image)
-}
-
-func (n *Node) serve() {
-	cfg := n.opts.Config
-	n.store.Start()
-	handler := api.NewReception(cfg, nil)
-	handler.Admit(api.NewServer(api.Options{
-		InContact:  func() bool { return true },
-		Config:     cfg,
-		ClusterID:  n.dir.ClusterID,
-		Image:      &n.image,
-		Controller: peer.NewController(n.controller),
-		Replicas:   n.replicas,
-		Groups:     n.groups,
-		Store:      n.store,
-		Coder:      n.coder,
-		Authorizer: n.opts.Authorizer,
-		Throttler:  n.opts.Throttler,
-		Logger:     n.opts.Logger,
-	}))
-	n.network = network.NewServer(network.Options{
-		Handler:            handler,
-		Logger:             n.opts.Logger,
-		HandlerSlots:       cfg.IOThreads,
-		MaxQueuedRequests:  cfg.QueuedMaxRequests,
-		MaxRequestBytes:    cfg.SocketRequestMaxBytes,
-		RequestBudgetBytes: cfg.QueuedMaxRequestBytes,
-		ReplyBudgetBytes:   cfg.QueuedMaxResponseBytes,
-		IdleTimeout:        cfg.ConnectionsMaxIdle,
-		SendBufferBytes:    cfg.SocketSendBufferBytes,
-		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
-	})
-	for _, s := range n.sockets {
-		n.network.Serve(s.config.Name, s.Listener)
-	}
+// Abort stops the node without telling its cluster, waits until its logs are synced and closed, and returns
+// [Node.Err].
+func (n *Node) Abort() error {
+	n.stop(nil)
+	<-n.done
+	return n.err
 }
 
 func (n *Node) run() {
@@ -218,10 +186,22 @@ func (n *Node) run() {
 	<-n.running.Done()
 	failure := n.failure()
 	if failure != nil {
-		n.opts.Logger.Error("stopping, because the disk has failed", "error", failure)
-		failure = fmt.Errorf("the node stopped to protect its data; check the disk, then start it again: %w", failure)
+		n.opts.Logger.Error("stopping", "error", failure)
 	}
 	n.err = cmp.Or(failure, n.close())
+}
+
+// diskFailed stops the node.
+func (n *Node) diskFailed(err error) {
+	n.stop(fmt.Errorf("the node stopped to protect its data; check the disk, then start it again: %w", err))
+}
+
+// quorumFailed stops the node. Only an error of the disk's lacks its remedy.
+func (n *Node) quorumFailed(err error) {
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		n.diskFailed(err)
+	}
+	n.stop(err)
 }
 
 // failure returns the fatal error that a part of the node has reported, if any has.
@@ -232,24 +212,32 @@ func (n *Node) failure() error {
 	return nil
 }
 
-// close stops whichever parts are open. Each stops before those that it calls.
+// close stops whichever parts are open. The quorum goes before the broker, so that no image comes to one that
+// has stopped.
 func (n *Node) close() (err error) {
 	if n.network != nil {
 		n.network.Close()
-	} else {
-		closeSockets(n.sockets)
 	}
+	closeSockets(n.sockets) // The network has them only once it serves.
 	if n.controller != nil {
-		err = n.controller.Close()
+		n.controller.Close()
 	}
-	if n.groups != nil {
-		n.groups.Close()
+	if n.quorum != nil {
+		err = n.quorum.Close()
 	}
-	if n.replicas != nil {
-		n.replicas.Close()
+	b := n.broker.Load()
+	if b != nil {
+		b.close()
+	}
+	if n.links != nil {
+		n.links.Close()
 	}
 	if n.store != nil {
 		err = errors.Join(err, n.store.Close())
+	}
+	// Every log is synced now, even with write.caching, so the next start may keep its place among the eligible.
+	if err == nil && b != nil && b.sender.Epoch != 0 && !n.quorum.Alone() {
+		err = n.dir.MarkClean(b.sender.Epoch)
 	}
 	if n.dir != nil {
 		err = errors.Join(err, n.dir.Close())

@@ -1,49 +1,114 @@
-// Package peer carries calls from this node to others, and to itself. Handlers reach the controller only
-// through it, so they do not know where the controller runs. Requests and outcomes are plain data.
+// Package peer carries calls to the active controller, wherever it runs, and serves them when that is here.
+// Invariants:
+//   - A call waits for a leader until its context ends. It is sent again only if it surely did nothing, or if doing
+//     it twice does no harm.
+//   - When a call returns the controller's answer, this node's image is at least as new as the decision.
+//   - An error, even one inside a reply, has the same code and text as it had on the controller.
 package peer
 
 import (
 	"context"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/quorum"
 )
 
-// Controller is the way to the cluster's active controller, which in a cluster of one is in this process.
-// When a call that changed something returns, this node's image holds the change.
+// maxClientCalls bounds the links that clients' requests have open to the controller. More calls wait their turn.
+const maxClientCalls = 32
+
+// Controller is the way to the cluster's active controller. Each method is that of [controller.Controller].
 type Controller struct {
-	local *controller.Controller
+	local       *controller.Controller
+	quorum      *quorum.Quorum
+	links       *link.Links
+	clientCalls *semaphore.Weighted
 }
 
-// NewController returns the way to a controller on this node.
-func NewController(local *controller.Controller) *Controller { return &Controller{local: local} }
-
-// CreateTopics calls [controller.Controller.CreateTopics].
-func (c *Controller) CreateTopics(
-	ctx context.Context, topics []controller.NewTopic, validateOnly bool,
-) ([]controller.Created, error) {
-	return c.local.CreateTopics(ctx, topics, validateOnly)
+// NewController returns the way to the controller, and takes over control links to serve them from local.
+func NewController(local *controller.Controller, q *quorum.Quorum, links *link.Links) *Controller {
+	c := &Controller{local: local, quorum: q, links: links, clientCalls: semaphore.NewWeighted(maxClientCalls)}
+	links.Handle(link.Control, c.serve)
+	return c
 }
 
-// DeleteTopics calls [controller.Controller.DeleteTopics].
-func (c *Controller) DeleteTopics(ctx context.Context, topics []controller.TopicRef) ([]controller.Deleted, error) {
-	return c.local.DeleteTopics(ctx, topics)
+// A call travels under its name, so a name never changes.
+var (
+	createTopics        = define("CreateTopics", once, (*controller.Controller).CreateTopics)
+	deleteTopics        = define("DeleteTopics", once, (*controller.Controller).DeleteTopics)
+	createPartitions    = define("CreatePartitions", once, (*controller.Controller).CreatePartitions)
+	alterConfigs        = define("AlterConfigs", once, (*controller.Controller).AlterConfigs)
+	reassign            = define("Reassign", once, (*controller.Controller).Reassign)
+	electLeaders        = define("ElectLeaders", once, (*controller.Controller).ElectLeaders)
+	unregisterBroker    = define("UnregisterBroker", once, (*controller.Controller).UnregisterBroker)
+	addVoter            = define("AddVoter", once, (*controller.Controller).AddVoter)
+	removeVoter         = define("RemoveVoter", once, (*controller.Controller).RemoveVoter)
+	describeQuorum      = define("DescribeQuorum", repeatable, (*controller.Controller).DescribeQuorum)
+	allocateProducerIDs = define("AllocateProducerIDs", repeatable, (*controller.Controller).AllocateProducerIDs)
+	register            = define("Register", vital, (*controller.Controller).Register)
+	unfence             = define("Unfence", vital, (*controller.Controller).Unfence)
+	stop                = define("Stop", vital, (*controller.Controller).Stop)
+	updateReplicas      = define("UpdateReplicas", vital, (*controller.Controller).UpdateReplicas)
+)
+
+func (c *Controller) CreateTopics(ctx context.Context, req controller.CreateTopicsRequest) (controller.CreateTopicsReply, error) {
+	return createTopics.do(ctx, c, req)
 }
 
-// CreatePartitions calls [controller.Controller.CreatePartitions].
-func (c *Controller) CreatePartitions(
-	ctx context.Context, topics []controller.NewPartitions, validateOnly bool,
-) ([]error, error) {
-	return c.local.CreatePartitions(ctx, topics, validateOnly)
+func (c *Controller) DeleteTopics(ctx context.Context, req controller.DeleteTopicsRequest) (controller.DeleteTopicsReply, error) {
+	return deleteTopics.do(ctx, c, req)
 }
 
-// AlterConfigs calls [controller.Controller.AlterConfigs].
-func (c *Controller) AlterConfigs(
-	ctx context.Context, changes []controller.ConfigChange, validateOnly bool,
-) ([]error, error) {
-	return c.local.AlterConfigs(ctx, changes, validateOnly)
+func (c *Controller) CreatePartitions(ctx context.Context, req controller.CreatePartitionsRequest) (controller.Outcomes, error) {
+	return createPartitions.do(ctx, c, req)
 }
 
-// AllocateProducerIDs calls [controller.Controller.AllocateProducerIDs].
-func (c *Controller) AllocateProducerIDs(ctx context.Context) (controller.ProducerIDs, error) {
-	return c.local.AllocateProducerIDs(ctx)
+func (c *Controller) AlterConfigs(ctx context.Context, req controller.AlterConfigsRequest) (controller.Outcomes, error) {
+	return alterConfigs.do(ctx, c, req)
+}
+
+func (c *Controller) Reassign(ctx context.Context, req controller.ReassignRequest) (controller.Outcomes, error) {
+	return reassign.do(ctx, c, req)
+}
+
+func (c *Controller) ElectLeaders(ctx context.Context, req controller.ElectLeadersRequest) (controller.ElectLeadersReply, error) {
+	return electLeaders.do(ctx, c, req)
+}
+
+func (c *Controller) UnregisterBroker(ctx context.Context, req controller.NodeRequest) (controller.None, error) {
+	return unregisterBroker.do(ctx, c, req)
+}
+
+func (c *Controller) AddVoter(ctx context.Context, req controller.VoterRequest) (controller.None, error) {
+	return addVoter.do(ctx, c, req)
+}
+
+func (c *Controller) RemoveVoter(ctx context.Context, req controller.VoterRequest) (controller.None, error) {
+	return removeVoter.do(ctx, c, req)
+}
+
+func (c *Controller) DescribeQuorum(ctx context.Context, req controller.None) (quorum.Status, error) {
+	return describeQuorum.do(ctx, c, req)
+}
+
+func (c *Controller) AllocateProducerIDs(ctx context.Context, req controller.None) (controller.ProducerIDs, error) {
+	return allocateProducerIDs.do(ctx, c, req)
+}
+
+func (c *Controller) Register(ctx context.Context, req controller.Registration) (controller.Sender, error) {
+	return register.do(ctx, c, req)
+}
+
+func (c *Controller) Unfence(ctx context.Context, req controller.Sender) (controller.None, error) {
+	return unfence.do(ctx, c, req)
+}
+
+func (c *Controller) Stop(ctx context.Context, req controller.Sender) (controller.None, error) {
+	return stop.do(ctx, c, req)
+}
+
+func (c *Controller) UpdateReplicas(ctx context.Context, req controller.ReplicaUpdates) (controller.None, error) {
+	return updateReplicas.do(ctx, c, req)
 }

@@ -1,0 +1,159 @@
+package node
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/klamm-io/klamm/internal/server/api"
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/datadir"
+	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/network"
+	"github.com/klamm-io/klamm/internal/server/peer"
+	"github.com/klamm-io/klamm/internal/server/quorum"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
+)
+
+// open takes the node from nothing to serving. The clients of a lone node wait in the listeners' backlogs meanwhile.
+// Those of any other have somewhere better to go, and its peers need it before it can finish.
+func (n *Node) open(ctx context.Context) error {
+	if err := n.openMetadata(); err != nil {
+		return err
+	}
+	alone := n.quorum.Alone()
+	if !alone {
+		n.acceptConnections()
+	}
+	// The logs come first, so that a node which votes or leads never stalls on a long recovery.
+	if err := n.openStore(alone); err != nil {
+		return err
+	}
+	if err := n.enterCluster(ctx, alone); err != nil {
+		return err
+	}
+	n.reception.Admit(n.newServer())
+	if alone {
+		n.acceptConnections()
+	}
+	return nil
+}
+
+func (n *Node) openMetadata() (err error) {
+	cfg, logger := n.opts.Config, n.opts.Logger
+	address, err := controlAddress(cfg, n.sockets)
+	if err != nil {
+		return err
+	}
+	if n.dir, err = datadir.Open(n.opts.FS, cfg); err != nil {
+		return err
+	}
+	n.links = link.New(link.Options{Dial: n.opts.Dial, Self: func() link.Identity { return n.quorum.Identity() }, Logger: logger})
+	n.reception = api.NewReception(cfg, n.links)
+	n.quorum, err = quorum.Open(quorum.Options{
+		FS: n.opts.FS, Dir: n.dir, Config: cfg, Links: n.links, Address: address, Logger: logger,
+		OnFatal: n.quorumFailed, Publish: n.publish,
+	})
+	return err
+}
+
+func (n *Node) acceptConnections() {
+	cfg := n.opts.Config
+	n.network = network.NewServer(network.Options{
+		Handler:            n.reception,
+		Logger:             n.opts.Logger,
+		HandlerSlots:       cfg.IOThreads,
+		MaxQueuedRequests:  cfg.QueuedMaxRequests,
+		MaxRequestBytes:    cfg.SocketRequestMaxBytes,
+		RequestBudgetBytes: cfg.QueuedMaxRequestBytes,
+		ReplyBudgetBytes:   cfg.QueuedMaxResponseBytes,
+		IdleTimeout:        cfg.ConnectionsMaxIdle,
+		SendBufferBytes:    cfg.SocketSendBufferBytes,
+		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
+	})
+	for _, s := range n.sockets {
+		n.network.Serve(s.config.Name, s.Listener)
+	}
+}
+
+// openStore recovers a broker's logs. One with peers can get back what it has lost, so it goes on where a lone one
+// must refuse.
+func (n *Node) openStore(alone bool) (err error) {
+	if !n.opts.Config.Broker {
+		return nil
+	}
+	opts := storage.Options{
+		FS: n.opts.FS, Dir: n.dir.Path, Config: n.opts.Config, Coder: n.coder, Logger: n.opts.Logger,
+		OnFatal: n.diskFailed, OnDamage: n.noteDamage,
+	}
+	if !alone {
+		opts.BeforeLoss = n.dir.MarkSuspect
+	}
+	if n.store, err = storage.Open(opts); err != nil || !alone {
+		return err
+	}
+	return replica.CheckMetadata(n.store, n.quorum.ReplayedIndex(), n.dir.Path)
+}
+
+// noteDamage may come before there is a broker, whose registration then lists the log.
+func (n *Node) noteDamage(log *storage.Log) {
+	if b := n.broker.Load(); b != nil {
+		b.replicas.NoteDamage(log)
+	}
+}
+
+// enterCluster makes the node a member and, if it has the role, a registered broker.
+func (n *Node) enterCluster(ctx context.Context, alone bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.running, cancel)()
+	if timeout := n.opts.Config.InitialRegistrationTimeout; !alone {
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("initial.broker.registration.timeout.ms (%v) has passed", timeout))
+		defer cancel()
+	}
+	return n.join(ctx)
+}
+
+func (n *Node) join(ctx context.Context) error {
+	if err := n.quorum.Start(ctx); err != nil {
+		return err
+	}
+	if id := n.quorum.Identity().NodeID; id != n.opts.Config.NodeID {
+		n.opts.Config = n.opts.Config.WithNodeID(id)
+	}
+	n.controller = controller.New(controller.Options{Quorum: n.quorum, Config: n.opts.Config, Logger: n.opts.Logger})
+	n.peers = peer.NewController(n.controller, n.quorum, n.links)
+	if n.store == nil {
+		return nil
+	}
+	b := newBroker(n)
+	n.broker.Store(b)
+	return b.register(ctx)
+}
+
+// publish shows an image to clients last, so that whatever they learn from it already works.
+func (n *Node) publish(image *metadata.Image, delta metadata.Delta) {
+	if b := n.broker.Load(); n.store == nil || b != nil && b.apply(image, delta) {
+		n.image.Store(image)
+	}
+}
+
+func (n *Node) newServer() *api.Server {
+	opts := api.Options{
+		Config:     n.opts.Config,
+		ClusterID:  n.ClusterID(),
+		Image:      &n.image,
+		InContact:  n.quorum.InContact,
+		Controller: n.peers,
+		Store:      n.store,
+		Coder:      n.coder,
+		Authorizer: n.opts.Authorizer,
+		Throttler:  n.opts.Throttler,
+		Logger:     n.opts.Logger,
+	}
+	if b := n.broker.Load(); b != nil {
+		opts.Replicas, opts.Groups = b.replicas, b.groups
+	}
+	return api.NewServer(opts)
+}

@@ -1,0 +1,90 @@
+package peer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"reflect"
+	"time"
+)
+
+// Requests and replies travel in a form that follows from their Go types. The standard encodings will not do: they
+// cannot carry an error, and either change text that is not UTF-8 or lose the difference between nil and empty.
+//
+//	bool, unsigned   uvarint
+//	signed           varint
+//	string           uvarint length, bytes
+//	array            its elements
+//	slice, map       uvarint length + 1, or 0 for nil; then elements, or keys and values
+//	pointer, error   0 for nil; or 1, then the value, or a wireError
+//	time.Time        varint Unix milliseconds
+//	struct           4-byte length, then its fields in order
+//
+// A release may add fields at the end of a struct: an older reader skips them, and a newer one leaves them zero.
+
+const structLengthBytes = 4
+
+var (
+	errorType = reflect.TypeFor[error]()
+	timeType  = reflect.TypeFor[time.Time]()
+)
+
+// encode appends a value. It panics on a type that has no form, which is a mistake in the program.
+func encode(dst []byte, value any) []byte { return appendValue(dst, reflect.ValueOf(value)) }
+
+func appendValue(dst []byte, v reflect.Value) []byte {
+	switch kind := v.Kind(); {
+	case kind == reflect.Bool:
+		return appendBool(dst, v.Bool())
+	case v.CanInt():
+		return binary.AppendVarint(dst, v.Int())
+	case v.CanUint():
+		return binary.AppendUvarint(dst, v.Uint())
+	case kind == reflect.String:
+		return append(binary.AppendUvarint(dst, uint64(v.Len())), v.String()...)
+	case kind == reflect.Array:
+		return appendElements(dst, v)
+	case v.Type() == timeType:
+		return binary.AppendVarint(dst, v.Interface().(time.Time).UnixMilli())
+	case kind == reflect.Struct:
+		return appendStruct(dst, v)
+	case v.IsNil():
+		return append(dst, 0)
+	case kind == reflect.Slice:
+		return appendElements(binary.AppendUvarint(dst, uint64(v.Len())+1), v)
+	case kind == reflect.Map:
+		dst = binary.AppendUvarint(dst, uint64(v.Len())+1)
+		for key, value := range v.Seq2() {
+			dst = appendValue(appendValue(dst, key), value)
+		}
+		return dst
+	case kind == reflect.Pointer:
+		return appendValue(append(dst, 1), v.Elem())
+	case v.Type() == errorType:
+		return encode(append(dst, 1), toWire(v.Interface().(error)))
+	}
+	panic(fmt.Sprintf("peer: cannot send a %v", v.Type()))
+}
+
+func appendBool(dst []byte, b bool) []byte {
+	if b {
+		return append(dst, 1)
+	}
+	return append(dst, 0)
+}
+
+func appendElements(dst []byte, v reflect.Value) []byte {
+	for i := range v.Len() {
+		dst = appendValue(dst, v.Index(i))
+	}
+	return dst
+}
+
+func appendStruct(dst []byte, v reflect.Value) []byte {
+	start := len(dst)
+	dst = append(dst, make([]byte, structLengthBytes)...)
+	for i := range v.NumField() {
+		dst = appendValue(dst, v.Field(i))
+	}
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-structLengthBytes))
+	return dst
+}
