@@ -2,6 +2,7 @@
 package docs_test
 
 import (
+	"go/ast"
 	"go/doc"
 	"go/parser"
 	"go/token"
@@ -24,7 +25,7 @@ func TestEveryGoSnippetIsPartOfARunnableExample(t *testing.T) {
 		for _, block := range goBlock.FindAllStringSubmatch(text, -1) {
 			snippets++
 			if !strings.Contains(examples.String(), unindented(block[1])) {
-				t.Errorf("%s: no Example with an Output comment, in a file example*_test.go, has these lines:%s", path, block[1])
+				t.Errorf("%s: no Test, nor Example with an Output comment, in a file example*_test.go, has these lines:%s", path, block[1])
 			}
 		}
 	}
@@ -50,7 +51,7 @@ func files(t *testing.T, patterns ...string) map[string]string {
 	return texts
 }
 
-// runnableExamples returns the bodies of the examples that go test runs.
+// runnableExamples returns the bodies of the examples that go test runs. One that needs a *testing.T is a test.
 func runnableExamples(t *testing.T, path, source string) string {
 	t.Helper()
 	positions := token.NewFileSet()
@@ -59,10 +60,17 @@ func runnableExamples(t *testing.T, path, source string) string {
 		t.Fatal(err)
 	}
 	var bodies strings.Builder
+	add := func(body ast.Node) {
+		bodies.WriteString(unindented(source[positions.Position(body.Pos()).Offset:positions.Position(body.End()).Offset]))
+	}
 	for _, example := range doc.Examples(file) {
 		if example.Output != "" || example.EmptyOutput {
-			from, to := positions.Position(example.Code.Pos()).Offset, positions.Position(example.Code.End()).Offset
-			bodies.WriteString(unindented(source[from:to]))
+			add(example.Code)
+		}
+	}
+	for _, decl := range file.Decls {
+		if f, ok := decl.(*ast.FuncDecl); ok && strings.HasPrefix(f.Name.Name, "Test") {
+			add(f.Body)
 		}
 	}
 	return bodies.String()
