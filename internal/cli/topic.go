@@ -49,16 +49,21 @@ func topicCreateCommand(connect *connectFlags) *cobra.Command {
 	flags := cmd.Flags()
 	flags.FuncP("partitions", "p", "give each topic `N` partitions (default: the cluster's)", positive(&spec.Partitions, 32))
 	flags.FuncP("replicas", "r", "keep each partition on `N` brokers (default: the cluster's)", positive(&spec.ReplicationFactor, 16))
-	flags.FuncP("config", "c", "give one setting as `KEY=VALUE`; may be repeated", func(pair string) error {
+	flags.FuncP("config", "c", "give one setting as `KEY=VALUE`; may be repeated", setting(spec.Configs))
+	flags.BoolVar(&existsOK, "if-not-exists", false, "leave a topic that exists as it is, and do not fail")
+	return cmd
+}
+
+// setting parses a flag's KEY=VALUE.
+func setting(into map[string]string) func(string) error {
+	return func(pair string) error {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok || key == "" {
 			return errors.New("give KEY=VALUE, such as retention.ms=3600000")
 		}
-		spec.Configs[key] = value
+		into[key] = value
 		return nil
-	})
-	flags.BoolVar(&existsOK, "if-not-exists", false, "leave a topic that exists as it is, and do not fail")
-	return cmd
+	}
 }
 
 // positive parses a flag's number, which must be above zero and fit in a signed integer of so many bits.

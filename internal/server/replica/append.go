@@ -47,11 +47,6 @@ func (p *Partition) Produce(b record.Batch, acks Acks) (storage.AppendResult, Ac
 	return p.append((*storage.Log).Append, b, acks)
 }
 
-// Restore is like [Partition.Produce] with [AcksAll], but the batch keeps its offsets, which must not be taken.
-func (p *Partition) Restore(b record.Batch) (storage.AppendResult, Ack, error) {
-	return p.append((*storage.Log).AppendAt, b, AcksAll)
-}
-
 type appendFunc func(log *storage.Log, b record.Batch, leaderEpoch int32) (storage.AppendResult, error)
 
 func (p *Partition) append(add appendFunc, b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {

@@ -1,0 +1,194 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klamm-io/klamm/client"
+)
+
+// Write backs a cluster up into a folder that is new or empty. The backup has every record that was committed when
+// it began. Each partition is whole up to some offset, and no group's offset is past that.
+func Write(ctx context.Context, opts Options) (Summary, error) {
+	folder, err := makeFolder(opts.Dir)
+	if err != nil {
+		return Summary{}, err
+	}
+	defer folder.Close()
+	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), compacted: map[string]bool{}}
+	// Groups come before the bounds of partitions, so that what they have read is within those.
+	for _, step := range []func(context.Context) error{b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics} {
+		if err := step(ctx); err != nil {
+			return Summary{}, err
+		}
+	}
+	return b.manifest.summary(), b.manifest.write(folder)
+}
+
+// backup is one run of [Write].
+type backup struct {
+	Options
+	folder    *os.Root
+	leaders   *leaders
+	manifest  manifest
+	compacted map[string]bool
+	ids       map[string]client.TopicID
+}
+
+func makeFolder(dir string) (*os.Root, error) {
+	if err := os.MkdirAll(dir, folderMode); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
+		return nil, fmt.Errorf("%q is not empty; a backup needs a folder of its own", dir)
+	}
+	return os.OpenRoot(dir)
+}
+
+func (b *backup) describeTopics(ctx context.Context) ([]client.TopicInfo, error) {
+	if len(b.Topics) > 0 {
+		return b.Admin.DescribeTopics(ctx, b.Topics...)
+	}
+	return b.Admin.ListTopics(ctx)
+}
+
+func (b *backup) listTopics(ctx context.Context) error {
+	cluster, err := b.Admin.DescribeCluster(ctx)
+	if err != nil {
+		return err
+	}
+	b.manifest = manifest{Version: formatVersion, ClusterID: cluster.ID, Time: time.Now().UTC(), Brokers: len(cluster.Brokers)}
+	infos, err := b.describeTopics(ctx)
+	if err != nil {
+		return err
+	}
+	b.ids = map[string]client.TopicID{}
+	for _, info := range infos {
+		if info.Internal && len(b.Topics) > 0 {
+			return fmt.Errorf("%q is the cluster's own; group offsets are copied with the topics that they are for", info.Name)
+		}
+		if info.Internal {
+			continue
+		}
+		t := &topic{Name: info.Name, Partitions: make([]partition, len(info.Partitions))}
+		for n, p := range info.Partitions {
+			if n == 0 || len(p.Replicas) < t.ReplicationFactor { // One that is being moved has more.
+				t.ReplicationFactor = len(p.Replicas)
+			}
+		}
+		b.manifest.Topics, b.ids[t.Name] = append(b.manifest.Topics, t), info.ID
+	}
+	return nil
+}
+
+func (b *backup) readConfigs(ctx context.Context) error {
+	configs, err := b.Admin.TopicConfigs(ctx, b.manifest.topicNames()...)
+	if err != nil {
+		return err
+	}
+	for _, t := range b.manifest.Topics {
+		b.compacted[t.Name] = slices.ContainsFunc(configs[t.Name], func(c client.Config) bool {
+			return c.Name == "cleanup.policy" && strings.Contains(c.Value, "compact")
+		})
+		t.Configs = worthKeeping(slices.DeleteFunc(configs[t.Name], func(c client.Config) bool { return c.Source != client.SourceTopic }))
+	}
+	if len(b.Topics) > 0 {
+		return nil
+	}
+	defaults, err := b.Admin.BrokerConfigs(ctx, client.AllBrokers)
+	b.manifest.Configs = worthKeeping(defaults)
+	return err
+}
+
+// worthKeeping leaves out secrets, which a cluster does not reveal, and the throttles of a move that is under way.
+func worthKeeping(configs []client.Config) map[string]string {
+	kept := map[string]string{}
+	for _, c := range configs {
+		if !c.Sensitive && !strings.Contains(c.Name, ".replication.throttled.") {
+			kept[c.Name] = c.Value
+		}
+	}
+	return kept
+}
+
+func (b *backup) readGroups(ctx context.Context) error {
+	groups, err := b.Admin.ListGroups(ctx)
+	if err != nil {
+		return err
+	}
+	b.manifest.Groups = map[string]map[string]map[int32]int64{}
+	for _, group := range groups {
+		offsets, err := b.Admin.CommittedOffsets(ctx, group.Name)
+		if err != nil {
+			return err
+		}
+		byTopic := map[string]map[int32]int64{}
+		for tp, offset := range offsets {
+			if _, copied := b.ids[tp.Topic]; !copied {
+				continue
+			}
+			if byTopic[tp.Topic] == nil {
+				byTopic[tp.Topic] = map[int32]int64{}
+			}
+			byTopic[tp.Topic][tp.Partition] = offset
+		}
+		if len(byTopic) > 0 {
+			b.manifest.Groups[group.Name] = byTopic
+		}
+	}
+	return nil
+}
+
+func (b *backup) readBounds(ctx context.Context) error {
+	names := b.manifest.topicNames()
+	starts, err := b.Admin.StartOffsets(ctx, names...)
+	if err != nil {
+		return err
+	}
+	ends, err := b.Admin.StableOffsets(ctx, names...)
+	for _, p := range b.manifest.parts() {
+		p.Start, p.End = starts[p.TopicPartition], max(starts[p.TopicPartition], ends[p.TopicPartition])
+	}
+	return err
+}
+
+func (b *backup) copyRecords(ctx context.Context) error {
+	if err := b.folder.Mkdir(topicsFolder, folderMode); err != nil {
+		return err
+	}
+	for _, t := range b.manifest.Topics {
+		// This also fails where the file system cannot tell two names apart by case.
+		if err := b.folder.Mkdir(filepath.Join(topicsFolder, t.Name), folderMode); err != nil {
+			return err
+		}
+	}
+	if err := eachPart(ctx, b.manifest.parts(), b.Progress, b.copyPartition); err != nil {
+		return err
+	}
+	var errs []error
+	for _, t := range b.manifest.Topics {
+		errs = append(errs, syncFolder(b.folder, filepath.Join(topicsFolder, t.Name)))
+	}
+	return errors.Join(errs...)
+}
+
+// checkTopics fails if a topic's name has come to mean another, whose records may then be mixed with the first's.
+func (b *backup) checkTopics(ctx context.Context) error {
+	infos, err := b.describeTopics(ctx)
+	for _, info := range infos {
+		if id, copied := b.ids[info.Name]; copied && id != info.ID {
+			return fmt.Errorf("topic %q was deleted and created again during the backup; take another", info.Name)
+		}
+	}
+	return err
+}

@@ -1,0 +1,225 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/client"
+)
+
+// maxNewPartitions is how many partitions a cluster lets one request add.
+const maxNewPartitions = 10_000
+
+// Restore copies a backup into a klamm cluster, and gives configs to each topic that it creates, over its own.
+// A topic that exists keeps its settings, and its partitions must be empty or hold only what the backup does.
+// Cluster configs and group offsets that exist are kept too.
+func Restore(ctx context.Context, opts Options, configs map[string]string) (Summary, error) {
+	folder, err := os.OpenRoot(opts.Dir)
+	if err != nil {
+		return Summary{}, err
+	}
+	defer folder.Close()
+	r := &restore{Options: opts, configs: configs, folder: folder, leaders: newLeaders(opts.Admin)}
+	if r.manifest, err = readManifest(folder); err != nil {
+		return Summary{}, err
+	}
+	for _, step := range []func(context.Context) error{
+		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.setOffsets,
+	} {
+		if err := step(ctx); err != nil {
+			return Summary{}, err
+		}
+	}
+	return r.manifest.summary(), nil
+}
+
+// restore is one run of [Restore].
+type restore struct {
+	Options
+	configs  map[string]string
+	folder   *os.Root
+	leaders  *leaders
+	manifest *manifest
+
+	missing []*topic
+	// starts and ends are those of the partitions that exist already.
+	starts, ends client.Offsets
+	resumeAt     sync.Map // For each partition, where in its file the batches begin that the cluster lacks.
+}
+
+// choose drops from the manifest what was not asked for.
+func (r *restore) choose(context.Context) error {
+	if len(r.Topics) == 0 {
+		return nil
+	}
+	m, held := r.manifest, r.manifest.topicNames()
+	for _, name := range r.Topics {
+		if !slices.Contains(held, name) {
+			return fmt.Errorf("the backup has no topic %q", name)
+		}
+	}
+	m.Configs = nil
+	m.Topics = slices.DeleteFunc(m.Topics, func(t *topic) bool { return !slices.Contains(r.Topics, t.Name) })
+	for group, byTopic := range m.Groups {
+		maps.DeleteFunc(byTopic, func(name string, _ map[int32]int64) bool { return !slices.Contains(r.Topics, name) })
+		if len(byTopic) == 0 {
+			delete(m.Groups, group)
+		}
+	}
+	return nil
+}
+
+// survey finds what the cluster has already.
+func (r *restore) survey(ctx context.Context) error {
+	infos, err := r.Admin.ListTopics(ctx)
+	if err != nil {
+		return err
+	}
+	partitions := map[string]int{}
+	for _, info := range infos {
+		partitions[info.Name] = len(info.Partitions)
+	}
+	var existing []string
+	for _, t := range r.manifest.Topics {
+		switch count, exists := partitions[t.Name]; {
+		case !exists:
+			r.missing = append(r.missing, t)
+		case count != len(t.Partitions):
+			return fmt.Errorf("topic %q has %d partitions, and %d in the backup; delete it, or leave it out", t.Name, count, len(t.Partitions))
+		default:
+			existing = append(existing, t.Name)
+		}
+	}
+	if r.starts, err = r.Admin.StartOffsets(ctx, existing...); err == nil {
+		r.ends, err = r.Admin.EndOffsets(ctx, existing...)
+	}
+	return err
+}
+
+func (r *restore) checkPartitions(ctx context.Context) error {
+	if err := eachPart(ctx, r.manifest.parts(), nil, r.checkPartition); err != nil {
+		return fmt.Errorf("nothing was restored: %w", err)
+	}
+	return nil
+}
+
+func (r *restore) setConfigs(ctx context.Context) error {
+	if len(r.manifest.Configs) == 0 {
+		return nil
+	}
+	present, err := r.Admin.BrokerConfigs(ctx, client.AllBrokers)
+	if err != nil {
+		return err
+	}
+	var changes []client.ConfigChange
+	for name, value := range r.manifest.Configs {
+		if !slices.ContainsFunc(present, func(c client.Config) bool { return c.Name == name }) {
+			changes = append(changes, client.SetConfig(name, value))
+		}
+	}
+	if err := r.Admin.AlterBrokerConfigs(ctx, client.AllBrokers, changes...); err != nil {
+		return fmt.Errorf("%w; to do without a setting, remove it from %s", err, manifestName)
+	}
+	return nil
+}
+
+func (r *restore) createTopics(ctx context.Context) error {
+	cluster, err := r.Admin.DescribeCluster(ctx)
+	if err != nil {
+		return err
+	}
+	const maxTopics = 500 // So that a request with their configs stays small.
+	for topics := r.missing; len(topics) > 0; {
+		var specs []client.TopicSpec
+		for room := maxNewPartitions; len(topics) > 0 && len(specs) < maxTopics; topics = topics[1:] {
+			spec := r.specOf(topics[0], len(cluster.Brokers))
+			if room -= spec.Partitions; room < 0 {
+				break
+			}
+			specs = append(specs, spec)
+		}
+		if err := r.Admin.CreateTopics(ctx, specs...); err != nil {
+			return err
+		}
+	}
+	for _, t := range r.missing {
+		for count := maxNewPartitions; count < len(t.Partitions); count += maxNewPartitions {
+			if err := r.Admin.AddPartitions(ctx, t.Name, min(maxNewPartitions, len(t.Partitions)-count)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *restore) specOf(t *topic, brokers int) client.TopicSpec {
+	const usualReplicas = 3
+	replicas := t.ReplicationFactor
+	if replicas >= r.manifest.Brokers { // It had as many as it could.
+		replicas = max(replicas, usualReplicas)
+	}
+	if replicas > brokers {
+		replicas = 0 // The cluster's default, which grows with it.
+	}
+	configs := map[string]string{}
+	maps.Copy(configs, t.Configs)
+	maps.Copy(configs, r.configs)
+	return client.TopicSpec{Name: t.Name, Partitions: min(len(t.Partitions), maxNewPartitions), ReplicationFactor: replicas, Configs: configs}
+}
+
+func (r *restore) copyRecords(ctx context.Context) error {
+	return eachPart(ctx, r.manifest.parts(), r.Progress, r.copyPartition)
+}
+
+// trim gives each partition its start. A topic that is only compacted refuses that, and readers skip the gap.
+func (r *restore) trim(ctx context.Context) error {
+	starts := client.Offsets{}
+	for _, p := range r.manifest.parts() {
+		if p.Start > r.starts[p.TopicPartition] {
+			starts[p.TopicPartition] = p.Start
+		}
+	}
+	_, err := r.Admin.Trim(ctx, starts)
+	if partial, ok := errors.AsType[*client.PartialError[client.TopicPartition]](err); ok {
+		maps.DeleteFunc(partial.Failed, func(_ client.TopicPartition, err error) bool { return errors.Is(err, kerr.PolicyViolation) })
+		if len(partial.Failed) == 0 {
+			return nil
+		}
+	}
+	return err
+}
+
+func (r *restore) setOffsets(ctx context.Context) error {
+	ends := client.Offsets{}
+	for _, p := range r.manifest.parts() {
+		ends[p.TopicPartition] = p.End
+	}
+	var errs []error
+	for _, group := range slices.Sorted(maps.Keys(r.manifest.Groups)) {
+		present, err := r.Admin.CommittedOffsets(ctx, group)
+		if err != nil {
+			return err
+		}
+		offsets := client.Offsets{}
+		for name, byPartition := range r.manifest.Groups[group] {
+			for n, offset := range byPartition {
+				tp := client.TopicPartition{Topic: name, Partition: n}
+				if _, kept := present[tp]; !kept {
+					offsets[tp] = min(offset, ends[tp]) // A group may have read into a transaction that was still open.
+				}
+			}
+		}
+		errs = append(errs, r.Admin.SetOffsets(ctx, group, offsets))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("the records are restored, but not all group offsets: %w", err)
+	}
+	return nil
+}
