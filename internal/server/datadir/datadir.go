@@ -1,6 +1,7 @@
 // Package datadir claims a node's data folder, and knows whose it is. Invariants:
 //   - One process at a time has a folder open.
-//   - A folder's identity is durable before Open returns, and so before any data, and it never changes.
+//   - A folder's identity is durable before Open returns, and so before any data. Each change to it is atomic.
+//   - A folder has no cluster id and no node id until it founds or joins a cluster. From then on they never change.
 //   - A folder that is refused is left as it was found.
 package datadir
 
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
@@ -32,25 +34,34 @@ var kafkaFiles = []string{
 	"log-start-offset-checkpoint", "recovery-point-offset-checkpoint", "replication-offset-checkpoint",
 }
 
-// Dir is a locked data folder.
+// NoNodeID stands for the id of a node that will be given one when it joins.
+const NoNodeID int32 = -1
+
+// Dir is a locked data folder. Only its methods may change its fields.
 type Dir struct {
-	Path      string
+	Path string
+	// Until the folder belongs to a cluster, ClusterID is empty, and NodeID is the one that the node wants.
 	ClusterID string
 	NodeID    int32
 	// UUID tells this folder from any other that the same node id has had.
 	UUID [16]byte
-	// New says that this Open gave the folder its identity.
-	New bool
+	// Lineage counts the times that the cluster has been rebuilt from one survivor.
+	Lineage uint64
+	// Peers are where some other members were last known to be. It is empty only if there has never been one.
+	Peers []string
+	// Suspect says that the folder may have lost records that it had acknowledged.
+	Suspect bool
+	// CleanEpoch is the broker epoch of the last run that stopped cleanly, or 0.
+	CleanEpoch uint64
 
+	disk vfs.FS
 	lock io.Closer
 }
 
-// Open locks the data folder of a node, and on the first start makes it. An empty clusterID accepts the
-// folder's own, or generates one.
-func Open(disk vfs.FS, dir string, nodeID int32, clusterID string) (*Dir, error) {
-	want := identity{clusterID: clusterID, nodeID: nodeID}
-	d, err := open(disk, dir, want)
-	return d, describe(dir, err)
+// Open locks the data folder of a node, and on the first start makes it.
+func Open(disk vfs.FS, cfg *config.Config) (*Dir, error) {
+	d, err := open(disk, cfg)
+	return d, describe(cfg.LogDir, err)
 }
 
 // OpenExisting locks a folder that a node has used, whichever node that was. It is for offline tools, and
@@ -67,14 +78,23 @@ func OpenExisting(disk vfs.FS, dir string) (*Dir, error) {
 	if err != nil {
 		return nil, describe(dir, err)
 	}
-	return newDir(dir, *found.identity, lock), nil
+	d, err := newDir(disk, dir, *found.identity, lock)
+	return d, describe(dir, err)
 }
 
 // Close gives up the lock.
 func (d *Dir) Close() error { return d.lock.Close() }
 
-func newDir(path string, id identity, lock io.Closer) *Dir {
-	return &Dir{Path: path, ClusterID: id.clusterID, NodeID: id.nodeID, UUID: id.uuid, lock: lock}
+// newDir gives up the lock if it fails.
+func newDir(disk vfs.FS, path string, id identity, lock io.Closer) (*Dir, error) {
+	d := &Dir{
+		Path: path, ClusterID: id.clusterID, NodeID: id.nodeID, UUID: id.uuid, Lineage: id.lineage,
+		Peers: strings.Fields(id.peers), disk: disk, lock: lock,
+	}
+	if err := d.readMarks(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return d, nil
 }
 
 func describe(dir string, err error) error {
@@ -87,46 +107,47 @@ func describe(dir string, err error) error {
 	return fmt.Errorf("cannot use data folder %q: %w", dir, err)
 }
 
-func open(disk vfs.FS, dir string, want identity) (*Dir, error) {
+func open(disk vfs.FS, cfg *config.Config) (*Dir, error) {
 	// Look before locking, since that makes a file.
-	found, err := inspectFor(disk, dir, want)
+	found, err := inspectFor(disk, cfg)
 	if err == nil && found.identity == nil {
-		err = vfs.MkdirAll(disk, dir)
+		err = vfs.MkdirAll(disk, cfg.LogDir)
 	}
 	if err != nil {
 		return nil, err
 	}
-	lock, err := disk.Lock(filepath.Join(dir, lockFile))
+	lock, err := disk.Lock(filepath.Join(cfg.LogDir, lockFile))
 	if err != nil {
 		return nil, err
 	}
-	id, isNew, err := claim(disk, dir, want)
+	id, err := claim(disk, cfg)
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	d := newDir(dir, id, lock)
-	d.New = isNew
-	return d, nil
+	if id.clusterID == "" && (cfg.NodeIDSet || len(cfg.Join) == 0) {
+		id.nodeID = cfg.NodeID
+	}
+	return newDir(disk, cfg.LogDir, id, lock)
 }
 
 // claim returns the durable identity of a locked folder.
-func claim(disk vfs.FS, dir string, want identity) (id identity, isNew bool, err error) {
-	found, err := inspectFor(disk, dir, want) // Another process may have come and gone before the lock.
+func claim(disk vfs.FS, cfg *config.Config) (identity, error) {
+	found, err := inspectFor(disk, cfg) // Another process may have come and gone before the lock.
 	if err != nil {
-		return identity{}, false, err
+		return identity{}, err
 	}
-	if found.identity != nil {
-		if found.data == "" {
-			err = disk.SyncDir(dir) // The first start may have died just after its rename.
+	if id := found.identity; id != nil {
+		if found.data == "" || id.peers != "" {
+			err = disk.SyncDir(cfg.LogDir) // The last run may have died just after it renamed the file.
 		}
-		return *found.identity, false, err
+		return *id, err
 	}
-	id = identity{cmp.Or(want.clusterID, formatUUID(newUUID())), want.nodeID, newUUID()}
-	text := id.encode()
-	if len(text) > maxIdentityLen {
-		return identity{}, false, fmt.Errorf("a cluster id of %d bytes is too long; set a shorter cluster.id", len(id.clusterID))
+	id := identity{nodeID: NoNodeID, uuid: newUUID()}
+	if len(cfg.Voters)+len(cfg.Bootstrap)+len(cfg.Join) == 0 {
+		// With nobody to ask, the outcome is known, and the start is spared a second write.
+		id.clusterID, id.nodeID = cmp.Or(cfg.ClusterID, NewClusterID()), cfg.NodeID
 	}
-	return id, true, vfs.ReplaceFile(disk, filepath.Join(dir, identityFile), text)
+	return id, id.write(disk, cfg.LogDir)
 }
 
 // findings are what a folder holds.
@@ -137,17 +158,17 @@ type findings struct {
 }
 
 // inspectFor is inspect for a node that is about to serve.
-func inspectFor(disk vfs.FS, dir string, want identity) (findings, error) {
-	found, err := inspect(disk, dir)
+func inspectFor(disk vfs.FS, cfg *config.Config) (findings, error) {
+	found, err := inspect(disk, cfg.LogDir)
 	have := found.identity
 	switch {
-	case err != nil || have == nil:
-	case have.nodeID != want.nodeID:
-		err = fmt.Errorf("it belongs to node %d, not to node %d; set node.id=%[1]d, or choose another folder", have.nodeID, want.nodeID)
-	case want.clusterID != "" && have.clusterID != want.clusterID:
-		err = fmt.Errorf("it belongs to cluster %q, not to cluster %q; correct the cluster id, or choose another folder", have.clusterID, want.clusterID)
-	case found.partition != "":
-		err = checkMetadata(disk, dir, found.partition)
+	case err != nil || have == nil || have.clusterID == "":
+	case have.nodeID != cfg.NodeID && (cfg.NodeIDSet || len(cfg.Voters) > 0):
+		err = fmt.Errorf("it belongs to node %d, not to node %d; set node.id=%[1]d, or choose another folder", have.nodeID, cfg.NodeID)
+	case cfg.ClusterID != "" && have.clusterID != cfg.ClusterID:
+		err = fmt.Errorf("it belongs to cluster %q, not to cluster %q; correct the cluster id, or choose another folder", have.clusterID, cfg.ClusterID)
+	case found.partition != "" && have.peers == "": // Peers can supply the metadata.
+		err = checkMetadata(disk, cfg.LogDir, found.partition)
 	}
 	return found, err
 }

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
@@ -31,10 +33,15 @@ func add(t *testing.T, disk vfs.FS, names ...string) {
 	}
 }
 
+// openAs opens a folder for a node that is given no way to find a cluster.
+func openAs(disk vfs.FS, dir string, nodeID int32, clusterID string) (*Dir, error) {
+	return Open(disk, &config.Config{LogDir: dir, NodeID: nodeID, NodeIDSet: true, ClusterID: clusterID})
+}
+
 // usedDisk returns a disk whose folder belongs to node 1 of cluster "ours".
 func usedDisk(t *testing.T) *memfs.FS {
 	disk := memfs.New()
-	d, err := Open(disk, testDir, 1, "ours")
+	d, err := openAs(disk, testDir, 1, "ours")
 	must(t, err)
 	must(t, d.Close())
 	return disk
@@ -42,14 +49,14 @@ func usedDisk(t *testing.T) *memfs.FS {
 
 func TestIdentityIsMadeOnceAndLockedOnTheRealDisk(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "a", "b")
-	first, err := Open(vfs.OS{}, dir, 7, "")
+	first, err := openAs(vfs.OS{}, dir, 7, "")
 	must(t, err)
-	if !first.New || len(first.ClusterID) != 22 || first.UUID == [16]byte{} {
+	if len(first.ClusterID) != 22 || first.UUID == [16]byte{} {
 		t.Fatalf("first start: %+v", first)
 	}
 	for _, open := range []func() (*Dir, error){
-		func() (*Dir, error) { return Open(vfs.OS{}, dir, 7, "") },
-		func() (*Dir, error) { return Open(vfs.OS{}, dir, 7, first.ClusterID) },
+		func() (*Dir, error) { return openAs(vfs.OS{}, dir, 7, "") },
+		func() (*Dir, error) { return openAs(vfs.OS{}, dir, 7, first.ClusterID) },
 		func() (*Dir, error) { return OpenExisting(vfs.OS{}, dir) },
 	} {
 		if _, err := open(); !errors.Is(err, vfs.ErrLocked) {
@@ -58,7 +65,7 @@ func TestIdentityIsMadeOnceAndLockedOnTheRealDisk(t *testing.T) {
 		must(t, first.Close())
 		next, err := open()
 		must(t, err)
-		if next.New || next.ClusterID != first.ClusterID || next.UUID != first.UUID || next.NodeID != 7 {
+		if next.ClusterID != first.ClusterID || next.UUID != first.UUID || next.NodeID != 7 {
 			t.Fatalf("reopened as %+v, want the identity of %+v", next, first)
 		}
 		first = next
@@ -69,10 +76,10 @@ func TestIdentityIsMadeOnceAndLockedOnTheRealDisk(t *testing.T) {
 func TestUnrelatedFilesAreNoObstacle(t *testing.T) {
 	disk := memfs.New()
 	add(t, disk, "lost+found/", ".DS_Store", "notes-1", identityFile+".tmp")
-	_, err := Open(disk, testDir, 1, "any \"text\"\nat all")
+	_, err := openAs(disk, testDir, 1, "any \"text\"\nat all")
 	must(t, err)
 	add(t, disk, "raft/log", "orders-0/", "journal")
-	_, err = Open(disk.Crash(0), testDir, 1, "any \"text\"\nat all")
+	_, err = openAs(disk.Crash(0), testDir, 1, "any \"text\"\nat all")
 	must(t, err)
 }
 
@@ -110,7 +117,7 @@ func TestWrongFolderIsRefusedUntouched(t *testing.T) {
 			}
 			return nil
 		})
-		_, err := Open(c.disk, testDir, c.nodeID, c.clusterID)
+		_, err := openAs(c.disk, testDir, c.nodeID, c.clusterID)
 		if text := fmt.Sprint(err); !strings.Contains(text, c.want) || !strings.Contains(text, testDir) {
 			t.Errorf("Open returned %q, want the folder and %q", text, c.want)
 		}
@@ -136,15 +143,15 @@ func TestFirstStartSurvivesACrashAtAnyDiskCall(t *testing.T) {
 			}
 			return nil
 		})
-		_, err := Open(disk, testDir, 1, "")
+		first, err := openAs(disk, testDir, 1, "")
 		finished = err == nil
 		for seed := range uint64(20) {
 			for _, next := range []*memfs.FS{disk.Crash(seed), disk.Kill()} {
-				second, err := Open(next, testDir, 1, "")
+				second, err := openAs(next, testDir, 1, "")
 				must(t, err)
-				third, err := Open(next.Crash(seed), testDir, 1, "")
+				third, err := openAs(next.Crash(seed), testDir, 1, "")
 				must(t, err)
-				if third.UUID != second.UUID || finished && second.New {
+				if third.UUID != second.UUID || finished && second.UUID != first.UUID {
 					t.Fatalf("after %d calls, seed %d: an identity that Open had returned was lost", calls, seed)
 				}
 			}
@@ -152,8 +159,78 @@ func TestFirstStartSurvivesACrashAtAnyDiskCall(t *testing.T) {
 	}
 }
 
+func TestAFolderTakesItsIDsWhenItJoins(t *testing.T) {
+	disk, cfg := memfs.New(), &config.Config{LogDir: testDir, NodeID: 1, Join: []string{"a:1"}}
+	reopen := func() *Dir {
+		disk = disk.Crash(0)
+		d, err := Open(disk, cfg)
+		must(t, err)
+		return d
+	}
+	if d := reopen(); d.ClusterID != "" || d.NodeID != NoNodeID {
+		t.Errorf("with no node.id: %+v", d)
+	}
+	cfg.NodeID, cfg.NodeIDSet = 5, true
+	before := reopen()
+	if before.NodeID != 5 {
+		t.Errorf("with a node.id: %+v", before)
+	}
+	must(t, before.Join("ours", 2, 5, []string{"a:1"}))
+	must(t, before.SetPeers([]string{"a:1", "b:2"}))
+	cfg = &config.Config{LogDir: testDir, NodeID: 1}
+	if d := reopen(); d.identity() != (identity{"ours", 5, before.UUID, 2, "a:1 b:2"}) {
+		t.Errorf("after joining: %+v", d)
+	}
+}
+
+func TestARenewedFolderNeverHasItsOldLog(t *testing.T) {
+	for calls, finished := 0, false; !finished; calls++ {
+		disk, left := usedDisk(t), calls
+		add(t, disk, "raft/log", AsideDir+"/log", "orders-0/")
+		d, err := openAs(disk, testDir, 1, "")
+		must(t, err)
+		must(t, d.SetPeers([]string{"a:1"}))
+		old := d.UUID
+		disk.SetHook(func(memfs.Op) error {
+			if left--; left < 0 {
+				disk.Kill()
+			}
+			return nil
+		})
+		finished = d.Renew() == nil
+		for seed := range uint64(10) {
+			next := disk.Crash(seed)
+			d, err := openAs(next, testDir, 1, "")
+			must(t, err)
+			names, _ := next.List(testDir)
+			if renewed := d.UUID != old; finished && !renewed || renewed && (slices.Contains(names, RaftDir) || !slices.Contains(names, AsideDir)) {
+				t.Fatalf("after %d calls, seed %d: renewed %v, with %q", calls, seed, renewed, names)
+			}
+		}
+	}
+}
+
+func TestMarksOutlastAPowerCut(t *testing.T) {
+	disk := usedDisk(t)
+	expect := func(suspect bool, cleanEpoch uint64) *Dir {
+		t.Helper()
+		disk = disk.Crash(0)
+		d, err := openAs(disk, testDir, 1, "")
+		if must(t, err); d.Suspect != suspect || d.CleanEpoch != cleanEpoch {
+			t.Fatalf("got %+v", d)
+		}
+		return d
+	}
+	must(t, expect(false, 0).MarkSuspect())
+	must(t, expect(true, 0).MarkClean(42))
+	must(t, expect(true, 42).ClearSuspect())
+	must(t, expect(false, 42).ClearSuspect())
+	add(t, disk, cleanFile)
+	expect(false, 0)
+}
+
 func FuzzDecodeIdentity(f *testing.F) {
-	f.Add(string(identity{"ours", 3, [16]byte{1}}.encode()))
+	f.Add(string(identity{"ours", 3, [16]byte{1}, 2, "a:1 b:2"}.encode()))
 	f.Add("format.version=9\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if id, err := decodeIdentity(text); err == nil && string(id.encode()) != text {

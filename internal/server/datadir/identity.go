@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"path/filepath"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
 // formatVersion covers every file in the folder. It rises when an older klamm could misread one.
@@ -13,7 +16,7 @@ const formatVersion = 1
 
 const (
 	versionLine    = "format.version=%d\n"
-	identityLines  = versionLine + "cluster.id=%q\nnode.id=%d\ndirectory.id=%s\n"
+	identityLines  = versionLine + "cluster.id=%q\nnode.id=%d\ndirectory.id=%s\nlineage=%d\npeers=%q\n"
 	maxIdentityLen = 1 << 16
 )
 
@@ -24,10 +27,12 @@ type identity struct {
 	clusterID string
 	nodeID    int32
 	uuid      [16]byte
+	lineage   uint64
+	peers     string // Addresses, with a space between them.
 }
 
 func (id identity) encode() []byte {
-	text := fmt.Appendf(nil, identityLines, formatVersion, id.clusterID, id.nodeID, formatUUID(id.uuid))
+	text := fmt.Appendf(nil, identityLines, formatVersion, id.clusterID, id.nodeID, formatUUID(id.uuid), id.lineage, id.peers)
 	return fmt.Appendf(text, "checksum=%08x\n", crc32.Checksum(text, crc32.MakeTable(crc32.Castagnoli)))
 }
 
@@ -41,7 +46,7 @@ func decodeIdentity(text string) (identity, error) {
 	if _, err := fmt.Sscanf(text, versionLine, &version); err == nil && version > formatVersion {
 		return identity{}, fmt.Errorf("it has format version %d, and this klamm reads only up to %d; run a newer klamm", version, formatVersion)
 	}
-	if _, err := fmt.Sscanf(text, identityLines, &version, &id.clusterID, &id.nodeID, &uuid); err != nil {
+	if _, err := fmt.Sscanf(text, identityLines, &version, &id.clusterID, &id.nodeID, &uuid, &id.lineage, &id.peers); err != nil {
 		return identity{}, errDamagedIdentity
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(uuid)
@@ -51,6 +56,18 @@ func decodeIdentity(text string) (identity, error) {
 	}
 	return id, nil
 }
+
+// write replaces the identity of the folder dir.
+func (id identity) write(disk vfs.FS, dir string) error {
+	text := id.encode()
+	if len(text) > maxIdentityLen {
+		return fmt.Errorf("a cluster id of %d bytes is too long; set a shorter cluster.id", len(id.clusterID))
+	}
+	return vfs.ReplaceFile(disk, filepath.Join(dir, identityFile), text)
+}
+
+// NewClusterID returns an id that no other cluster has.
+func NewClusterID() string { return formatUUID(newUUID()) }
 
 func formatUUID(uuid [16]byte) string { return base64.RawURLEncoding.EncodeToString(uuid[:]) }
 

@@ -62,6 +62,28 @@ func Open(disk vfs.FS, dir string) (*Log, error) {
 	return l, nil
 }
 
+// Exists reports whether dir holds a log, sound or not.
+func Exists(disk vfs.FS, dir string) (bool, error) {
+	_, err := disk.Stat(filepath.Join(dir, fileName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Create makes a log that holds just the snapshot, or nothing if that is nil. It atomically replaces any that is there.
+func Create(disk vfs.FS, dir string, snapshot *pb.Snapshot) (*Log, error) {
+	if err := vfs.MkdirAll(disk, dir); err != nil {
+		return nil, fmt.Errorf("create the metadata log: %w", err)
+	}
+	l := &Log{disk: disk, path: filepath.Join(dir, fileName)}
+	l.setState(newState())
+	if err := l.SaveSnapshot(pb.EnsureSnapshot(snapshot)); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
 func (l *Log) setState(s state) { l.state, l.Storage = s, s }
 
 func (l *Log) recover(data []byte) error {
