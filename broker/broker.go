@@ -61,7 +61,7 @@ func (cfg Config) sources() config.Sources {
 
 // options checks the settings, and logs what is odd about them.
 func (cfg Config) options(ctx context.Context) (node.Options, error) {
-	logger := cmp.Or(cfg.Logger, slog.New(warningsOnly{slog.Default().Handler()}))
+	logger := cmp.Or(cfg.Logger, node.LogFrom(slog.LevelWarn, slog.Default()))
 	settings, notices, err := config.Load(cfg.sources())
 	for _, notice := range notices {
 		notice.Log(ctx, logger)
@@ -82,18 +82,3 @@ func (b *Broker) Done() <-chan struct{} { return b.node.Done() }
 // Close hands the broker's partitions to the other members of its cluster, if there are any. It then disconnects
 // the clients, syncs the data, and frees the port and the folder. Further calls return the same result.
 func (b *Broker) Close() error { return b.node.Close() }
-
-// warningsOnly is a handler that drops what is below a warning.
-type warningsOnly struct{ slog.Handler }
-
-func (h warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= slog.LevelWarn && h.Handler.Enabled(ctx, level)
-}
-
-func (h warningsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return warningsOnly{h.Handler.WithAttrs(attrs)}
-}
-
-func (h warningsOnly) WithGroup(name string) slog.Handler {
-	return warningsOnly{h.Handler.WithGroup(name)}
-}

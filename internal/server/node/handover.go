@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 const (
@@ -20,7 +23,7 @@ const (
 	drainTimeout = time.Second
 )
 
-var errNoController = errors.New("there is no controller")
+var errNoMajority = errors.New("a majority of the voters is down or out of reach")
 
 // handOver moves the node's work to others, as far as they can take it. What it fails to move, they take once they
 // find the node gone.
@@ -47,7 +50,7 @@ func (n *Node) resign() error {
 	var watch sync.WaitGroup
 	defer watch.Wait()
 	defer giveUp(nil)
-	watch.Go(func() { giveUp(n.awaitNoController(ctx)) })
+	watch.Go(func() { giveUp(n.awaitNoMajority(ctx)) })
 
 	if b := n.broker.Load(); b != nil {
 		if _, err := n.peers.Stop(ctx, b.sender); err != nil {
@@ -60,20 +63,38 @@ func (n *Node) resign() error {
 	return nil
 }
 
-// awaitNoController returns an error once the node has been without a controller for too long, or nil when ctx ends.
-func (n *Node) awaitNoController(ctx context.Context) error {
+// awaitNoMajority returns an error once it seems that nothing can be decided, or nil when ctx ends.
+func (n *Node) awaitNoMajority(ctx context.Context) error {
 	for {
 		leader, changed := n.quorum.Leader()
+		down, downChanged := n.quorum.Down()
+		if leader.Self && !hasMajority(n.quorum.Image(), down) {
+			return errNoMajority
+		}
 		var overdue <-chan time.Time
 		if !leader.Known {
 			overdue = time.After(electionPatience)
 		}
 		select {
 		case <-changed:
+		case <-downChanged:
 		case <-overdue:
-			return errNoController
+			return errNoMajority
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+func hasMajority(image *metadata.Image, down []int32) bool {
+	voters, up := 0, 0
+	for member := range image.Members() {
+		if member.Voter {
+			voters++
+			if !slices.Contains(down, member.NodeID) {
+				up++
+			}
+		}
+	}
+	return 2*up > voters
 }

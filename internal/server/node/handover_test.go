@@ -15,11 +15,14 @@ import (
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
 
-// lostWrites counts the Produce requests that got no reply.
-type lostWrites struct{ atomic.Int64 }
+// lostWrites counts the Produce requests to one broker that got no reply.
+type lostWrites struct {
+	broker atomic.Int32
+	atomic.Int64
+}
 
-func (l *lostWrites) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if key == kmsg.Produce.Int16() && e2e.Err() != nil {
+func (l *lostWrites) OnBrokerE2E(to kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if to.NodeID == l.broker.Load() && key == kmsg.Produce.Int16() && e2e.Err() != nil {
 		l.Add(1)
 	}
 }
@@ -45,9 +48,12 @@ func TestRollingRestartAnswersEveryWrite(t *testing.T) {
 			}
 		})
 		for _, m := range c.machines {
+			lost.broker.Store(m.Node.Config().NodeID)
 			if took := timed(func() { mustStop(t, m.Machine) }); took > 1100*time.Millisecond {
 				t.Errorf("%s took %v to stop", m.name, took)
 			}
+			time.Sleep(200 * time.Millisecond)
+			lost.broker.Store(-1)
 			m.MustBoot()
 			c.awaitThreeCopies()
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"net"
@@ -28,6 +29,7 @@ const MaxLocalNodes = 30
 type Local struct {
 	Nodes []*Node // In order of id, from 1.
 
+	logLevel slog.LevelVar
 	done     chan struct{}
 	stopped  sync.Once
 	watchers sync.WaitGroup
@@ -46,9 +48,10 @@ func StartLocal(ctx context.Context, opts Options, sources config.Sources, count
 		return nil, err
 	}
 	l := &Local{Nodes: make([]*Node, count), done: make(chan struct{})}
+	l.logLevel.Set(slog.LevelDebug)
 	start := func(ctx context.Context, i int, seeds []string) (err error) {
 		own := opts
-		own.Logger = opts.Logger.With("node", i+1)
+		own.Logger = LogFrom(&l.logLevel, opts.Logger).With("from", fmt.Sprint("node", i+1))
 		if own.Config, _, err = config.Load(localSources(sources, opts.Config, i+1, all[i][0], seeds)); err == nil {
 			l.Nodes[i], err = startOn(ctx, own, all[i])
 		}
@@ -183,6 +186,7 @@ func (l *Local) Done() <-chan struct{} { return l.done }
 
 // Close stops all the nodes at once, with no handing over, since none would be left to take anything.
 func (l *Local) Close() error {
+	l.logLevel.Set(slog.LevelError) // Or the last to stop would warn that the first are down.
 	nodes := slices.DeleteFunc(slices.Clone(l.Nodes), func(n *Node) bool { return n == nil })
 	for _, n := range nodes {
 		n.stop(nil)

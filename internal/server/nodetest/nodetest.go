@@ -97,8 +97,10 @@ func (m *Machine) Kill() { m.replaceDisk(m.Disk.Kill()) }
 
 // replaceDisk stops a node whose disk already fails every call, so that it can save nothing on its way out.
 func (m *Machine) replaceDisk(survivor *memfs.FS) {
-	_ = m.Stop()
-	m.Disk = survivor
+	if m.Node != nil {
+		_ = m.Node.Abort()
+	}
+	m.Node, m.Disk = nil, survivor
 }
 
 // Client returns a client of the node, which lasts through restarts. Its records go to the partition that they name.
