@@ -1,0 +1,9 @@
+// Package simulation has only tests. Each seed runs five real nodes and the real client in a testing/synctest
+// bubble, through faults that overlap, mends them, and has package checker judge all that the clients saw and all
+// that the disks hold. docs/testing.md says how to run it.
+//
+// The faults stay within what klamm promises to survive:
+//   - Only one node at a time has lost data, and the cluster is healthy before another does.
+//   - Damage falls where a checksum covers it, and never on the journal's last rounds.
+//   - No topic caches writes, and no election is unclean.
+package simulation

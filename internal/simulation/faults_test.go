@@ -1,0 +1,216 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/testcluster"
+)
+
+func (n *nemesis) faults() []func() {
+	return []func(){
+		n.kill, n.cutPower, n.blackout, n.stop, n.pause,
+		n.isolate, n.split, n.cutOneWay, n.cutClients, n.disconnect, n.slowLink,
+		n.slowDisk, n.fillDisk, n.wipe, n.damage,
+		n.reassign, n.elect, n.changeMembers, n.changeVoters,
+	}
+}
+
+func (n *nemesis) kill() {
+	id := n.target()
+	n.ambush(id)
+	n.noteFault("kill %d", id)
+	n.Kill(id)
+	n.later(id, n.start)
+}
+
+func (n *nemesis) cutPower() { n.switchOff(n.target()) }
+func (n *nemesis) blackout() { n.switchOff(n.Nodes()...) }
+
+func (n *nemesis) switchOff(ids ...int32) {
+	n.ambush(choose(n.random, ids...))
+	n.noteFault("cut the power of %v", ids)
+	n.CutPower(ids...)
+	for _, id := range ids {
+		if len(ids) > 1 && n.random.IntN(4) > 0 { // Or few blackouts would end before the next.
+			n.after(n.between(time.Millisecond, 300*time.Millisecond), func() { n.startIfThere(id) })
+		} else {
+			n.later(id, n.start)
+		}
+	}
+}
+
+func (n *nemesis) startIfThere(id int32) {
+	if n.exists(id) {
+		n.start(id)
+	}
+}
+
+func (n *nemesis) stop() {
+	id := n.target()
+	n.noteFault("stop %d", id)
+	stopped, deadline := n.BeginStop(id), time.Now().Add(patience)
+	var restart func(int32)
+	restart = func(id int32) {
+		select {
+		case <-stopped:
+			n.start(id)
+		default:
+			if time.Now().After(deadline) {
+				n.t.Fatalf("node %d has not stopped in %v", id, patience)
+			}
+			n.later(id, restart)
+		}
+	}
+	n.later(id, restart)
+}
+
+func (n *nemesis) pause() {
+	id := n.target()
+	n.ambush(id)
+	n.noteFault("pause %d", id)
+	n.Pause(id)
+	n.later(id, n.Resume)
+}
+
+// others returns the nodes but one, in a random order.
+func (n *nemesis) others(id int32) []int32 {
+	ids := slices.DeleteFunc(n.Nodes(), func(other int32) bool { return other == id })
+	n.random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	return ids
+}
+
+func (n *nemesis) isolate() {
+	id := n.target()
+	n.cut([]int32{id}, n.others(id), true)
+}
+
+// split leaves some nodes on neither side, so that they see both.
+func (n *nemesis) split() {
+	id := n.target()
+	others := n.others(id)
+	n.cut([]int32{id, others[0]}, others[1:2+n.random.IntN(len(others)-1)], true)
+}
+
+func (n *nemesis) cutOneWay() {
+	id := n.target()
+	others := n.others(id)
+	from, to := []int32{id}, others[:1+n.random.IntN(len(others))]
+	if n.random.IntN(2) == 0 {
+		from, to = to, from
+	}
+	n.cut(from, to, false)
+}
+
+// cutClients loses replies only. A request that was held could overtake its own retry, which Kafka too allows of a commit.
+func (n *nemesis) cutClients() { n.cut([]int32{n.target()}, []int32{testcluster.Clients}, false) }
+
+func (n *nemesis) cut(from, to []int32, bothWays bool) {
+	n.noteFault("cut %v from %v, both ways: %t", from, to, bothWays)
+	eachLink := func(do func(a, b int32)) {
+		for _, a := range from {
+			for _, b := range to {
+				if n.exists(a) && (b == testcluster.Clients || n.exists(b)) {
+					if do(a, b); bothWays {
+						do(b, a)
+					}
+				}
+			}
+		}
+	}
+	eachLink(n.CutOneWay)
+	reset := n.random.IntN(2) == 0
+	n.after(n.outage(), func() {
+		n.noteFault("heal %v from %v, with a reset: %t", from, to, reset)
+		if reset {
+			eachLink(n.Disconnect)
+		}
+		eachLink(n.HealOneWay)
+	})
+}
+
+func (n *nemesis) disconnect() {
+	id := n.target()
+	n.ambush(id)
+	other := choose(n.random, append(n.others(id), testcluster.Clients, testcluster.Clients)...)
+	n.noteFault("disconnect %d from %d", id, other)
+	n.Disconnect(id, other)
+}
+
+func (n *nemesis) slowLink() {
+	id := n.target()
+	other, delay := n.others(id)[0], n.between(20*time.Millisecond, 2*time.Second)
+	n.noteFault("delay %d and %d by %v", id, other, delay)
+	n.Delay(id, other, delay)
+	n.after(n.outage(), func() {
+		for _, end := range []int32{id, other} {
+			if n.exists(end) {
+				n.giveLatency(end)
+			}
+		}
+	})
+}
+
+func (n *nemesis) slowDisk() {
+	id, syncTime := n.target(), n.between(50*time.Millisecond, 4*time.Second)
+	n.noteFault("make the syncs of %d take %v", id, syncTime)
+	n.SlowDisk(id, syncTime)
+	n.later(id, n.giveLatency)
+}
+
+// fillDisk may stop the node, or keep it from starting.
+func (n *nemesis) fillDisk() {
+	id := n.target()
+	if n.full[id] {
+		return
+	}
+	n.noteFault("fill the disk of %d", id)
+	n.full[id] = true
+	n.FillDisk(id)
+	n.later(id, func(id int32) {
+		n.FreeDisk(id)
+		n.later(id, func(id int32) {
+			n.start(id)
+			n.full[id] = false
+		})
+	})
+}
+
+// nextVictim returns the node that may lose data, unless that has gone for good.
+func (n *nemesis) nextVictim() (int32, bool) {
+	n.claim(n.target())
+	return n.victim, n.exists(n.victim)
+}
+
+func (n *nemesis) wipe() {
+	if id, ok := n.nextVictim(); ok {
+		n.noteFault("wipe %d", id)
+		n.Wipe(id)
+		n.latent = false
+		n.later(id, n.start)
+	}
+}
+
+// damage strikes a node that is down. A bit of a segment may also flip while it runs.
+func (n *nemesis) damage() {
+	id, ok := n.nextVictim()
+	if !ok {
+		return
+	}
+	p := choose(n.random, partitions...)
+	files := choose(n.random, testcluster.Journal, testcluster.RaftLog, testcluster.Segments(p.Topic, p.Partition), testcluster.Segments(p.Topic, p.Partition))
+	segment := files != testcluster.Journal && files != testcluster.RaftLog
+	how, harm := "flip a bit in", n.FlipBit
+	truncates := files != testcluster.Journal && n.random.IntN(3) == 0 // A journal that is cut short looks like a torn write.
+	if truncates {
+		how, harm = "truncate", n.Truncate
+	}
+	if truncates || !segment || n.random.IntN(2) == 0 {
+		n.CutPower(id)
+		n.later(id, n.start)
+	}
+	if harm(id, files) == nil {
+		n.noteFault("%s %v on %d", how, files, id)
+		n.latent = n.latent || segment
+	}
+}

@@ -1,0 +1,157 @@
+package simulation
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/checker"
+	"github.com/klamm-io/klamm/internal/notify"
+	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
+)
+
+// nemesis strikes and mends, on the test's own goroutine. Only calls that wait for the cluster run beside it.
+type nemesis struct {
+	*simulation
+	agenda  []step // In order of time.
+	storm   context.Context
+	errands sync.WaitGroup
+
+	// victim is the one node that may have lost data. Its damage is latent if it may not have noticed yet.
+	victim int32
+	latent bool
+	full   map[int32]bool // The nodes whose disks have been full since they last started.
+	// retiring nodes are given no replicas. The discarded are those of them that are gone.
+	retiring, discarded []int32
+	demoted             int32 // The voter whose vote was taken.
+}
+
+type step struct {
+	at time.Time
+	do func()
+}
+
+func newNemesis(s *simulation) *nemesis { return &nemesis{simulation: s, full: map[int32]bool{}} }
+
+// run returns once all that it did is mended. Each seed has its own few kinds of fault and its own tempo, which
+// reaches states that an even mix of all would not.
+func (n *nemesis) run() (healthy bool) {
+	var calm context.CancelFunc
+	n.storm, calm = context.WithTimeout(context.Background(), stormTime)
+	defer n.errands.Wait()
+	defer calm()
+	all := n.faults()
+	faults := make([]func(), 2+n.random.IntN(7))
+	for i := range faults {
+		faults[i] = choose(n.random, all...)
+	}
+	longestGap := n.between(700*time.Millisecond, 4*time.Second)
+	for at := time.Second; at < stormTime; at += time.Duration(n.random.Int64N(int64(longestGap))) {
+		n.after(at-n.between(time.Millisecond, stirTime), n.stir)
+		n.after(at, choose(n.random, faults...))
+	}
+	n.after(stormTime, func() {})
+	for len(n.agenda) > 0 {
+		next := n.agenda[0]
+		n.agenda = n.agenda[1:]
+		time.Sleep(time.Until(next.at))
+		n.checkHalts()
+		next.do()
+	}
+	return n.finishChanges()
+}
+
+func (n *nemesis) stir() {
+	for range producers {
+		notify.Send(n.stirs)
+	}
+}
+
+func (n *nemesis) after(wait time.Duration, do func()) {
+	at := time.Now().Add(wait)
+	i, _ := slices.BinarySearchFunc(n.agenda, at, func(s step, at time.Time) int { return s.at.Compare(at) })
+	n.agenda = slices.Insert(n.agenda, i, step{at, do})
+}
+
+// outage returns how long a fault lasts: a moment, past every timeout, or anything between.
+func (n *nemesis) outage() time.Duration {
+	return n.between(choose(n.random, 5*time.Millisecond, 2*time.Second), 8*time.Second)
+}
+
+// later mends a node after an outage, if it is still there.
+func (n *nemesis) later(id int32, mend func(int32)) {
+	n.after(n.outage(), func() {
+		if n.exists(id) {
+			mend(id)
+		}
+	})
+}
+
+func (n *nemesis) exists(id int32) bool { return slices.Contains(n.Nodes(), id) }
+
+// between is as likely to return a time of each order of magnitude.
+func (s *simulation) between(shortest, longest time.Duration) time.Duration {
+	return time.Duration(float64(shortest) * math.Pow(float64(longest)/float64(shortest), s.random.Float64()))
+}
+
+// checkHalts notes the nodes that have stopped by themselves, and starts them again.
+func (n *nemesis) checkHalts() {
+	for _, id := range n.Nodes() {
+		if err := n.Err(id); err != nil && !n.full[id] {
+			n.note(checker.Halt, "node %d: %v", id, err)
+			n.start(id)
+		}
+	}
+}
+
+func (n *nemesis) start(id int32) {
+	if !n.Running(id) {
+		n.Restart(id)
+	}
+}
+
+// target favours the nodes on which most depends.
+func (n *nemesis) target() int32 {
+	id := choose(n.random, n.Nodes()...)
+	switch n.random.IntN(4) {
+	case 0:
+		if controller, err := n.FindController(); err == nil {
+			return controller
+		}
+	case 1:
+		p := choose(n.random, partitions...)
+		if topic := n.Newest().Topic(p.Topic); topic != nil && n.exists(topic.Partitions[p.Partition].Leader) {
+			return topic.Partitions[p.Partition].Leader
+		}
+	}
+	return id
+}
+
+// ambush often waits until a node is about to sync, a moment that chance alone would seldom hit.
+func (n *nemesis) ambush(id int32) {
+	if n.random.IntN(3) == 0 {
+		return
+	}
+	syncing := make(chan struct{})
+	n.WatchSyncs(id, func(memfs.Op) { notify.Send(syncing) })
+	defer n.WatchSyncs(id, nil)
+	timeout := time.After(stirTime)
+	for range 1 + n.random.IntN(4) {
+		select {
+		case <-syncing:
+		case <-timeout:
+			return
+		}
+	}
+	time.Sleep(n.between(10*time.Microsecond, 10*time.Millisecond))
+}
+
+// claim reports whether a node may lose data now.
+func (n *nemesis) claim(id int32) bool {
+	if n.victim == 0 || !n.latent && n.Health() == nil && n.forgotten(n.victim) == nil {
+		n.victim = id
+	}
+	return n.victim == id
+}

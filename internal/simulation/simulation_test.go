@@ -1,0 +1,218 @@
+package simulation
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/checker"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/testcluster"
+)
+
+var (
+	firstSeed = flag.Uint64("first-seed", 1, "the first seed to run")
+	seeds     = flag.Uint64("seeds", 24, "how many seeds to run")
+	duration  = flag.Duration("duration", 0, "run seeds for this long, in place of -seeds")
+	saveAll   = flag.Bool("save", false, "save the history and the log of each seed that passes too")
+)
+
+// Times on the bubble's clock.
+const (
+	stormTime = 15 * time.Second
+	// patience bounds each wait for something that must happen once the faults are mended.
+	patience = 90 * time.Second
+)
+
+const nodes = 5
+
+func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
+	old := debug.SetGCPercent(400)
+	t.Cleanup(func() { debug.SetGCPercent(old) })
+	var begun atomic.Uint64
+	began := time.Now()
+	for worker := range flag.Lookup("test.parallel").Value.(flag.Getter).Get().(int) {
+		t.Run(fmt.Sprint("worker=", worker), func(t *testing.T) {
+			t.Parallel()
+			for {
+				n := begun.Add(1) - 1
+				if *duration == 0 && n >= *seeds || *duration > 0 && time.Since(began) > *duration {
+					return
+				}
+				t.Run(fmt.Sprint("seed=", *firstSeed+n), func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) { simulate(t, *firstSeed+n) })
+				})
+			}
+		})
+	}
+}
+
+// simulation is the run of one seed.
+type simulation struct {
+	*testcluster.Cluster
+	t       *testing.T
+	seed    uint64
+	random  *rand.Rand // For the test's own goroutine.
+	options testcluster.Options
+	history checker.History
+	// stirs make the producers busy for a moment. Traffic costs time, and it tells most when it meets a fault.
+	stirs chan struct{}
+}
+
+func simulate(t *testing.T, seed uint64) {
+	s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), stirs: make(chan struct{})}
+	s.options = s.chooseOptions()
+	t.Cleanup(s.judge) // After the cluster's own, which may also fail the test.
+	s.Cluster = testcluster.New(t, s.options)
+	for _, id := range s.Nodes() {
+		s.giveLatency(id)
+	}
+	s.Restart(s.Nodes()...)
+	s.WaitHealthy()
+	s.CreateTopics(topicSpecs()...)
+	s.Coordinator(group)
+	s.WaitHealthy()
+
+	load := startWorkload(s)
+	defer load.close()
+	if !newNemesis(s).run() {
+		return
+	}
+	load.finish()
+	time.Sleep(time.Second) // For followers to hear of the last trim.
+	s.compareReplicas()
+
+	// What was only in memory must not have mattered.
+	s.noteFault("power loss at rest")
+	s.CutPower(s.Nodes()...)
+	s.Restart(s.Nodes()...)
+	if s.awaitHealth() {
+		load.audit()
+	}
+}
+
+func (s *simulation) chooseOptions() testcluster.Options {
+	options := testcluster.Options{
+		Nodes: nodes, Racks: racks, Seed: s.seed, Quiet: true,
+		Settings: map[string]string{
+			"offsets.topic.num.partitions":                    "2",
+			"log.cleaner.backoff.ms":                          "1000",
+			"log.retention.check.interval.ms":                 "2000",
+			"replica.lag.time.max.ms":                         choose(s.random, "1000", "4000", "10000"),
+			"replica.fetch.max.bytes":                         choose(s.random, "300", "1048576"),
+			"metadata.log.max.record.bytes.between.snapshots": choose(s.random, "2000", "20971520"),
+		},
+	}
+	switch s.random.IntN(4) {
+	case 0:
+		options.Join = true
+	case 1:
+		options.Controllers = 3
+	}
+	return options
+}
+
+// giveLatency makes a node's syncs and links take times of their own, so that events overtake one another.
+func (s *simulation) giveLatency(id int32) {
+	s.SlowDisk(id, s.between(200*time.Microsecond, 20*time.Millisecond))
+	for _, other := range append(s.Nodes(), testcluster.Clients) {
+		if other != id {
+			s.Delay(id, other, s.between(100*time.Microsecond, 3*time.Millisecond))
+		}
+	}
+}
+
+func (s *simulation) note(kind checker.Kind, format string, args ...any) {
+	note := time.Now().Format("04:05.000 ") + fmt.Sprintf(format, args...)
+	s.history.Add(checker.Event{Kind: kind, Note: note})
+	s.Logger().Info("SIMULATION: "+note, "kind", kind)
+}
+
+func (s *simulation) noteFault(format string, args ...any) { s.note(checker.Fault, format, args...) }
+
+func (s *simulation) awaitHealth() bool {
+	err := testcluster.Poll(patience, s.Health)
+	if err != nil {
+		s.note(checker.Unhealthy, "%v", err)
+	}
+	return err == nil
+}
+
+// compareReplicas notes what each disk holds. It leaves out a log with damage that its node has not yet come upon.
+func (s *simulation) compareReplicas() {
+	if !s.awaitHealth() {
+		return
+	}
+	image := s.Newest()
+	s.Kill(s.Nodes()...)
+	for _, id := range s.Nodes() {
+		stored := s.Stored(id)
+		for topic := range image.Topics() {
+			for n, p := range topic.Partitions {
+				i := slices.IndexFunc(stored, func(r testcluster.Replica) bool { return r.TopicID == topic.ID && r.Partition == int32(n) })
+				var replica testcluster.Replica // An empty log has no files.
+				if i >= 0 {
+					replica = stored[i]
+				}
+				if slices.Contains(p.Replicas, id) && !replica.Damaged {
+					s.noteReplica(id, topic, int32(n), replica)
+				}
+			}
+		}
+	}
+}
+
+func (s *simulation) noteReplica(id int32, topic *metadata.Topic, partition int32, replica testcluster.Replica) {
+	e := checker.Event{Kind: checker.Replica, Partition: partitionName(topic.Name, partition), Node: id, Offset: replica.Start, End: replica.End}
+	for _, r := range replica.Records {
+		digest := crc32.Update(uint32(r.LeaderEpoch), crc32.IEEETable, r.Value)
+		e.Stored = append(e.Stored, checker.Stored{Offset: r.Offset, Key: string(r.Key), Tombstone: r.Value == nil, Digest: digest})
+	}
+	s.history.Add(e)
+}
+
+// judge fails the test if the checker finds anything, and saves what is needed to see why.
+func (s *simulation) judge() {
+	const maxShown = 5
+	events := s.history.Events()
+	findings := checker.Check(events)
+	for _, finding := range findings[:min(len(findings), maxShown)] {
+		s.t.Errorf("finding: %v", finding)
+	}
+	for _, kind := range []checker.Kind{checker.Ack, checker.Read, checker.Committed, checker.Replica, checker.Scan} {
+		if !s.t.Failed() && !slices.ContainsFunc(events, func(e checker.Event) bool { return e.Kind == kind }) {
+			s.t.Errorf("the history has no event of kind %q, so the checker had little to find", kind)
+		}
+	}
+	if s.t.Failed() || *saveAll {
+		folder, err := s.save()
+		if err != nil {
+			s.t.Error(err)
+		}
+		s.t.Logf("seed %d has %d findings in %d events; its history and log are in %s", s.seed, len(findings), len(events), folder)
+	}
+}
+
+func (s *simulation) save() (folder string, err error) {
+	if folder, err = os.MkdirTemp("", "klamm-seed-"+strconv.FormatUint(s.seed, 10)+"-"); err != nil {
+		return "", err
+	}
+	file, err := os.Create(filepath.Join(folder, "history.jsonl"))
+	if err != nil {
+		return "", err
+	}
+	return folder, errors.Join(s.history.Save(file), file.Close(), os.WriteFile(filepath.Join(folder, "nodes.log"), []byte(s.Log()), 0o600))
+}
+
+func choose[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
