@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -161,7 +162,7 @@ func (m *machine) health(newest *metadata.Image) error {
 		return fmt.Errorf("node %d has stopped by itself: %w", m.id, m.err())
 	case m.awake() == nil:
 		return fmt.Errorf("node %d is down, paused or starting", m.id)
-	case image == nil || image.Index != newest.Index:
+	case image == nil || !alike(image, newest):
 		return fmt.Errorf("node %d lacks the latest metadata", m.id)
 	case m.addr != "" && !image.Broker(m.id).Active():
 		return fmt.Errorf("node %d is fenced or not registered", m.id)
@@ -174,6 +175,14 @@ func (m *machine) health(newest *metadata.Image) error {
 		return fmt.Errorf("node %d does not vote yet", m.id)
 	}
 	return nil
+}
+
+// alike allows for the entries that change nothing, of which a node that is running is not told.
+func alike(a, b *metadata.Image) bool {
+	contents := func(image *metadata.Image) []any {
+		return []any{slices.Collect(image.Topics()), slices.Collect(image.Brokers()), slices.Collect(image.Members())}
+	}
+	return a.Index == b.Index || reflect.DeepEqual(contents(a), contents(b))
 }
 
 func countVoters(image *metadata.Image) (voters int) {
