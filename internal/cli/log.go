@@ -39,11 +39,19 @@ func withStoppedNode(disk vfs.FS, path string, use func(stoppedNode) error) erro
 		return err
 	}
 	defer dir.Close()
+	return withLogs(disk, dir, use)
+}
+
+func withLogs(disk vfs.FS, dir *datadir.Dir, use func(stoppedNode) error) error {
 	coder := record.NewCoder()
-	offline, err := storage.OpenOffline(storage.Options{
+	opts := storage.Options{
 		FS: disk, Dir: dir.Path, Config: config.Default(), Coder: coder,
 		Logger: slog.New(slog.DiscardHandler), // The commands report what matters themselves.
-	})
+	}
+	if len(dir.Peers) > 0 {
+		opts.BeforeLoss = dir.MarkSuspect // As a start would, or a shortened log could pass for a whole replica.
+	}
+	offline, err := storage.OpenOffline(opts)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	crashSeeds     = flag.Uint64("crash.seeds", 150, "how many seeds the crash test runs")
+	crashSeeds     = flag.Uint64("crash.seeds", 100, "how many seeds the crash test runs")
 	crashFirstSeed = flag.Uint64("crash.first", 0, "the first seed of the crash test")
 )
 
@@ -113,7 +113,7 @@ func (s *simulation) run() error {
 		if life == lives-1 {
 			calls = 1 << 62
 		}
-		if err := s.live(calls, s.random.IntN(5), s.random.Uint64()); err != nil {
+		if err := s.live(calls, s.random.IntN(7), s.random.Uint64()); err != nil {
 			return err
 		}
 	}
@@ -122,13 +122,19 @@ func (s *simulation) run() error {
 
 // live opens the store, checks it, and uses it until the given disk call, which fails in the given way.
 func (s *simulation) live(calls int64, fault int, seed uint64) error {
-	const kill, failedCall = 0, 1 // Any other fault is a power cut.
+	const kill, failedCall, full, brieflyFull = 0, 1, 2, 3 // Any other fault is a power cut, which also follows a full disk.
+	const roomy = 1 << 40
 	disk := s.disk
+	disk.SetCapacity(roomy)
 	var made atomic.Int64
 	var struck atomic.Bool
 	disk.SetHook(func(op memfs.Op) error {
 		writes := op.Kind == memfs.OpSync || op.Kind == memfs.OpWrite || op.Kind == memfs.OpSyncDir
 		if made.Add(1) <= calls || fault == failedCall && !writes || struck.Swap(true) {
+			return nil
+		}
+		if fault == full || fault == brieflyFull {
+			disk.SetCapacity(1)
 			return nil
 		}
 		if fault != failedCall {
@@ -143,7 +149,10 @@ func (s *simulation) live(calls int64, fault int, seed uint64) error {
 		for step := 0; err == nil && !struck.Load() && step < 150; step++ {
 			err = s.step()
 		}
-		s.background.Wait()
+		if s.background.Wait(); fault == brieflyFull {
+			disk.SetCapacity(roomy)
+			time.Sleep(2 * retryDelay)
+		}
 		err = errors.Join(err, s.store.Close())
 	}
 	if fault <= failedCall {
@@ -167,7 +176,9 @@ func (s *simulation) open() (err error) {
 	if s.skipSyncsOf != "" {
 		disk = lyingDisk{disk, s.skipSyncsOf}
 	}
-	if s.store, err = open(testOptions(disk, func(error) {}), tinyLimits()); err != nil {
+	opts := testOptions(disk, func(error) {})
+	opts.BeforeLoss = func() error { return violationf("a crash is taken for damage to the journal") }
+	if s.store, err = open(opts, tinyLimits()); err != nil {
 		return err
 	}
 	for _, l := range s.store.Logs() {

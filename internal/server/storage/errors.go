@@ -33,7 +33,7 @@ type DamageError struct {
 }
 
 func (e *DamageError) Error() string {
-	return fmt.Sprintf("%s is damaged at byte %d: %s; stop the node and run: klamm log repair --data-dir %q",
+	return fmt.Sprintf("%s is damaged at byte %d: %s; if no replica can rebuild it, stop the node and run: klamm log repair --data-dir %q",
 		e.Path, e.Position, e.Cause, e.dataDir)
 }
 

@@ -16,7 +16,7 @@ type hints struct {
 	next   uint8
 }
 
-// hint is the position of the first batch in a segment that reaches an offset.
+// hint is the position of the first batch in a segment that reaches an offset. It does not begin before that.
 type hint struct {
 	segment     *segment
 	offset, pos int64
@@ -115,15 +115,14 @@ func (s *span) shorten(maxBytes int64, atLeastOne bool) (err error) {
 	if maxBytes > seekWindow {
 		start = max(start, s.floor(func(e indexEntry) bool { return e.pos <= bound }).pos)
 	}
-	last := s.to
+	last, full := s.to, false
 	s.to, err = s.walk(start, func(b record.Batch, pos int64) bool {
-		full := pos < last && pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne)
-		if full {
+		if full = pos < last && pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne); full {
 			s.next = b.BaseOffset()
 		}
 		return full || pos >= last
 	})
-	if err == nil && s.to > s.from {
+	if err == nil && full && s.to > s.from {
 		s.log.mu.Lock()
 		defer s.log.mu.Unlock()
 		s.log.hints.add(s.segment, s.next, s.to)
