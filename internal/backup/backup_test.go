@@ -44,7 +44,7 @@ func (s site) client(opts ...kgo.Opt) *kgo.Client {
 
 // produce writes one compressed batch to partition 0, with a record for each key.
 func (s site) produce(topic string, keys ...string) {
-	c := s.client(kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	c := s.client(kgo.ProducerBatchCompression(kgo.GzipCompression()))
 	defer c.Close()
 	var records []*kgo.Record
 	for _, key := range keys {
@@ -235,11 +235,14 @@ func TestBackupAndRestoreRideOutTheLossOfALeader(t *testing.T) {
 			source.CreateTopics(client.TopicSpec{Name: topics[i]})
 			source.produce(topics[i], "a", "b")
 		}
+		var killers sync.WaitGroup
+		defer killers.Wait()
 		killing := func(s site) backup.Options {
-			return backup.Options{Admin: s.Admin(), Progress: func() func(int, int) {
-				kill := sync.OnceFunc(func() { s.Kill(1) })
-				return func(int, int) { kill() }
-			}()}
+			return backup.Options{Admin: s.Admin(), Progress: func(done, _ int) {
+				if done == 1 {
+					killers.Go(func() { s.Kill(1) })
+				}
+			}}
 		}
 		from, to := killing(source), killing(target)
 		from.Dir = t.TempDir()
