@@ -104,7 +104,7 @@ func adminFails(t *testing.T, err, want error) {
 }
 
 // adminFailsFor checks that exactly the given things failed, each in the given way.
-func adminFailsFor[K string | client.TopicPartition](t *testing.T, err error, want map[K]error) {
+func adminFailsFor[K string | int32 | client.TopicPartition](t *testing.T, err error, want map[K]error) {
 	t.Helper()
 	partial, ok := errors.AsType[*client.PartialError[K]](err)
 	if !ok || !maps.EqualFunc(partial.Failed, want, errors.Is) {

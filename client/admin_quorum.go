@@ -59,7 +59,7 @@ func (a *Admin) DescribeQuorum(ctx context.Context) (QuorumInfo, error) {
 	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: metadataTopic, Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
 	}}
-	resp, err := cluster.Call(ctx, a.cluster, cluster.AnyBroker(), req, func(r *kmsg.DescribeQuorumResponse) error {
+	resp, err := cluster.Call(ctx, a.cluster, cluster.Controller(), req, func(r *kmsg.DescribeQuorumResponse) error {
 		switch {
 		case r.ErrorCode != 0:
 			return cluster.Refusal(r.ErrorCode, r.ErrorMessage)

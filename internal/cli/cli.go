@@ -1,9 +1,10 @@
 // Package cli is the klamm command. Results go to standard output, and logs and errors to standard
-// error. The exit status is 0 on success and 1 on any failure.
+// error. The exit status is 0 on success and 1 on any failure, or 2 for the status of a cluster that is not healthy.
 package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -26,6 +27,9 @@ func Main() int {
 			lines[i] = visible(line) // It may quote a broker.
 		}
 		fmt.Fprintln(os.Stderr, "klamm:", strings.Join(lines, "\n"))
+		if errors.Is(err, errUnhealthy) {
+			return 2
+		}
 		return 1
 	}
 	return 0
@@ -42,7 +46,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), produceCommand(), consumeCommand(), topicCommand(), logCommand())
+	root.AddCommand(serveCommand(), produceCommand(), consumeCommand(), topicCommand(), clusterCommand(), backupCommand(), restoreCommand(), logCommand())
 	return root
 }
 

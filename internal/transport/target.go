@@ -21,12 +21,13 @@ type Purpose uint8
 
 // The purposes.
 const (
-	General Purpose = iota // Metadata, lookups and administration.
+	General Purpose = iota // Metadata, lookups and the rest.
 	Produce
 	Fetch
 	Join // JoinGroup and SyncGroup.
 	Heartbeat
 	Commit
+	Control // What a broker passes on to the controller, and holds while there is none.
 )
 
 // held reports whether the broker keeps requests of this purpose waiting as a matter of course.

@@ -12,8 +12,8 @@ import (
 
 const (
 	// watchShare is the pause between refreshes while a broker is in doubt, as a divisor of how long it has been so.
-	// A failover is thus seen at most an eighth later than it happened, and a long outage costs few requests.
-	watchShare = 8
+	// A failover is thus seen at most a tenth later than it happened, and a long outage costs few requests.
+	watchShare = 10
 	// futileRounds is how many refreshes in a row may bring no news before another broker is asked.
 	futileRounds = 3
 )

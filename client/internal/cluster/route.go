@@ -44,7 +44,9 @@ func AnyBroker() Route {
 
 // Controller is the route to the broker that takes administrative requests.
 func Controller() Route {
-	return listedBroker(func(s *Snapshot) int32 { return s.Controller }, Refusal(kerr.NotController.Code, new("The cluster has no controller.")))
+	route := listedBroker(func(s *Snapshot) int32 { return s.Controller }, Refusal(kerr.NotController.Code, new("The cluster has no controller.")))
+	route.purpose = transport.Control
+	return route
 }
 
 // ErrNoBroker is the failure of a call to a broker that is down, or that never was.
@@ -134,7 +136,7 @@ func Call[R kmsg.Response](ctx context.Context, c *Cluster, route Route, req kms
 			route.doubt(c, node, err)
 		}
 		if resp == nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-			err = fmt.Errorf("%w from %v to %s", errNoReply, node, kmsg.NameForKey(req.Key()))
+			err = c.noReply(node, req)
 		}
 		return transport.Retriable(err) && (!route.once || !sent), err
 	})
@@ -142,6 +144,15 @@ func Call[R kmsg.Response](ctx context.Context, c *Cluster, route Route, req kms
 }
 
 var errNoReply = errors.New("no reply")
+
+// noReply describes a broker's silence, with the latest failure unless that was another broker's.
+func (c *Cluster) noReply(node transport.Node, req kmsg.Request) error {
+	err := fmt.Errorf("%w from %v to %s", errNoReply, node, kmsg.NameForKey(req.Key()))
+	if last, ok := errors.AsType[*transport.Error](c.network.LastError()); ok && last.Address == node.Address {
+		return fmt.Errorf("%w: %w", err, last)
+	}
+	return err
+}
 
 // retry repeats attempt, with backoff, for as long as it asks for that and ctx lasts.
 func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err error)) error {
@@ -152,7 +163,7 @@ func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err err
 		case err == nil:
 			return nil
 		case ctx.Err() != nil && errors.Is(err, errNoReply):
-			return Expired(ctx, cmp.Or(last, c.network.LastError(), err))
+			return Expired(ctx, cmp.Or(last, err))
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 			return c.expired(ctx, cmp.Or(last, c.Snapshot().Err))
 		case !again:

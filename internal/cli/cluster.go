@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+)
+
+// maxRows is how many partitions a table of moves shows before it counts the rest.
+const maxRows = 20
+
+func clusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster",
+		Short: "Look after a cluster's nodes and replicas",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(clusterStatusCommand(), clusterRebalanceCommand(), clusterDrainCommand(), clusterElectCommand(), clusterRecoverCommand())
+	return cmd
+}
+
+// consentFlags say whether a command may do what it has planned.
+type consentFlags struct{ yes, dryRun bool }
+
+func addConsentFlags(cmd *cobra.Command) *consentFlags {
+	f := new(consentFlags)
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "go ahead without asking")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "only say what would be done")
+	return f
+}
+
+// ask reports whether to go ahead. A refusal is an error, so that a script does not go on as if the work were done.
+func (f *consentFlags) ask(cmd *cobra.Command, question string) (bool, error) {
+	if f.dryRun {
+		fmt.Fprintln(cmd.OutOrStdout(), "dry run: nothing was changed")
+		return false, nil
+	}
+	if f.yes {
+		return true, nil
+	}
+	cmd.PrintErr(question, " [y/N] ")
+	answers := make(chan string, 1)
+	go func() { // A read cannot be interrupted, but the process is about to end if it is.
+		line, _ := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1<<10)).ReadString('\n')
+		answers <- line
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-cmd.Context().Done():
+	}
+	if !isTerminal(cmd.InOrStdin()) || !strings.HasSuffix(answer, "\n") {
+		cmd.PrintErrln()
+	}
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return false, errors.New("nothing was changed; answer y, or give --yes, to go ahead")
+	}
+	return true, nil
+}
+
+func byteCount(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// without returns the ids that are not among others.
+func without(ids, others []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(others, id) })
+}
+
+// nodeNames returns "node 1" or "nodes 1,2".
+func nodeNames(ids []int32) string {
+	if ids = slices.Compact(slices.Sorted(slices.Values(ids))); len(ids) == 1 {
+		return "node " + brokerList(ids...)
+	}
+	return "nodes " + brokerList(ids...)
+}
+
+// numberRanges is [ranges] for the numbers of partitions.
+func numberRanges(partitions []*partitionState) string {
+	numbers := make([]int32, len(partitions))
+	for i, p := range partitions {
+		numbers[i] = p.Partition
+	}
+	return ranges(numbers)
+}
+
+// ranges returns numbers, which must be in order, in a form such as "0-3,7".
+func ranges(numbers []int32) string {
+	const shown = 6
+	var runs []string
+	for first := 0; first < len(numbers); {
+		if len(runs) == shown {
+			return fmt.Sprintf("%s and %d more", strings.Join(runs, ","), len(numbers)-first)
+		}
+		last, text := first, strconv.Itoa(int(numbers[first]))
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
+			last++
+		}
+		if last > first {
+			text += "-" + strconv.Itoa(int(numbers[last]))
+		}
+		runs, first = append(runs, text), last+1
+	}
+	return strings.Join(runs, ",")
+}
+
+// byTopic splits partitions, which must be in order, into those of each topic.
+func byTopic(partitions []*partitionState) (topics [][]*partitionState) {
+	for i, p := range partitions {
+		if i == 0 || p.topic != partitions[i-1].topic {
+			topics = append(topics, nil)
+		}
+		topics[len(topics)-1] = append(topics[len(topics)-1], p)
+	}
+	return topics
+}
+
+// printSome is printTable with one row for each item, up to maxRows.
+func printSome[T any](out io.Writer, heading string, items []T, row func(T) string) error {
+	return printTable(out, heading, func(table io.Writer) {
+		for _, item := range items[:min(len(items), maxRows)] {
+			fmt.Fprintln(table, row(item))
+		}
+		if len(items) > maxRows {
+			fmt.Fprintf(table, "and %d more\n", len(items)-maxRows)
+		}
+	})
+}
