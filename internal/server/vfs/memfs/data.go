@@ -1,12 +1,18 @@
 package memfs
 
-import "slices"
+import (
+	"bytes"
+	"slices"
+)
 
 const sectorSize = 512
 
 // A sector never changes once it is in a file, so the cache, the disk and their clones share them.
 // A nil sector is a hole.
 type sector [sectorSize]byte
+
+// zeros stands for every sector of padding, which is most of a journal.
+var zeros sector
 
 // sectorsFor returns how many sectors size bytes reach into.
 func sectorsFor(size int64) int { return int((size + sectorSize - 1) / sectorSize) }
@@ -88,16 +94,22 @@ func (c *contents) read(p []byte, pos int64) int {
 // planWrite returns the change that writes as much of p at pos as freeBytes allows, and how much that is.
 func (c *contents) planWrite(p []byte, pos, freeBytes int64) (ch change, n int) {
 	ch.first = int(pos / sectorSize)
-	fresh := make([]sector, sectorsFor(pos+int64(len(p)))-ch.first)
-	ch.sectors = make([]*sector, 0, len(fresh))
-	for i := range fresh {
-		if old := c.at(ch.first + i); old != nil {
-			fresh[i] = *old
-		} else if freeBytes -= sectorSize; freeBytes < 0 {
-			break
+	count := sectorsFor(pos+int64(len(p))) - ch.first
+	ch.sectors = make([]*sector, 0, count)
+	for i := range count {
+		if c.at(ch.first+i) == nil {
+			if freeBytes -= sectorSize; freeBytes < 0 {
+				break
+			}
 		}
-		n += copy(fresh[i][(pos+int64(n))%sectorSize:], p[n:])
-		ch.sectors = append(ch.sectors, &fresh[i])
+		s, from := &zeros, (pos+int64(n))%sectorSize
+		if from == 0 && bytes.HasPrefix(p[n:], zeros[:]) {
+			n += sectorSize
+		} else {
+			s = c.copyOf(ch.first + i)
+			n += copy(s[from:], p[n:])
+		}
+		ch.sectors = append(ch.sectors, s)
 	}
 	ch.size = max(c.size, pos+int64(n))
 	return ch, n
