@@ -35,7 +35,12 @@ func dial(t *testing.T) *client {
 	if err := startBroker(); err != nil {
 		t.Fatal(err)
 	}
-	conn, err := net.DialTimeout("tcp", broker.Addr, patience)
+	return dialAddr(t, broker.Addr)
+}
+
+func dialAddr(t *testing.T, addr string) *client {
+	t.Helper()
+	conn, err := net.DialTimeout("tcp", addr, patience)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -21,7 +22,8 @@ const (
 
 var (
 	brokerDir string
-	broker    *rig.Broker // Set by the first dial.
+	broker    *rig.Broker  // Set by the first dial.
+	cluster   *rig.Cluster // Set by the first test that needs it.
 )
 
 func TestMain(m *testing.M) {
@@ -42,6 +44,14 @@ func run(m *testing.M) (err error) {
 	defer os.RemoveAll(brokerDir)
 
 	failed := m.Run() != 0
+	if cluster != nil {
+		for _, n := range cluster.Nodes {
+			if failed {
+				fmt.Fprintf(os.Stderr, "The log of node %d ends:\n%s\n", n.ID, n.Log())
+			}
+		}
+		cluster.Close()
+	}
 	if broker == nil {
 		return nil
 	}
@@ -66,6 +76,19 @@ var startBroker = sync.OnceValue(func() (err error) {
 		settings["log.initial.task.delay.ms"] = "0" // Or retention starts after 30 s.
 	}
 	broker, err = rig.Start(context.Background(), rig.Options{Dir: brokerDir, Settings: settings})
+	return err
+})
+
+// startCluster starts three nodes that are both broker and controller, in the racks r1 to r3.
+var startCluster = sync.OnceValue(func() (err error) {
+	settings := map[string]string{
+		"auto.leader.rebalance.enable":     "false", // The tests move leaders themselves.
+		"offsets.topic.num.partitions":     "3",
+		"offsets.topic.replication.factor": "3",
+	}
+	cluster, err = rig.StartCluster(context.Background(), rig.ClusterOptions{
+		Options: rig.Options{Dir: filepath.Join(brokerDir, "cluster"), Settings: settings}, DynamicQuorum: true,
+	})
 	return err
 })
 

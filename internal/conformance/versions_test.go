@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -68,7 +69,7 @@ type fixture struct {
 	id           [16]byte
 }
 
-// samples makes, for each API, a request that must succeed at the given version.
+// samples makes, for each API, a request that must succeed at the given version, unless refusals has its API.
 var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	kmsg.ApiVersions: func(fixture, int16) kmsg.Request { return apiVersionsRequest() },
 	kmsg.Metadata:    func(f fixture, _ int16) kmsg.Request { return metadataRequest(f.topic) },
@@ -121,6 +122,16 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	},
 	kmsg.ListConfigResources: func(fixture, int16) kmsg.Request { return &kmsg.ListConfigResourcesRequest{} },
 
+	kmsg.AlterPartitionAssignments:  func(f fixture, _ int16) kmsg.Request { return reassignRequest(f.topic, 0, []int32{f.nodeID()}) },
+	kmsg.ListPartitionReassignments: func(fixture, int16) kmsg.Request { return kmsg.NewPtrListPartitionReassignmentsRequest() },
+	kmsg.ElectLeaders:               func(fixture, int16) kmsg.Request { return kmsg.NewPtrElectLeadersRequest() },
+	kmsg.DescribeQuorum:             func(fixture, int16) kmsg.Request { return describeQuorumRequest(metadataLog) },
+	kmsg.UnregisterBroker:           func(fixture, int16) kmsg.Request { return &kmsg.UnregisterBrokerRequest{BrokerID: 99} },
+	kmsg.AddRaftVoter: func(fixture, int16) kmsg.Request {
+		return &kmsg.AddRaftVoterRequest{ClusterID: new("another"), TimeoutMillis: foreverMillis, AckWhenCommitted: true}
+	},
+	kmsg.RemoveRaftVoter: func(fixture, int16) kmsg.Request { return &kmsg.RemoveRaftVoterRequest{ClusterID: new("another")} },
+
 	kmsg.FindCoordinator: func(f fixture, _ int16) kmsg.Request {
 		return &kmsg.FindCoordinatorRequest{CoordinatorKey: f.group, CoordinatorKeys: []string{f.group}}
 	},
@@ -160,6 +171,13 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	},
 }
 
+// refusals has the APIs for which nothing can succeed on one node.
+var refusals = map[kmsg.Key]*kerr.Error{
+	kmsg.UnregisterBroker: kerr.BrokerIDNotRegistered,
+	kmsg.AddRaftVoter:     kerr.InconsistentClusterID,
+	kmsg.RemoveRaftVoter:  kerr.InconsistentClusterID,
+}
+
 func TestEveryAdvertisedVersionWorks(t *testing.T) {
 	advertised := parallel(t).advertised()
 	for key := range advertised {
@@ -182,7 +200,7 @@ func TestEveryAdvertisedVersionWorks(t *testing.T) {
 				id := f.writeRequest(version, req)
 				reply := req.ResponseKind()
 				f.readReply(id, reply)
-				f.wantSuccess(fmt.Sprint("v", version), reflect.ValueOf(reply).Elem())
+				f.wantCodes(fmt.Sprint("v", version), reflect.ValueOf(reply).Elem(), cmp.Or(refusals[key], none))
 			}
 		})
 	}
@@ -197,19 +215,19 @@ func newFixture(c *client) fixture {
 	return f
 }
 
-// wantSuccess checks every error code in a reply, at any depth.
-func (c *client) wantSuccess(path string, v reflect.Value) {
+// wantCodes checks every error code in a reply, at any depth.
+func (c *client) wantCodes(path string, v reflect.Value, wanted *kerr.Error) {
 	c.Helper()
 	switch {
 	case strings.HasSuffix(path, "ErrorCode"):
-		c.wantCode(path, int16(v.Int()), none)
+		c.wantCode(path, int16(v.Int()), wanted)
 	case v.Kind() == reflect.Struct:
 		for field, value := range v.Fields() {
-			c.wantSuccess(path+"."+field.Name, value)
+			c.wantCodes(path+"."+field.Name, value, wanted)
 		}
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
 		for _, element := range v.Seq2() {
-			c.wantSuccess(path, element)
+			c.wantCodes(path, element, wanted)
 		}
 	}
 }

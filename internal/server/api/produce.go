@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/replica"
@@ -100,12 +101,15 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 	ref := topicRef{data.Name, data.ID}
 	lookup := c.topic(ref)
 	var rules record.Rules
+	restoring := p.request.Acks == wire.AcksRestore
 	switch acks := replica.Acks(p.request.Acks); {
-	case acks < replica.AcksAll || acks > replica.AcksLeader:
+	case !restoring && (acks < replica.AcksAll || acks > replica.AcksLeader):
 		lookup.err = errInvalidAcks
 	case lookup.err != nil:
 	case lookup.topic.Internal:
 		lookup.err = errInternalTopic
+	case restoring: // It goes round the topic's rules, so it needs the right to change those.
+		lookup.err = c.Authorize(kmsg.ACLOperationAlterConfigs, kmsg.ACLResourceTypeTopic, lookup.topic.Name)
 	default:
 		rules = lookup.topic.Rules
 		rules.RefuseZstd = p.header.Version < firstZstdProduceVersion
@@ -119,7 +123,9 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 		if err == nil {
 			err = c.refused.check(at, sent.Records, partition)
 		}
-		if err == nil {
+		if err == nil && restoring {
+			ack, err = p.restoreBatches(partition, sent.Records, outcome)
+		} else if err == nil {
 			ack, err = p.appendBatch(partition, sent.Records, &rules, outcome)
 		}
 		if err != nil {

@@ -34,7 +34,7 @@ func (t *tuning) keys() []key {
 		},
 		{
 			name: cordonKey, value: list{"empty, `*` or the data folder", t.setCordoned},
-			doc: "If it is not empty, no new replica is placed on the node (KIP-1066). Those that it has stay.",
+			doc: "If it is not empty, new replicas go to other brokers (KIP-1066), and those that the node has stay. Where too few others are up to make up a replication factor, klamm uses the node all the same, and Kafka refuses.",
 		},
 	})
 }
