@@ -3,6 +3,7 @@ package api
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -60,6 +61,14 @@ func TestLeaderThatLacksTheClientsListener(t *testing.T) {
 		if got := v.partitionMetadata(0, &metadata.Partition{Leader: 2, Replicas: []int32{2}}); got.ErrorCode != want.Code || got.Leader != -1 {
 			t.Errorf("v%d: got %+v, want %v", version, got, want)
 		}
+	}
+}
+
+func TestPartitionWithNoLeaderNamesItsLastKnownReplicas(t *testing.T) {
+	p := &metadata.Partition{Leader: metadata.NoLeader, Replicas: []int32{1, 2}, Vacancy: &metadata.Vacancy{LastKnown: []int32{2}}}
+	got := describedPartition(viewOf(t).live, 0, p)
+	if !slices.Equal(got.LastKnownELR, []int32{2}) || got.EligibleLeaderReplicas == nil || len(got.OfflineReplicas) != 2 {
+		t.Errorf("got %+v", got)
 	}
 }
 

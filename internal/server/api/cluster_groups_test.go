@@ -101,6 +101,7 @@ func TestGroupOutlastsAnOutageOfTheController(t *testing.T) {
 		m.heartbeat(kerr.NotCoordinator)
 		time.Sleep(time.Minute)
 		c.Restart(controller)
+		c.WaitHealthy()
 		c.settle()
 		c.wantServedBy(1, m)
 	})

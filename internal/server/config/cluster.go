@@ -214,7 +214,7 @@ func (l *loader) noteClusterSurprises() {
 	if l.OffsetsTopicReplicationFactor > 1 {
 		l.note(slog.LevelWarn, oneCopy, "offsets.topic.replication.factor")
 	}
-	if l.topic.MinInSyncReplicas > 1 {
+	if l.topic.minInSyncReplicas > 1 {
 		l.note(slog.LevelWarn, oneCopy, "min.insync.replicas")
 	}
 }

@@ -89,7 +89,6 @@ type Topic struct {
 	LogAppendTime   bool
 	WriteCaching    bool
 
-	UncleanLeaderElection              bool
 	LeaderThrottled, FollowerThrottled ThrottledReplicas
 
 	CompressionType                string // producer, uncompressed, gzip, snappy, lz4 or zstd.
@@ -99,7 +98,6 @@ type Topic struct {
 	MaxDecompressedBytes int64
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
-	MinInSyncReplicas    int
 	FlushMessages        int64
 	FlushMs              int64
 
@@ -115,6 +113,10 @@ type Topic struct {
 	MinCompactionLagMs     int64
 	MaxCompactionLagMs     int64
 	MinCleanableDirtyRatio float64
+
+	// Only the controller acts on these, through ReplicationOf.
+	minInSyncReplicas     int
+	uncleanLeaderElection bool
 }
 
 // Dynamic is the broker settings that were changed at run time.

@@ -129,7 +129,7 @@ func ReplicationOf(static map[string]string, dyn Dynamic, overrides map[string]s
 		k.resolve(layers{topic: overrides, dynamic: dyn, static: static})
 	}
 	return Replication{
-		MinISR: t.MinInSyncReplicas, Unclean: t.UncleanLeaderElection, WriteCaching: t.WriteCaching,
+		MinISR: t.minInSyncReplicas, Unclean: t.uncleanLeaderElection, WriteCaching: t.WriteCaching,
 		Cordoned: len(tuningOf(static, dyn).cordoned) > 0,
 	}
 }

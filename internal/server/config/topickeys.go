@@ -73,12 +73,12 @@ func (t *Topic) safetyKeys() []key {
 		},
 		{
 			name: "min.insync.replicas", broker: named("min.insync.replicas"),
-			def: "1", value: number(&t.MinInSyncReplicas, 1, maxInt),
+			def: "1", value: number(&t.minInSyncReplicas, 1, maxInt),
 			doc: "The fewest in-sync replicas with which a partition takes `acks=all` writes and shows new records. A partition that has fewer replicas needs only all of them. If it is set nowhere, it becomes 2 once three replicas have been in sync. Where the defaults of a partition's brokers differ, the highest counts.",
 		},
 		{
 			name: "unclean.leader.election.enable", broker: named("unclean.leader.election.enable"),
-			def: "false", value: boolean{&t.UncleanLeaderElection},
+			def: "false", value: boolean{&t.uncleanLeaderElection},
 			doc: "When no replica that is sure to hold every committed record is up, let the most complete of the others lead. Acknowledged records can then be lost.",
 		},
 	}
