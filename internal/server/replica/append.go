@@ -29,6 +29,8 @@ var (
 	errAckTimedOut  = wire.Errorf(kerr.RequestTimedOut, "the batch was not synced in time; it may or may not be kept")
 	errOutOfContact = wire.Errorf(kerr.NotLeaderForPartition,
 		"this broker has lost touch with the controller, and may no longer be the leader; the batch was not stored")
+	errStranded = wire.Errorf(kerr.NotLeaderForPartition,
+		"this broker has lost touch with the controller and with a follower; the batch may or may not be kept")
 )
 
 // Append adds a coordinator's batch, if leaderEpoch is still the partition's. It does not wait:
@@ -71,7 +73,8 @@ func (p *Partition) appendInEpoch(add appendFunc, b record.Batch, acks Acks) (st
 		return storage.AppendResult{}, p.Err()
 	case acks == AcksAll && p.belowMinISR.Load():
 		return storage.AppendResult{}, errNotEnoughReplicas
-	case acks != AcksAll && !p.manager.opts.InContact(): // With AcksAll, the followers would give a deposed leader away.
+	case acks != AcksAll && !p.manager.opts.InContact(), // With AcksAll, the followers would give a deposed leader away.
+		p.isStranded():
 		return storage.AppendResult{}, errOutOfContact
 	}
 	return add(p.log, b, p.epoch)
@@ -138,9 +141,13 @@ func (a *Ack) outcome() (done bool, err error) {
 		return true, ended
 	case a.acks == AcksAll && p.belowMinISR.Load():
 		return true, errNotEnoughReplicasAfterAppend
+	case a.acks == AcksAll && p.isStranded():
+		return true, errStranded
 	}
 	return false, nil
 }
+
+func (p *Partition) isStranded() bool { return p.stranded.Load() && !p.manager.opts.InContact() }
 
 func (p *Partition) reached(offset int64, acks Acks) bool {
 	if acks == AcksAll {

@@ -116,4 +116,8 @@ func (p *Partition) review(now time.Time) {
 	}
 	p.reviewISR(now)
 	p.settle()
+	missed := func(f *follower) bool { return f.counted() && !f.connected() }
+	if p.stranded.Store(slices.ContainsFunc(p.leading.followers, missed) && !p.manager.opts.InContact()); p.stranded.Load() {
+		p.wakeAllWaiters() // Their producers would otherwise wait out their timeouts before they look for the next leader.
+	}
 }

@@ -108,3 +108,16 @@ func TestReplicasOfALeaderlessPartitionReportWhereTheyEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestLeaderThatIsCutOffFromEverybodySendsItsProducersAway(t *testing.T) {
+	withOrders(t, ids(1, 2), ids(1, 2), func(f *fixture) {
+		heal := f.cut(1, 2)
+		f.nodes[1].outOfContact.Store(true)
+		f.await(f.produce(replica.AcksAll, "a"), func() { time.Sleep(4 * time.Second) }, kerr.NotLeaderForPartition)
+		_, _, err := f.leader().Produce(newBatch("b"), replica.AcksAll)
+		f.want(err, kerr.NotLeaderForPartition)
+		heal()
+		f.nodes[1].outOfContact.Store(false)
+		f.commit("c")
+	})
+}

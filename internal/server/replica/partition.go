@@ -29,6 +29,7 @@ type Partition struct {
 	ended                 atomic.Pointer[error]
 	synced, highWatermark atomic.Int64
 	inSync, belowMinISR   atomic.Bool
+	stranded              atomic.Bool // It can neither reach a follower nor ask the controller to do without it.
 	hasFollowers          atomic.Bool
 	version               atomic.Uint64
 	maxBatchBytes         atomic.Int64
