@@ -43,6 +43,7 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 		"a key and its tombstone stay":    {[]Event{send(a, "k"), erase(b, "k"), scan(Entry{0, a}, Entry{1, b})}, ""},
 		"a tombstone with no outcome":     {[]Event{send(a, "k"), erase(b, "k"), ack(a, 0), scan()}, ""},
 		"a reader starts late":            {[]Event{follow(other, 1), all}, ""},
+		"a reader finds it compacted":     {[]Event{send(other, "k"), send(b, "k"), follow(a, 0), follow(b, 2), all}, ""},
 		"replicas trim apart":             {[]Event{replica(0, 2, plain0, plain1), replica(1, 2, plain1)}, ""},
 		"replicas compact apart":          {[]Event{replica(0, 2, old, tombstone), replica(0, 2, tombstone), replica(0, 2)}, ""},
 

@@ -89,7 +89,17 @@ func (p *partition) read(reader int, e Entry) {
 }
 
 // checkReaders checks that each reader got all that a scan has between its first record and its last.
+// It may have read from a replica that had compacted more.
 func (p *partition) checkReaders(entries []Entry) {
+	last := map[string]int64{}
+	for offset, record := range p.records {
+		if key := p.keys[record]; key != "" {
+			last[key] = max(last[key], offset)
+		}
+	}
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool {
+		return e.Offset < last[p.keys[e.Record]] || slices.Contains(p.tombstones, e.Record)
+	})
 	for _, reader := range slices.Sorted(maps.Keys(p.reads)) {
 		for _, e := range entries {
 			if i, got := slices.BinarySearch(p.reads[reader], e.Offset); !got && i > 0 && i < len(p.reads[reader]) {

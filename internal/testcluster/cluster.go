@@ -63,6 +63,7 @@ type Cluster struct {
 	gateway *gateway // Nil in memory.
 	log     logBuffer
 	faults  injector
+	runs    sync.WaitGroup
 	voters  string // As controller.quorum.voters has them; empty if nodes join.
 
 	mu       sync.Mutex
@@ -285,6 +286,7 @@ func (c *Cluster) close() {
 	}
 	machines := c.all()
 	c.end(machines, false)
+	c.runs.Wait()
 	for _, m := range machines {
 		if err := m.unexplained(); err != nil {
 			c.t.Errorf("node %d stopped by itself: %v", m.id, err)

@@ -68,13 +68,13 @@ func (m *machine) beforeDiskCall(r *run, op memfs.Op) {
 	if resumed != nil {
 		select {
 		case <-resumed:
-		case <-r.killed.Done():
+		case <-r.over.Done():
 		}
 	}
 	if syncTime > 0 {
 		select {
 		case <-time.After(syncTime):
-		case <-r.killed.Done():
+		case <-r.over.Done():
 		}
 	}
 }

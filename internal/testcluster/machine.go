@@ -39,14 +39,13 @@ type machine struct {
 
 // run is a node from one start to its end.
 type run struct {
-	host   *memnet.Host
-	node   atomic.Pointer[node.Node] // Nil until it has started.
-	stop   context.CancelFunc
-	dead   atomic.Bool // Set before its disk fails. What it says from then on is noise.
-	killed context.Context
-	kill   context.CancelFunc
-	done   chan struct{}
-	err    error // Why it ended by itself. Set before done is closed.
+	host *memnet.Host
+	node atomic.Pointer[node.Node] // Nil until it has started.
+	stop context.CancelFunc
+	dead atomic.Bool     // Set before its disk fails. What it says from then on is noise.
+	over context.Context // Ends once the node has stopped or been killed.
+	end  context.CancelFunc
+	err  error // Why it ended by itself. The machine's mutex guards it.
 }
 
 // Level hides what a node logs after it is meant to be dead.
@@ -57,14 +56,7 @@ func (r *run) Level() slog.Level {
 	return slog.LevelInfo
 }
 
-func (r *run) ended() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
-}
+func (r *run) ended() bool { return r.over.Err() != nil }
 
 func hostName(id int32) string { return strconv.Itoa(int(id)) }
 
@@ -154,24 +146,24 @@ func (c *Cluster) boot(m *machine) {
 	if m.run != nil && !m.run.ended() {
 		return
 	}
-	r := &run{host: c.network.Boot(hostName(m.id)), done: make(chan struct{})}
-	r.killed, r.kill = context.WithCancel(context.Background())
+	r := &run{host: c.network.Boot(hostName(m.id))}
+	r.over, r.end = context.WithCancel(context.Background())
 	var wanted context.Context
-	wanted, r.stop = context.WithCancel(r.killed)
+	wanted, r.stop = context.WithCancel(r.over)
 	m.run = r
 	m.disk.SetHook(func(op memfs.Op) error {
 		m.beforeDiskCall(r, op)
 		return nil
 	})
 	opts := node.Options{Config: cfg, FS: m.disk, Listen: r.host.Listen, Dial: r.host.Dial, Logger: c.log.logger(r).With("node", m.id)}
-	go func() {
-		defer close(r.done)
-		defer r.host.Kill()
-		if err := r.serve(wanted, opts); err != nil && !r.dead.Load() {
+	c.runs.Go(func() {
+		defer r.end()
+		err := r.serve(wanted, opts)
+		if r.host.Kill(); err != nil && !r.dead.Load() {
 			opts.Logger.Error("the node has stopped", "error", err)
 			m.fail(r, err)
 		}
-	}()
+	})
 }
 
 func (r *run) serve(wanted context.Context, opts node.Options) error {
@@ -183,7 +175,7 @@ func (r *run) serve(wanted context.Context, opts node.Options) error {
 		return err
 	}
 	r.node.Store(n)
-	defer context.AfterFunc(r.killed, func() { _ = n.Abort() })()
+	defer context.AfterFunc(r.over, func() { _ = n.Abort() })()
 	select {
 	case <-n.Done():
 	case <-wanted.Done():
@@ -194,6 +186,7 @@ func (r *run) serve(wanted context.Context, opts node.Options) error {
 func (m *machine) fail(r *run, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	r.end()
 	if r.err = err; !m.harmed && m.failure == nil {
 		m.failure = err
 	}

@@ -40,7 +40,7 @@ func (c *Cluster) BeginStop(id int32) <-chan struct{} {
 		m.resume()
 		r.stop()
 	}
-	return r.done
+	return r.over.Done()
 }
 
 // Kill ends nodes as SIGKILL does, all at the same moment.
@@ -58,6 +58,7 @@ func (c *Cluster) CutPower(ids ...int32) {
 }
 
 // end takes the networks away before the disks, so that no node can tell anyone of its disk's errors.
+// It does not wait for the runs to wind down, since nothing that they still do can be seen.
 func (c *Cluster) end(machines []*machine, powerLost bool) {
 	var runs []*run
 	for _, m := range machines {
@@ -84,10 +85,7 @@ func (c *Cluster) end(machines []*machine, powerLost bool) {
 		m.mu.Unlock()
 	}
 	for _, r := range runs {
-		r.kill()
-	}
-	for _, r := range runs {
-		<-r.done
+		r.end()
 	}
 }
 
@@ -136,8 +134,10 @@ func (c *Cluster) Err(id int32) error {
 }
 
 func (m *machine) err() error {
-	if r := m.latest(); r != nil && r.ended() {
-		return r.err
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.run == nil {
+		return nil
 	}
-	return nil
+	return m.run.err
 }
