@@ -51,8 +51,12 @@ func dial(ctx context.Context, addr string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newConn(ctx, socket), nil
+}
+
+func newConn(ctx context.Context, socket net.Conn) *conn {
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	return &conn{r: bufio.NewReaderSize(socket, readBufferBytes), w: bufio.NewWriterSize(socket, writeBufferBytes)}, nil
+	return &conn{r: bufio.NewReaderSize(socket, readBufferBytes), w: bufio.NewWriterSize(socket, writeBufferBytes)}
 }
 
 // queue is done with the frame when it returns. The next flush reports any error.

@@ -95,7 +95,7 @@ func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
 	t.Parallel()
 	opts := layouts[*layout]
 	opts.Options, opts.Relayed = impatient, true
-	s := &saboteur{trial: startTrial(t, opts), random: rand.New(rand.NewPCG(*faultSeed, 0))}
+	s := &saboteur{trial: startTrial(t, opts, true), random: rand.New(rand.NewPCG(*faultSeed, 0))}
 	var order []int
 	for len(order) < *faultCount {
 		order = append(order, s.random.Perm(len(faults))...)
@@ -110,22 +110,20 @@ func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
 		s.heal()
 		s.awaitRecovery()
 	}
-	t.Log("Errors that reached an application:", len(s.judge()))
+	s.judge()
 }
 
 func TestClusterRestartsNodeByNodeWithNoErrorForClients(t *testing.T) {
 	t.Parallel()
 	for name, opts := range layouts {
 		t.Run(name, func(t *testing.T) {
-			tr := startTrial(t, opts)
+			tr := startTrial(t, opts, false)
 			for _, n := range tr.cluster.Nodes {
 				tr.announce("restart node %d", n.ID)
 				must(t, n.Restart(bounded(t)))
 				tr.awaitRecovery()
 			}
-			for _, clientError := range tr.judge() {
-				t.Error(clientError)
-			}
+			tr.judge()
 		})
 	}
 }

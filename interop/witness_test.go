@@ -27,7 +27,8 @@ type trial struct {
 	stops   []func()
 }
 
-func startTrial(t *testing.T, opts rig.ClusterOptions) *trial {
+// startTrial returns once every witness is at work. Unless errors are excused, one that reaches an application is a finding.
+func startTrial(t *testing.T, opts rig.ClusterOptions, errorsExcused bool) *trial {
 	t.Helper()
 	tr := &trial{broker: startCluster(t, opts), t: t}
 	t.Cleanup(tr.saveHistoryOnFailure)
@@ -36,8 +37,10 @@ func startTrial(t *testing.T, opts rig.ClusterOptions) *trial {
 		tr.topics = append(tr.topics, name)
 		tr.stops = append(tr.stops, inBackground(t, func(ctx context.Context) {
 			if err := witness(ctx, tr.addrs(), name, func(e checker.Event) {
-				if e.Kind == checker.Fault {
-					e.Group = name // Which sets a client's error apart from what the test did.
+				if e.Kind == checker.Error {
+					if e.Note = name + ": " + e.Note; errorsExcused {
+						e.Kind = checker.Fault
+					}
 				}
 				tr.history.Add(e)
 			}); err != nil {
@@ -61,6 +64,7 @@ func (tr *trial) saveHistoryOnFailure() {
 
 // announce notes what the test is about to do to the cluster.
 func (tr *trial) announce(format string, args ...any) {
+	tr.t.Helper()
 	note := fmt.Sprintf(format, args...)
 	tr.t.Log(note)
 	tr.history.Add(checker.Event{Kind: checker.Fault, Note: note})
@@ -93,8 +97,7 @@ func (tr *trial) awaitRecovery() {
 }
 
 // judge stops the witnesses, reads every replica, and fails if a promise was broken.
-// It returns the errors that the clients handed to their applications.
-func (tr *trial) judge() (clientErrors []string) {
+func (tr *trial) judge() {
 	tr.t.Helper()
 	for _, stop := range tr.stops {
 		stop()
@@ -109,21 +112,18 @@ func (tr *trial) judge() (clientErrors []string) {
 	for _, finding := range findings[:min(len(findings), 20)] {
 		tr.t.Error(finding)
 	}
+	// A member of a group may go back after a rebalance, so the checker cannot follow it as a Reader.
 	next, counts := map[string]int64{}, map[checker.Kind]int{}
 	for i, e := range events {
-		counts[e.Kind]++
-		switch {
-		case e.Kind == checker.Read:
-			if e.Offset > next[e.Partition] {
-				tr.t.Errorf("event %d: the consumer of %s skipped from %d to %d", i+1, e.Partition, next[e.Partition], e.Offset)
-			}
-			next[e.Partition] = max(next[e.Partition], e.Offset+1)
-		case e.Kind == checker.Fault && e.Group != "":
-			clientErrors = append(clientErrors, e.Group+": "+e.Note)
+		if counts[e.Kind]++; e.Kind != checker.Read {
+			continue
 		}
+		if e.Offset > next[e.Partition] {
+			tr.t.Errorf("event %d: the consumer of %s skipped from %d to %d", i+1, e.Partition, next[e.Partition], e.Offset)
+		}
+		next[e.Partition] = max(next[e.Partition], e.Offset+1)
 	}
 	tr.t.Log("Events:", counts)
-	return clientErrors
 }
 
 // scanReplicas adds what a partition holds to the history, once each broker's replica has the same.

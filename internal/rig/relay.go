@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -64,22 +63,10 @@ func (n *network) awaitLink(a, b *Node) {
 // dialer returns the node that opened a connection, or nil if none did. All
 // nodes dial from one address, so only the socket's owner tells them apart.
 func (n *network) dialer(conn net.Conn) *Node {
-	const localField, remoteField, inodeField = 1, 2, 9
-	port := func(addr net.Addr) string { return fmt.Sprintf(":%04X", addr.(*net.TCPAddr).Port) }
-	from, to := port(conn.RemoteAddr()), port(conn.LocalAddr())
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} { // A JVM's sockets are in the second.
-		sockets, _ := os.ReadFile(table)
-		for line := range strings.Lines(string(sockets)) {
-			f := strings.Fields(line)
-			if len(f) > inodeField && strings.HasSuffix(f[localField], from) && strings.HasSuffix(f[remoteField], to) {
-				return n.owner("socket:[" + f[inodeField] + "]")
-			}
-		}
+	socket, err := dialingSocket(conn)
+	if err != nil {
+		return nil
 	}
-	return nil
-}
-
-func (n *network) owner(socket string) *Node {
 	for _, node := range n.cluster.Nodes {
 		if node.process.Load() == nil {
 			continue

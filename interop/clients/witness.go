@@ -24,7 +24,7 @@ const WitnessPartitions = 6
 // A Witness works on a topic of its own until ctx ends, and notes all that it does and learns, for the checker:
 //   - An idempotent producer sends a record every few milliseconds, to each partition in turn. The value is its number.
 //   - The one member of a group that is named after the topic reads, commits what it has read, and fetches the commit.
-//   - An error that the library hands to the application is an event of kind [checker.Fault].
+//   - An error that the library hands to the application is an event of kind [checker.Error].
 //
 // Partitions are named by [PartitionName]. Requests time out after two seconds, so that a short fault leads to retries.
 type Witness func(ctx context.Context, addrs []string, topic string, note func(checker.Event)) error
@@ -92,7 +92,7 @@ func franzWitness(ctx context.Context, addrs []string, topic string, note func(c
 // failed notes an error, unless that only says that the run is over.
 func (w franzWitnessRun) failed(ctx context.Context, doing string, err error) bool {
 	if err != nil && ctx.Err() == nil {
-		w.note(checker.Event{Kind: checker.Fault, Note: fmt.Sprintf("%s: %v", doing, err)})
+		w.note(checker.Event{Kind: checker.Error, Note: fmt.Sprintf("%s: %v", doing, err)})
 	}
 	return err != nil
 }

@@ -54,7 +54,7 @@ final class Witness {
   }
 
   private static void noteError(String doing, Exception error) {
-    note(Map.of("Kind", "fault", "Note", doing + ": " + error));
+    note(Map.of("Kind", "error", "Note", doing + ": " + error));
   }
 
   private void noteRecord(String kind, int partition, int number, long offset) {
