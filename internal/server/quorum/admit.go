@@ -76,7 +76,7 @@ func (q *Quorum) consider(ctx context.Context, caller greeting, from introductio
 	if folder.committed == nil && caller.HasLog {
 		notify.Send(q.nudge) // The caller may have a seat for this node.
 	}
-	if !q.view.isServing() {
+	if folder.committed == nil || !q.view.isServing() {
 		return nil
 	}
 	leader, _ := q.Leader()
@@ -94,7 +94,7 @@ func (q *Quorum) consider(ctx context.Context, caller greeting, from introductio
 		return err
 	}
 	if leader.Self && folder.committed.Member(from.member.RaftID) == nil {
-		if err := q.admit(ctx, from.member); err != nil {
+		if err := q.admit(ctx, folder.committed, from.member); err != nil {
 			return err
 		}
 		folder = q.view.folder()
@@ -128,8 +128,8 @@ func (q *Quorum) lacks(ctx context.Context, id uint64) (bool, error) {
 }
 
 // admit makes a node a learner, in place of any member with its node id that is down.
-func (q *Quorum) admit(ctx context.Context, newcomer metadata.Member) error {
-	if old := memberOf(q.view.folder().committed, newcomer.NodeID); old != nil && old.RaftID != newcomer.RaftID {
+func (q *Quorum) admit(ctx context.Context, committed *metadata.Image, newcomer metadata.Member) error {
+	if old := memberOf(committed, newcomer.NodeID); old != nil {
 		there, ok := q.whoIsAt(ctx, old.Address)
 		if old.Directory == q.Identity().Directory || ok && there.Directory == old.Directory {
 			return refusal{fmt.Errorf("node %d is already running at %s; give this node another node.id, or stop that one",

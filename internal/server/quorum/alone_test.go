@@ -34,18 +34,6 @@ func countSyncs(disk *memfs.FS) *atomic.Int32 {
 	return syncs
 }
 
-// cutAt ends the disk's life just before its nth call, and reports whether that came.
-func cutAt(disk *memfs.FS, n int32) (reached func() bool) {
-	var calls atomic.Int32
-	disk.SetHook(func(memfs.Op) error {
-		if calls.Add(1) == n {
-			disk.Kill()
-		}
-		return nil
-	})
-	return func() bool { return calls.Load() >= n }
-}
-
 func nothing(*metadata.Image) []metadata.Record { return nil }
 
 func TestALoneNodeRestartsAtOnceWithOneSyncAndNoClock(t *testing.T) {

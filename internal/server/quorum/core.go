@@ -31,8 +31,10 @@ type core struct {
 	outbox  []*raftpb.Message
 	// reconfigured says that the members have changed since the last sync.
 	reconfigured bool
-	diskFull     bool
 	started      bool
+	// diskFull holds from a write that found no space until one that does, or until none has been tried for a session.
+	diskFull     bool
+	diskFullTick int64
 
 	clock  int64 // In ticks.
 	ticker *time.Ticker
@@ -152,6 +154,7 @@ func (c *core) isSoleMember() bool {
 func (c *core) onTick() error {
 	c.clock++
 	c.node.Tick()
+	c.diskFull = c.diskFull && c.clock-c.diskFullTick < sessionTicks
 	c.scoutIfAdrift()
 	return nil
 }
@@ -236,7 +239,7 @@ func (c *core) conclude() error {
 			c.publish(change)
 		}
 		c.showFolder()
-		defer c.answerCommitted() // Only once the node's contact is up to date too.
+		c.answerCommitted()
 	}
 	c.renewContact()
 	return c.compact()
@@ -285,7 +288,7 @@ func (c *core) retreat(cause error) error {
 	if !c.diskFull {
 		c.opts.Logger.Error("cannot change the metadata, because the disk is full", "error", cause)
 	}
-	c.diskFull, c.outbox = true, nil
+	c.diskFull, c.diskFullTick, c.outbox = true, c.clock, nil
 	c.refuseUnwritten()
 	c.leaveOffice()
 	c.status = raft.BasicStatus{}

@@ -38,6 +38,9 @@ func (c *core) noteRole() {
 	if led {
 		c.leaveOffice()
 	}
+	if led && c.status.GetTerm() == was.GetTerm() && isVoter(c.applied, c.id) {
+		c.opts.Logger.Warn("this node no longer leads the metadata quorum, because it cannot reach a majority of the voters")
+	}
 	if c.leads() {
 		c.takeOffice()
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
@@ -163,7 +164,7 @@ func TestNodesThatDoNotBelongAreRefusedWithTheReason(t *testing.T) {
 			twin.refusedWith("must not be copied")
 		}
 		old := metadata.Member{RaftID: 9, NodeID: 9, Address: addressOf(99)}
-		if err := leader.admit(c.t.Context(), old); err == nil || !strings.Contains(err.Error(), "run a newer klamm") {
+		if err := leader.admit(c.t.Context(), leader.Image(), old); err == nil || !strings.Contains(err.Error(), "run a newer klamm") {
 			t.Errorf("an old release got %v", err)
 		}
 		c.must(leader.count())
@@ -178,6 +179,30 @@ func TestACopyOfASoleVoterIsRefused(t *testing.T) {
 		twin := m.add(nodeID(1))
 		twin.disk = m.copyDisk()
 		twin.refusedWith("must not be copied")
+	})
+}
+
+func TestTheVersionRisesOnceEveryMemberCanReadIt(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		all := []*machine{c.add(), c.add(), c.add()}
+		var founders []metadata.Member
+		for _, m := range all {
+			c.must(m.open())
+			founders = append(founders, m.greeting().from(m.Identity()).member)
+		}
+		founders[2].MaxVersion = 0
+		image, err := foundingImage(founders)
+		c.must(err)
+		for i, m := range all {
+			c.must(m.Quorum.settle(*seatIn(image, link.Identity{ClusterID: "ours"}, founders[i].RaftID)))
+			m.kill()
+		}
+		c.start(all[:2]...)
+		if time.Sleep(session); all[0].Image().Version != 0 {
+			t.Error("it rose while a member could not read it")
+		}
+		c.start(all[2])
+		c.await("the version to rise", func() bool { return all[0].Image().Version == 1 })
 	})
 }
 

@@ -250,6 +250,22 @@ func TestANodeWithAFullDiskIsDownUntilThereIsRoom(t *testing.T) {
 	}
 }
 
+func TestAFullDiskTellsWhatWasWrittenFromWhatWasNot(t *testing.T) {
+	withThree(t, func(c *cluster, leader, _, _ *machine) {
+		c.isolate(leader)
+		written := make(chan error)
+		go func() { written <- leader.count() }()
+		synctest.Wait()
+		failAll(leader.disk, memfs.OpWrite, syscall.ENOSPC)
+		if second, first := leader.count(), <-written; !errors.Is(first, ErrOutcomeUnknown) || !errors.Is(second, errDiskFull) {
+			t.Errorf("got %v, then %v", first, second)
+		}
+		leader.disk.SetHook(nil)
+		c.heal()
+		c.settle("1v 2v 3v", 1) // The first was on its way.
+	})
+}
+
 func TestALeaderHandsOverAtOnce(t *testing.T) {
 	withThree(t, func(c *cluster, leader, a, b *machine) {
 		a.kill()

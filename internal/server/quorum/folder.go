@@ -22,8 +22,8 @@ const maxPeers = 10
 var (
 	errNoLog     = errors.New("the metadata log is missing")
 	errNotOwnLog = errors.New("the metadata log was written for another data folder")
-	errWentBack  = errors.New("the metadata log lacks entries that it once had, as an old copy would; start the node again to rejoin")
-	errNotMember = errors.New("this node has been removed from the cluster, or replaced; start it again to rejoin")
+	errWentBack  = errors.New("the metadata log lacks entries that it once had, as an old copy would")
+	errNotMember = errors.New("this node has been removed from the cluster, or replaced")
 )
 
 // raftID ties the Raft id to the data folder, so a node that comes back empty cannot pass for the voter that it

@@ -19,7 +19,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/link/linktest"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
@@ -265,53 +264,6 @@ func (m *machine) refusedWith(reason string) {
 	m.kill()
 }
 
-func (m *machine) kill() {
-	if m.process != nil {
-		m.disk = m.disk.Kill()
-		m.host.Kill()
-		m.stop()
-	}
-}
-
-func (m *machine) cutPower(seed uint64) {
-	m.disk = m.disk.Crash(seed)
-	m.host.PowerOff()
-	m.stop()
-}
-
-func (m *machine) wipe() {
-	m.kill()
-	m.disk = memfs.New()
-}
-
-// copyDisk returns a copy of the files that make the node a member.
-func (m *machine) copyDisk() *memfs.FS {
-	disk := memfs.New()
-	m.must(vfs.MkdirAll(disk, dataDir+"/raft"))
-	for _, name := range []string{dataDir + "/klamm.identity", logFile} {
-		data, err := vfs.ReadFile(m.disk, name)
-		m.must(errors.Join(err, vfs.ReplaceFile(disk, name, data)))
-	}
-	return disk
-}
-
-func (m *machine) isUp() bool { return m.process != nil && m.Quorum != nil && m.running.Err() == nil }
-
-func (c *cluster) isolate(m *machine) {
-	for _, other := range c.others(m) {
-		c.network.Cut(m.name, other.name)
-		c.network.Cut(other.name, m.name)
-	}
-}
-
-func (c *cluster) heal() {
-	for _, from := range c.machines {
-		for _, to := range c.machines {
-			c.network.Heal(from.name, to.name)
-		}
-	}
-}
-
 func (c *cluster) others(but ...*machine) []*machine {
 	return slices.DeleteFunc(slices.Clone(c.machines), func(m *machine) bool { return slices.Contains(but, m) })
 }
@@ -384,25 +336,4 @@ func (c *cluster) settle(roster string, count int64) {
 			return m.isUp() && (!m.InContact() || m.roster() != roster || m.counted() != count)
 		})
 	})
-}
-
-func failAll(disk *memfs.FS, kind memfs.Kind, err error) {
-	disk.SetHook(func(op memfs.Op) error {
-		if op.Kind == kind {
-			return err
-		}
-		return nil
-	})
-}
-
-// holdSyncs makes each sync wait for a value from the channel, or for its close.
-func holdSyncs(disk *memfs.FS) chan<- struct{} {
-	gate := make(chan struct{})
-	disk.SetHook(func(op memfs.Op) error {
-		if op.Kind == memfs.OpSync {
-			<-gate
-		}
-		return nil
-	})
-	return gate
 }

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -181,16 +182,22 @@ func (c *core) judge(member *metadata.Member, match uint64) (down bool) {
 	switch {
 	case down && !p.down:
 		p.downSince = c.clock
-		reason := "it is silent"
-		if p.dead {
-			reason = "it is no longer at its address"
-		}
-		c.opts.Logger.Warn("a node is down", "node", member.NodeID, "address", p.address, "reason", reason)
+		c.logDown(member.NodeID, p)
 	case !down && p.down:
 		c.opts.Logger.Info("a node is up again", "node", member.NodeID, "address", p.address)
 	}
 	p.down = down
 	return down
+}
+
+func (c *core) logDown(nodeID int32, p *peer) {
+	level, reason := slog.LevelWarn, "it is silent"
+	if broker := c.applied.Broker(nodeID); broker != nil && broker.Stopping {
+		level, reason = slog.LevelInfo, "it has stopped"
+	} else if p.dead {
+		reason = "it is no longer at its address"
+	}
+	c.opts.Logger.Log(c.ctx, level, "a node is down", "node", nodeID, "address", p.address, "reason", reason)
 }
 
 func (c *core) leader() Leader {

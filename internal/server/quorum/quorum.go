@@ -142,8 +142,11 @@ func (q *Quorum) run() error {
 			}
 		}
 		err := q.serve()
-		if !errors.Is(err, errWentBack) && !errors.Is(err, errNotMember) || q.view.isStarted() {
+		if !errors.Is(err, errWentBack) && !errors.Is(err, errNotMember) {
 			return err
+		}
+		if q.view.isStarted() {
+			return fmt.Errorf("%w; start it again to have it rejoin as a new member", err)
 		}
 		if err := q.renew(err); err != nil {
 			return err

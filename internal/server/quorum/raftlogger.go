@@ -7,8 +7,8 @@ import (
 	"go.etcd.io/raft/v3"
 )
 
-// raftLogger sends Raft's messages to the node's log. What Raft calls information is routine to an operator,
-// and so is logged at debug level. Raft's own debug messages are dropped.
+// raftLogger sends Raft's messages to the node's log. Its information and warnings name nodes by Raft id, and what an
+// operator needs of them is said elsewhere, so they are logged at debug level. Raft's own debug messages are dropped.
 type raftLogger struct {
 	*raft.DefaultLogger
 	logger *slog.Logger
@@ -22,3 +22,5 @@ func newRaftLogger(logger *slog.Logger) raftLogger {
 func (l raftLogger) Info(v ...any) { l.logger.Debug(fmt.Sprint(v...)) }
 
 func (l raftLogger) Infof(format string, v ...any) { l.logger.Debug(fmt.Sprintf(format, v...)) }
+
+func (l raftLogger) Warningf(format string, v ...any) { l.Infof(format, v...) }

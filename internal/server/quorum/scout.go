@@ -77,7 +77,11 @@ func (s *scout) keepInTouch(ctx context.Context) error {
 			return err
 		}
 		if pace.rest(ctx, nil) && !s.InContact() {
-			s.complain("contact with a leader, which needs a majority of the voters", reports)
+			goal := "a leader, which takes a majority of the voters"
+			if leader, _ := s.Leader(); leader.Known {
+				goal = fmt.Sprintf("to reach the leader, node %d, and catch up with it", leader.NodeID)
+			}
+			s.complain(goal, reports)
 		}
 	}
 	return context.Cause(ctx)

@@ -32,7 +32,7 @@ func (l *stagedLog) stage(hardState *raftpb.HardState, entries []*raftpb.Entry) 
 // holdsPromises reports whether anything is staged that others must be able to rely on. A commit index is not such a
 // thing, since it can be learned again.
 func (l *stagedLog) holdsPromises() bool {
-	durable, _, _ := l.Log.InitialState() // It is in memory, and cannot fail.
+	durable, _, _ := l.InitialState() // It is in memory, and cannot fail.
 	return len(l.entries) > 0 || l.hardState != nil && raft.MustSync(l.hardState, durable, 0)
 }
 
