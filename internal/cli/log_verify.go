@@ -69,4 +69,3 @@ func checkMetadata(disk vfs.FS, dir string) error {
 	}
 	return log.Close()
 }
-

@@ -70,7 +70,7 @@ func straddles(b record.Batch, offset int64) bool {
 // those after it in its segment that fit in maxBytes. It returns the offset to read next. At the end of the log it
 // appends nothing. What comes from a file is checked, and damage takes the log offline.
 func (l *Log) ReadInto(dst []byte, offset int64, maxBytes int) (out []byte, next int64, err error) {
-	for out, next = dst, offset; ; {
+	for next = offset; ; {
 		before := next
 		if out, next, err = l.readRun(dst, next, int64(maxBytes)); err != nil {
 			return dst, offset, err

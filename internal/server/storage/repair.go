@@ -45,7 +45,8 @@ func (o *Offline) Check(l *Log) error {
 // condemn takes the log offline, durably.
 func (l *Log) condemn(p Piece) error {
 	l.mu.Lock()
-	if _ = l.takeOfflineAndUnlock(l.store.damage(p.Path, p.Position, p.Cause)); !l.changed() {
+	known := l.err != nil && !l.changed()
+	if _ = l.takeOfflineAndUnlock(l.store.damage(p.Path, p.Position, p.Cause)); known {
 		return nil
 	}
 	return l.store.checkpoint(false)

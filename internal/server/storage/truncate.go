@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -169,9 +170,7 @@ func (l *Log) cutAt(at cutPoint) {
 	l.garbage = append(l.garbage, l.segments[kept:]...)
 	l.segments = slices.Clone(l.segments[:kept])
 	l.endAt(at.end, cutPending)
-	for id, p := range at.producers {
-		l.producers[id] = p
-	}
+	maps.Copy(l.producers, at.producers)
 }
 
 // endAt brings all but the segments in line with a new end.
