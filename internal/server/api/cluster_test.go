@@ -166,6 +166,15 @@ func TestCutOffLeaderServesWhatItHasAndThenSendsConsumersAway(t *testing.T) {
 	})
 }
 
+func TestCutOffLeaderDoesNotHoldAProduceUntilItsTimeout(t *testing.T) {
+	onTrio(t, func(c trio) {
+		c.Isolate(1)
+		start := time.Now()
+		mustProduce(c.t, c.dial(1), produceTo("orders", batchOf("a"), 0), kerr.NotLeaderForPartition, -1)
+		c.want("answered within seconds", time.Since(start) < pastFencing, true)
+	})
+}
+
 func TestConsumerIsNotSentToAReplicaThatIsDown(t *testing.T) {
 	onTrio(t, func(c trio) {
 		conn, req := c.dial(1), fetchFrom("orders", 0, 0)
