@@ -41,7 +41,7 @@ func wantSoonAfter(t *testing.T, event time.Time, limit time.Duration) {
 }
 
 func TestProducerWritesToACrashedLeadersSuccessorAtOnce(t *testing.T) {
-	for _, election := range []time.Duration{5, 60, 170, 420, 750} {
+	for _, millis := range []int{5, 60, 170, 420, 750} {
 		producerOnScript(t, 3, 3, client.ProducerConfig{}, func(t *testing.T, r *producerRig) {
 			r.warm(3)
 			listed := r.cluster.Calls(kmsg.Metadata)[0]
@@ -51,9 +51,9 @@ func TestProducerWritesToACrashedLeadersSuccessorAtOnce(t *testing.T) {
 				}
 			})
 			r.cluster.StopBroker(0)
-			elected := electAfter(r.cluster, election*time.Millisecond, true)
+			elected := electAfter(r.cluster, time.Duration(millis)*time.Millisecond, true)
 			r.stored(r.to(0, "next"))
-			wantSoonAfter(t, elected, 100*time.Millisecond)
+			wantSoonAfter(t, elected, 120*time.Millisecond) // One backoff, with its jitter.
 		})
 	}
 }

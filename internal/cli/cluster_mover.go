@@ -124,7 +124,8 @@ func (m *mover) follow(ctx context.Context, moves []move, progress *progress) (m
 			arrived := p == nil || !p.moving() && slices.Equal(p.Replicas, mv.to)
 			switch {
 			case arrived:
-				if progress.finished(mv); p != nil && p.misled() {
+				// Who is in sync is left to the controller, since the broker that was asked may be behind.
+				if progress.finished(mv); p != nil && p.Leader != mv.to[0] {
 					misled = append(misled, p)
 				}
 			case p.moving() && slices.Equal(p.target(), mv.to):

@@ -21,7 +21,8 @@ import (
 // A shell runs commands against a broker of its own.
 type shell struct {
 	*testing.T
-	broker *broker.Broker
+	broker  *broker.Broker
+	address string
 }
 
 func newShell(t *testing.T) shell {
@@ -31,7 +32,7 @@ func newShell(t *testing.T) shell {
 	s := shell{T: t}
 	s.check(err)
 	t.Cleanup(func() { s.check(b.Close()) })
-	s.broker = b
+	s.broker, s.address = b, b.Addr()
 	return s
 }
 
@@ -45,7 +46,7 @@ func (s shell) check(err error) {
 func (s shell) command(args string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(s.Context(), patience)
 	s.Cleanup(cancel)
-	return exec.CommandContext(ctx, "klamm", append(strings.Fields(args), "--brokers", s.broker.Addr())...)
+	return exec.CommandContext(ctx, "klamm", append(strings.Fields(args), "--brokers", s.address)...)
 }
 
 func (s shell) run(args, input string) string {
