@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -92,7 +93,7 @@ func stopServer(ts *testscript.TestScript, _ bool, args []string) {
 
 // produce is "produce TOPIC VALUE". It prints the record's offset.
 func produce(ts *testscript.TestScript, _ bool, args []string) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(ts.Getenv("ADDR")), kgo.AllowAutoTopicCreation())
+	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(ts.Getenv("ADDR"), ",")...), kgo.AllowAutoTopicCreation())
 	ts.Check(err)
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

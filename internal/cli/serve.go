@@ -152,18 +152,29 @@ func start(ctx context.Context, sources config.Sources, nodes int, opts node.Opt
 }
 
 func describeListeners(n *node.Node) string {
-	var addrs []string
-	for _, addr := range n.Addrs() {
-		addrs = append(addrs, addr.String())
+	if !n.Config().Broker {
+		return fmt.Sprintf("klamm is listening on %s for other nodes, and serves no clients\n", joinAddrs(n.ControllerAddrs()))
 	}
-	text := fmt.Sprintf("klamm is listening on %s\n", strings.Join(addrs, " and "))
+	var text strings.Builder
+	fmt.Fprintf(&text, "klamm is listening on %s\n", joinAddrs(n.Addrs()))
 	for _, l := range n.Config().Listeners {
 		if !l.Controller && l.AdvertisedHost != "" && l.AdvertisedPort != 0 {
 			advertised := net.JoinHostPort(l.AdvertisedHost, strconv.Itoa(l.AdvertisedPort))
-			text += fmt.Sprintf("clients of %s are sent to %s\n", l.Name, advertised)
+			fmt.Fprintf(&text, "clients of %s are sent to %s\n", l.Name, advertised)
 		}
 	}
-	return text
+	if addrs := n.ControllerAddrs(); len(addrs) > 0 {
+		fmt.Fprintf(&text, "its controller listens on %s\n", joinAddrs(addrs))
+	}
+	return text.String()
+}
+
+func joinAddrs(addrs []net.Addr) string {
+	var texts []string
+	for _, addr := range addrs {
+		texts = append(texts, addr.String())
+	}
+	return strings.Join(texts, " and ")
 }
 
 // describeMembership says nothing of a lone node.

@@ -60,7 +60,7 @@ const (
 )
 
 // Refusal is the error for a link that the other node will not accept, however often it is asked.
-type Refusal struct {
+type Refusal struct { //nolint:errname // It is also a part of the answer that travels.
 	Cause Cause
 	// Reason is the other node's own account, with the remedy.
 	Reason string

@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -111,7 +112,7 @@ func TestFramesOfManySendersStayWholeUntilTheLinkCloses(t *testing.T) {
 			sends.Go(func() { _ = conn.Send([]byte(strings.Repeat(string(rune('a'+i)), size))) })
 		}
 		for range senders {
-			if frame, err := conn.Receive(size); err != nil || strings.Count(string(frame), string(frame[:1])) != size {
+			if frame, err := conn.Receive(size); err != nil || bytes.Count(frame, frame[:1]) != size {
 				t.Fatalf("got a mixed frame of %d bytes, %v", len(frame), err)
 			}
 		}

@@ -49,10 +49,19 @@ func replicationAddress(cfg *config.Config, sockets []socket) (string, error) {
 	return peerAddress(cfg, sockets[i])
 }
 
+// peerAddress returns where other nodes reach a socket.
 func peerAddress(cfg *config.Config, s socket) (address string, err error) {
 	host := cmp.Or(s.config.AdvertisedHost, s.config.Host)
+	if !s.config.Controller && !api.TakesRemoteLinks(cfg) && !config.IsLoopback(host) {
+		address = s.localAddress() // Wherever clients are sent, a node is let in only over loopback.
+		if len(cfg.Join) > 0 && !config.IsLoopback(hostOf(address)) {
+			return "", fmt.Errorf("other nodes could not reach %s over loopback; listen on localhost or 0.0.0.0, or on every node "+
+				"set controller.listener.names and inter.broker.listener.name to listeners on a network that you trust", address)
+		}
+		return address, nil
+	}
 	if isWildcard(host) {
-		if host, err = ownHost(cfg, s.config); err != nil {
+		if host, err = ownHost(cfg, s); err != nil {
 			return "", fmt.Errorf("find the name at which other nodes can reach listener %s; set advertised.listeners: %w", s.config.Name, err)
 		}
 	}
@@ -60,7 +69,7 @@ func peerAddress(cfg *config.Config, s socket) (address string, err error) {
 }
 
 // ownHost returns a name of this machine that its peers can dial, for a listener that is bound to every address.
-func ownHost(cfg *config.Config, l config.Listener) (string, error) {
+func ownHost(cfg *config.Config, s socket) (string, error) {
 	for _, voter := range cfg.Voters {
 		if voter.NodeID == cfg.NodeID {
 			return hostOf(voter.Address), nil
@@ -70,8 +79,13 @@ func ownHost(cfg *config.Config, l config.Listener) (string, error) {
 	for _, voter := range cfg.Voters {
 		seeds = append(seeds, voter.Address)
 	}
+	for _, seed := range seeds {
+		if host := hostOf(seed); config.IsLoopback(host) && seed == net.JoinHostPort(host, strconv.Itoa(s.advertisedPort())) {
+			return host, nil // Spelt as the settings spell it, so that the node knows itself among them.
+		}
+	}
 	elsewhere := func(address string) bool { return !config.IsLoopback(hostOf(address)) }
-	if open := l.Controller || api.TakesRemoteLinks(cfg); !open || len(seeds) > 0 && !slices.ContainsFunc(seeds, elsewhere) {
+	if len(seeds) > 0 && !slices.ContainsFunc(seeds, elsewhere) {
 		return loopback, nil
 	}
 	return os.Hostname()

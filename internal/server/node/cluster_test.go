@@ -15,7 +15,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
-	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
 func TestLoneNodeGrowsIntoAClusterThatOutlivesIt(t *testing.T) {
@@ -171,6 +170,22 @@ func TestAnyNodeForwardsToTheControllerAndSeesTheResult(t *testing.T) {
 	})
 }
 
+func TestCallIsGivenUpWhenItsControllerIsDeposed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := startThree(t)
+		leader, other := c.controller()
+		via := c.client().Broker(int(other.Node.Config().NodeID))
+		c.net.Delay(other.name, leader.name, 100*time.Millisecond)
+		time.AfterFunc(250*time.Millisecond, leader.host.Pause) // After the dial and the hello, before the request.
+		defer leader.host.Resume()
+		var got kmsg.CreateTopicsResponseTopic
+		if took := timed(func() { got = askToCreate(t, via, "orders") }); got.ErrorCode != kerr.RequestTimedOut.Code || took > 3*time.Second {
+			t.Fatalf("got %+v after %v, want REQUEST_TIMED_OUT within a session", got, took)
+		}
+		wantError(t, errors.New(*got.ErrorMessage), "see whether the change was made")
+	})
+}
+
 func TestNodeThatLacksItsClusterTurnsClientsAwayAndGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newCluster(t).add(map[string]string{"cluster.join": "127.0.0.1:7"})
@@ -200,6 +215,12 @@ func TestJoinIsRefusedWithTheReason(t *testing.T) {
 		joiner.Disk = stranger.Disk
 		wantError(t, joiner.Boot(), c.machines[0].Node.ClusterID(), "data folder")
 
+		remote := c.add(map[string]string{"cluster.join": address(0), "listeners": "PLAINTEXT://192.0.2.1:9092"})
+		wantError(t, remote.Boot(), "could not reach 192.0.2.1:9092 over loopback")
+
+		first := c.add(map[string]string{"cluster.join": address(len(c.machines))})
+		wantError(t, first.Boot(), "names only this node itself")
+
 		c.createOrders(1)
 	})
 }
@@ -211,7 +232,6 @@ func TestWipedNodeComesBackUnderItsIDAndIsFilledAgain(t *testing.T) {
 		c.writeAll(c.client(), 3, "a")
 		c.machines[2].kill()
 		wiped := c.add(map[string]string{"cluster.join": address(0), "node.id": "3"})
-		wiped.Disk = memfs.New()
 		wiped.MustBoot()
 		c.await("it lead again", everyPartition(func(p *metadata.Partition) bool { return p.Leader == p.Replicas[0] }))
 		for p := range int32(3) {
@@ -221,19 +241,48 @@ func TestWipedNodeComesBackUnderItsIDAndIsFilledAgain(t *testing.T) {
 }
 
 func TestDisplacedBrokerStopsAndSaysWhy(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := startThree(t)
-		c.createOrders(1)
-		old := c.machines[2]
-		old.host.Pause()
-		c.machines[0].await(t, "it fenced", func(image *metadata.Image) bool { return image.Broker(3).Fenced })
-		c.add(map[string]string{"cluster.join": address(0), "node.id": "3"}).MustBoot()
-		old.host.Resume()
-		select {
-		case <-old.Node.Done():
-			wantError(t, old.Node.Err(), "node")
-		case <-time.After(time.Minute):
-			t.Error("the node whose id was taken still runs")
-		}
-	})
+	for name, displace := range map[string]func(*cluster){
+		"its id is taken": func(c *cluster) { c.add(map[string]string{"cluster.join": address(0), "node.id": "3"}).MustBoot() },
+		"it is unregistered": func(c *cluster) {
+			if got := nodetest.Ask[*kmsg.UnregisterBrokerResponse](c.machines[0].Dial(), &kmsg.UnregisterBrokerRequest{BrokerID: 3}); got.ErrorCode != 0 {
+				c.t.Fatalf("unregister: %+v", got)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := startThree(t)
+				old := c.machines[2]
+				old.host.Pause()
+				c.machines[0].await(t, "it fenced", func(image *metadata.Image) bool { return image.Broker(3).Fenced })
+				displace(c)
+				old.host.Resume()
+				select {
+				case <-old.Node.Done():
+					t.Log(old.Node.Err())
+					wantError(t, old.Node.Err(), "cluster")
+				case <-time.After(time.Minute):
+					t.Error("it still runs")
+				}
+			})
+		})
+	}
+}
+
+func TestMemberRegistersAnAddressThatPeersCanDial(t *testing.T) {
+	for want, settings := range map[string]map[string]string{
+		"127.0.0.1:1":     {"listeners": "PLAINTEXT://0.0.0.0:1"},
+		"127.0.0.1:2":     {"listeners": "PLAINTEXT://:2", "advertised.listeners": "PLAINTEXT://kafka.example:9"},
+		"localhost:3":     {"listeners": "PLAINTEXT://:9", "advertised.listeners": "PLAINTEXT://localhost:3"},
+		"127.0.0.1:20000": {"listeners": "PLAINTEXT://:0"},
+		"kafka.example:4": {
+			"listeners": "PLAINTEXT://:4,CONTROLLER://:9", "controller.listener.names": "CONTROLLER", "controller.quorum.voters": "1@kafka.example:9",
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			if got := nodetest.Start(t, settings).Node.Image().Broker(1).ReplicationAddress; got != want {
+				t.Errorf("with %v it registered %s, want %s", settings, got, want)
+			}
+		})
+	}
 }

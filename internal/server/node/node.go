@@ -119,17 +119,20 @@ func startOn(ctx context.Context, opts Options, sockets []socket) (*Node, error)
 	return n, nil
 }
 
-// Addr returns the address of the first listener.
-func (n *Node) Addr() net.Addr { return n.sockets[0].Addr() }
-
 // LocalAddress returns the HOST:PORT at which a program on this machine reaches the first listener.
 func (n *Node) LocalAddress() string { return n.sockets[0].localAddress() }
 
-// Addrs returns every address on which the node listens, in the order of its listeners.
-func (n *Node) Addrs() []net.Addr {
-	addrs := make([]net.Addr, len(n.sockets))
-	for i, s := range n.sockets {
-		addrs[i] = s.Addr()
+// Addrs returns every address on which the node listens for clients, in the order of its listeners.
+func (n *Node) Addrs() []net.Addr { return n.addrs(false) }
+
+// ControllerAddrs is [Node.Addrs] for the controller listeners.
+func (n *Node) ControllerAddrs() []net.Addr { return n.addrs(true) }
+
+func (n *Node) addrs(controller bool) (addrs []net.Addr) {
+	for _, s := range n.sockets {
+		if s.config.Controller == controller {
+			addrs = append(addrs, s.Addr())
+		}
 	}
 	return addrs
 }
@@ -236,7 +239,7 @@ func (n *Node) close() (err error) {
 		err = errors.Join(err, n.store.Close())
 	}
 	// Every log is synced now, even with write.caching, so the next start may keep its place among the eligible.
-	if err == nil && b != nil && b.sender.Epoch != 0 && !n.quorum.Alone() {
+	if err == nil && n.failure() == nil && b != nil && b.sender.Epoch != 0 && !n.quorum.Alone() {
 		err = n.dir.MarkClean(b.sender.Epoch)
 	}
 	if n.dir != nil {

@@ -117,8 +117,13 @@ func TestRecreatedTopicHasNoneOfTheOldRecords(t *testing.T) {
 }
 
 func TestLostMetadataStopsTheStartAndDeletesNothing(t *testing.T) {
+	testLostMetadata(t, nil)
+	testLostMetadata(t, map[string]string{"controller.quorum.bootstrap.servers": nodetest.Addr}) // Itself, by another name.
+}
+
+func testLostMetadata(t *testing.T, settings map[string]string) {
 	synctest.Test(t, func(t *testing.T) {
-		m := nodetest.Start(t, nil)
+		m := nodetest.Start(t, settings)
 		stale := m.Disk
 		m.Kill()
 		stale = stale.Kill()
@@ -318,7 +323,7 @@ func TestListening(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				want := strings.ReplaceAll(tt.want, "P", fmt.Sprint(m.Node.Addr().(*net.TCPAddr).Port))
+				want := strings.ReplaceAll(tt.want, "P", fmt.Sprint(m.Node.Addrs()[0].(*net.TCPAddr).Port))
 				if got := fmt.Sprint(m.Node.Addrs()); got != want {
 					t.Errorf("listening on %s, want %s", got, want)
 				}

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/klamm-io/klamm/internal/server/api"
@@ -23,11 +24,14 @@ func (n *Node) open(ctx context.Context) error {
 		return err
 	}
 	alone := n.quorum.Alone()
+	if alone && len(n.opts.Config.Join) > 0 && n.ClusterID() == "" {
+		return errors.New("cluster.join (--join) names only this node itself; start the first node of a cluster without it")
+	}
 	if !alone {
 		n.acceptConnections()
 	}
 	// The logs come first, so that a node which votes or leads never stalls on a long recovery.
-	if err := n.openStore(alone); err != nil {
+	if err := n.openStore(); err != nil {
 		return err
 	}
 	if err := n.enterCluster(ctx, alone); err != nil {
@@ -77,9 +81,9 @@ func (n *Node) acceptConnections() {
 	}
 }
 
-// openStore recovers a broker's logs. One with peers can get back what it has lost, so it goes on where a lone one
-// must refuse.
-func (n *Node) openStore(alone bool) (err error) {
+// openStore recovers a broker's logs. One that has had peers can get back what it has lost, so it goes on where
+// any other must refuse. The folder decides, since settings may list the node itself under another name.
+func (n *Node) openStore() (err error) {
 	if !n.opts.Config.Broker {
 		return nil
 	}
@@ -87,10 +91,11 @@ func (n *Node) openStore(alone bool) (err error) {
 		FS: n.opts.FS, Dir: n.dir.Path, Config: n.opts.Config, Coder: n.coder, Logger: n.opts.Logger,
 		OnFatal: n.diskFailed, OnDamage: n.noteDamage,
 	}
-	if !alone {
+	onlyCopy := len(n.dir.Peers) == 0
+	if !onlyCopy {
 		opts.BeforeLoss = n.dir.MarkSuspect
 	}
-	if n.store, err = storage.Open(opts); err != nil || !alone {
+	if n.store, err = storage.Open(opts); err != nil || !onlyCopy {
 		return err
 	}
 	return replica.CheckMetadata(n.store, n.quorum.ReplayedIndex(), n.dir.Path)

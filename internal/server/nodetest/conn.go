@@ -26,8 +26,13 @@ func (m *Machine) Dial() *Conn {
 	if err != nil {
 		m.t.Fatal(err)
 	}
-	m.t.Cleanup(func() { _ = conn.Close() })
-	return &Conn{Conn: conn, t: m.t}
+	return NewConn(m.t, conn)
+}
+
+// NewConn speaks over a connection to any node, and closes it when the test ends.
+func NewConn(t testing.TB, conn net.Conn) *Conn {
+	t.Cleanup(func() { _ = conn.Close() })
+	return &Conn{Conn: conn, t: t}
 }
 
 // Send writes a request at the version that is set in it.

@@ -38,8 +38,8 @@ func fill(v reflect.Value) {
 	case t.Kind() == reflect.String:
 		v.SetString("\xff")
 	case t.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			fill(v.Field(i))
+		for _, field := range v.Fields() {
+			fill(field)
 		}
 	case t.Kind() == reflect.Pointer:
 		v.Set(reflect.New(t.Elem()))

@@ -82,7 +82,7 @@ func appendElements(dst []byte, v reflect.Value) []byte {
 func appendStruct(dst []byte, v reflect.Value) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, structLengthBytes)...)
-	for i := range v.NumField() {
+	for i := range v.NumField() { //nolint:modernize // Fields also describes each field, at every element of a long list.
 		dst = appendValue(dst, v.Field(i))
 	}
 	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-structLengthBytes))
