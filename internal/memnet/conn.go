@@ -259,15 +259,16 @@ func (c *conn) wrap(op string, err error) error {
 type deadline struct {
 	at    time.Time
 	timer *time.Timer
+	fires time.Time
 }
 
 func (d *deadline) arm(waiters *sync.Cond) {
-	switch {
-	case d.at.IsZero():
-		d.stop()
-	case d.timer == nil:
+	if d.at.IsZero() || d.fires.After(time.Now()) && !d.fires.After(d.at) { // A waiter that wakes early arms it again.
+		return
+	}
+	if d.fires = d.at; d.timer == nil {
 		d.timer = after(time.Until(d.at), waiters.L, waiters.Broadcast)
-	default:
+	} else {
 		d.timer.Reset(time.Until(d.at))
 	}
 }
