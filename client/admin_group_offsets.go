@@ -149,14 +149,18 @@ func (a *Admin) changeOffsets(ctx context.Context, op, group string, partitions 
 	defer cancel()
 	_, failed := persist(ctx, a, partitions, func(open []TopicPartition, out *outcomes[TopicPartition, struct{}]) {
 		to, err := a.findCoordinators(ctx, []string{group}).get(group)
-		if err == nil {
-			err = send(ctx, to, open, func(topic string, partition int32, err error) {
-				out.set(TopicPartition{Topic: topic, Partition: partition}, struct{}{}, err)
-			})
+		if err != nil {
+			out.fail(err, open...)
+			return
 		}
+		err = send(ctx, to, open, func(topic string, partition int32, err error) {
+			out.set(TopicPartition{Topic: topic, Partition: partition}, struct{}{}, err)
+		})
 		if err != nil {
 			out.fail(err, open...)
 		}
+		_, err = out.get(open[0])
+		a.doubtCoordinator(to, err)
 	})
 	return partial(op, failed)
 }

@@ -222,11 +222,18 @@ func eachCoordinator[V any](ctx context.Context, a *Admin, groups []string,
 			if err := visit(to, served[to], out); err != nil {
 				out.fail(err, served[to]...)
 			}
-			if _, err := out.get(served[to][0]); transport.Retriable(err) {
-				a.cluster.Network().Shun(to) // If it is cut off, it would name itself again.
-			}
+			_, err := out.get(served[to][0])
+			a.doubtCoordinator(to, err)
 		})
 	})
+}
+
+// doubtCoordinator has the next lookup go to another broker after a failure that may pass.
+// A coordinator that is cut off from its cluster would name itself again.
+func (a *Admin) doubtCoordinator(coordinator transport.Node, err error) {
+	if worthRetrying(err) {
+		a.cluster.Network().Shun(coordinator)
+	}
 }
 
 // findCoordinators takes one request from Kafka 3.0 on (KIP-699), and one for each group before that.
