@@ -5,5 +5,5 @@
 // The faults stay within what klamm promises to survive:
 //   - Only one node at a time has lost data, and the cluster is healthy before another does.
 //   - Damage falls where a checksum covers it, and never on the journal's last rounds.
-//   - No topic caches writes, and no election is unclean.
+//   - A topic that caches writes meets no loss of power or of data, and no election is unclean.
 package simulation

@@ -8,29 +8,26 @@ import (
 )
 
 func (n *nemesis) faults() []func() {
-	return []func(){
-		n.kill, n.cutPower, n.blackout, n.stop, n.pause,
+	faults := []func(){
+		n.kill, n.killAll, n.stop, n.pause, n.slowDisk, n.fillDisk,
 		n.isolate, n.split, n.cutOneWay, n.cutClients, n.disconnect, n.slowLink,
-		n.slowDisk, n.fillDisk, n.wipe, n.damage,
-		n.reassign, n.elect, n.changeMembers, n.changeVoters,
+		n.reassign, n.reassign, n.elect, n.changeMembers, n.changeVoters,
 	}
+	if n.variant == cached {
+		return faults
+	}
+	return append(faults, n.cutPower, n.cutPower, n.blackout, n.failSync, n.wipe, n.wipe, n.damage, n.damage)
 }
 
-func (n *nemesis) kill() {
-	id := n.target()
-	n.ambush(id)
-	n.noteFault("kill %d", id)
-	n.Kill(id)
-	n.later(id, n.start)
-}
+func (n *nemesis) kill()     { n.crash("kill", n.Kill, n.target()) }
+func (n *nemesis) killAll()  { n.crash("kill", n.Kill, n.Nodes()...) }
+func (n *nemesis) cutPower() { n.crash("cut the power of", n.CutPower, n.target()) }
+func (n *nemesis) blackout() { n.crash("cut the power of", n.CutPower, n.Nodes()...) }
 
-func (n *nemesis) cutPower() { n.switchOff(n.target()) }
-func (n *nemesis) blackout() { n.switchOff(n.Nodes()...) }
-
-func (n *nemesis) switchOff(ids ...int32) {
+func (n *nemesis) crash(how string, end func(...int32), ids ...int32) {
 	n.ambush(choose(n.random, ids...))
-	n.noteFault("cut the power of %v", ids)
-	n.CutPower(ids...)
+	n.noteFault("%s %v", how, ids)
+	end(ids...)
 	for _, id := range ids {
 		if len(ids) > 1 && n.random.IntN(4) > 0 { // Or few blackouts would end before the next.
 			n.after(n.between(time.Millisecond, 300*time.Millisecond), func() { n.startIfThere(id) })
@@ -161,18 +158,19 @@ func (n *nemesis) slowDisk() {
 // fillDisk may stop the node, or keep it from starting.
 func (n *nemesis) fillDisk() {
 	id := n.target()
-	if n.full[id] {
-		return
-	}
 	n.noteFault("fill the disk of %d", id)
-	n.full[id] = true
 	n.FillDisk(id)
-	n.later(id, func(id int32) {
-		n.FreeDisk(id)
-		n.later(id, func(id int32) {
-			n.start(id)
-			n.full[id] = false
-		})
+	n.later(id, n.FreeDisk)
+}
+
+// failSync stops the node, whenever it next syncs.
+func (n *nemesis) failSync() {
+	id := n.target()
+	n.noteFault("fail a sync of %d", id)
+	n.FailSync(id)
+	n.later(id, func(id int32) { // In case it has not.
+		n.Kill(id)
+		n.start(id)
 	})
 }
 
@@ -201,7 +199,8 @@ func (n *nemesis) damage() {
 	files := choose(n.random, testcluster.Journal, testcluster.RaftLog, testcluster.Segments(p.Topic, p.Partition), testcluster.Segments(p.Topic, p.Partition))
 	segment := files != testcluster.Journal && files != testcluster.RaftLog
 	how, harm := "flip a bit in", n.FlipBit
-	truncates := files != testcluster.Journal && n.random.IntN(3) == 0 // A journal that is cut short looks like a torn write.
+	// A journal that is cut short looks like a torn write. A large batch goes to a consumer unchecked.
+	truncates := files != testcluster.Journal && n.random.IntN(3) == 0 || segment && n.variant == bulky
 	if truncates {
 		how, harm = "truncate", n.Truncate
 	}

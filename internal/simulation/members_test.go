@@ -46,7 +46,8 @@ func (n *nemesis) brokers() []int32 {
 }
 
 func (n *nemesis) reassign() {
-	p := choose(n.random, append(slices.Clone(partitions), client.TopicPartition{Topic: metadata.OffsetsTopic, Partition: n.random.Int32N(2)})...)
+	offsets := client.TopicPartition{Topic: metadata.OffsetsTopic, Partition: n.random.Int32N(2)}
+	p := choose(n.random, n.focus, n.focus, choose(n.random, partitions...), offsets)
 	brokers := n.brokers()
 	if len(brokers) < 3 {
 		return
@@ -64,7 +65,7 @@ func (n *nemesis) reassign() {
 
 // elect puts another replica first, and has it lead.
 func (n *nemesis) elect() {
-	p := choose(n.random, partitions...)
+	p := choose(n.random, n.focus, choose(n.random, partitions...))
 	replicas := n.placement()[p]
 	if len(replicas) == 0 {
 		return
@@ -173,6 +174,7 @@ func (n *nemesis) finishChanges() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	err := testcluster.Poll(patience, func() error {
+		n.checkHalts()
 		for _, id := range n.discarded {
 			if err := n.forgotten(id); err != nil {
 				return errors.Join(err, n.nextStepToRetire(id)(ctx, n.Admin()))

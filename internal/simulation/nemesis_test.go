@@ -4,9 +4,12 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
@@ -22,7 +25,8 @@ type nemesis struct {
 	// victim is the one node that may have lost data. Its damage is latent if it may not have noticed yet.
 	victim int32
 	latent bool
-	full   map[int32]bool // The nodes whose disks have been full since they last started.
+	// focus is the partition whose replicas are struck most.
+	focus client.TopicPartition
 	// retiring nodes are given no replicas. The discarded are those of them that are gone.
 	retiring, discarded []int32
 	demoted             int32 // The voter whose vote was taken.
@@ -33,7 +37,9 @@ type step struct {
 	do func()
 }
 
-func newNemesis(s *simulation) *nemesis { return &nemesis{simulation: s, full: map[int32]bool{}} }
+func newNemesis(s *simulation) *nemesis {
+	return &nemesis{simulation: s, focus: choose(s.random, partitions...)}
+}
 
 // run returns once all that it did is mended. Each seed has its own few kinds of fault and its own tempo, which
 // reaches states that an even mix of all would not.
@@ -47,7 +53,7 @@ func (n *nemesis) run() (healthy bool) {
 	for i := range faults {
 		faults[i] = choose(n.random, all...)
 	}
-	longestGap := n.between(700*time.Millisecond, 4*time.Second)
+	longestGap := n.between(500*time.Millisecond, 3*time.Second)
 	for at := time.Second; at < stormTime; at += time.Duration(n.random.Int64N(int64(longestGap))) {
 		n.after(at-n.between(time.Millisecond, stirTime), n.stir)
 		n.after(at, choose(n.random, faults...))
@@ -96,13 +102,17 @@ func (s *simulation) between(shortest, longest time.Duration) time.Duration {
 	return time.Duration(float64(shortest) * math.Pow(float64(longest)/float64(shortest), s.random.Float64()))
 }
 
-// checkHalts notes the nodes that have stopped by themselves, and starts them again.
+// checkHalts notes the nodes that have stopped by themselves, but for the disk errors that it causes, and starts them again.
 func (n *nemesis) checkHalts() {
 	for _, id := range n.Nodes() {
-		if err := n.Err(id); err != nil && !n.full[id] {
-			n.note(checker.Halt, "node %d: %v", id, err)
-			n.start(id)
+		err := n.Err(id)
+		if err == nil {
+			continue
 		}
+		if text := err.Error(); !strings.Contains(text, syscall.EIO.Error()) && !strings.Contains(text, syscall.ENOSPC.Error()) {
+			n.note(checker.Halt, "node %d: %v", id, err)
+		}
+		n.Restart(id)
 	}
 }
 
@@ -115,15 +125,17 @@ func (n *nemesis) start(id int32) {
 // target favours the nodes on which most depends.
 func (n *nemesis) target() int32 {
 	id := choose(n.random, n.Nodes()...)
-	switch n.random.IntN(4) {
+	switch n.random.IntN(5) {
 	case 0:
 		if controller, err := n.FindController(); err == nil {
 			return controller
 		}
-	case 1:
-		p := choose(n.random, partitions...)
-		if topic := n.Newest().Topic(p.Topic); topic != nil && n.exists(topic.Partitions[p.Partition].Leader) {
-			return topic.Partitions[p.Partition].Leader
+	case 1, 2, 3:
+		if topic := n.Newest().Topic(n.focus.Topic); topic != nil {
+			p := topic.Partitions[n.focus.Partition]
+			if replica := choose(n.random, slices.Concat(p.Replicas, p.ISR, []int32{p.Leader, p.Leader})...); n.exists(replica) {
+				return replica
+			}
 		}
 	}
 	return id

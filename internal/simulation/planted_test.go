@@ -20,6 +20,22 @@ type plantedFault struct{ name, file, right, wrong string }
 
 var plantedFaults = []plantedFault{
 	{
+		"acknowledge before the sync", "storage/journal.go",
+		"if err := s.syncFile(j.current); err != nil {", "if err := error(nil); err != nil {",
+	},
+	{
+		"elect a replica that is out of sync", "controller/election.go",
+		"[][]int32{s.ISR, s.Eligible}", "[][]int32{s.ISR, s.Replicas}",
+	},
+	{
+		"keep a wiped replica eligible", "controller/brokers.go",
+		"if lost {", "if lost && previous == nil {",
+	},
+	{
+		"forget producers on a follower", "storage/append.go",
+		"l.producers.remember(b)", "if l.begun != noEpoch { l.producers.remember(b) }",
+	},
+	{
 		"skip a truncation", "replica/subscription.go",
 		"case epoch < fetch.lastEpoch || end < fetch.offset:", "case end < 0:",
 	},

@@ -37,6 +37,19 @@ const (
 
 const nodes = 5
 
+// variant is what sets a seed's topics apart.
+type variant string
+
+const (
+	usual variant = "usual"
+	// Some records of a bulky seed are large enough to bypass the journal.
+	bulky variant = "bulky"
+	// A cached seed's topics have write.caching, so it meets only faults that spare the page cache.
+	cached variant = "cached"
+	// In a throttled seed, replicas catch up slowly, so moves and repairs overlap more faults.
+	throttled variant = "throttled"
+)
+
 func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
 	old := debug.SetGCPercent(400)
 	t.Cleanup(func() { debug.SetGCPercent(old) })
@@ -65,6 +78,7 @@ type simulation struct {
 	seed    uint64
 	random  *rand.Rand // For the test's own goroutine.
 	options testcluster.Options
+	variant variant
 	history checker.History
 	// stirs make the producers busy for a moment. Traffic costs time, and it tells most when it meets a fault.
 	stirs chan struct{}
@@ -72,6 +86,7 @@ type simulation struct {
 
 func simulate(t *testing.T, seed uint64) {
 	s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), stirs: make(chan struct{})}
+	s.variant = choose(s.random, usual, usual, usual, bulky, cached, throttled)
 	s.options = s.chooseOptions()
 	t.Cleanup(s.judge) // After the cluster's own, which may also fail the test.
 	s.Cluster = testcluster.New(t, s.options)
@@ -80,7 +95,8 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	s.Restart(s.Nodes()...)
 	s.WaitHealthy()
-	s.CreateTopics(topicSpecs()...)
+	s.noteFault("the variant is %s, and the cluster %+v", s.variant, s.options)
+	s.createTopics()
 	s.Coordinator(group)
 	s.WaitHealthy()
 
@@ -94,8 +110,10 @@ func simulate(t *testing.T, seed uint64) {
 	s.compareReplicas()
 
 	// What was only in memory must not have mattered.
-	s.noteFault("power loss at rest")
-	s.CutPower(s.Nodes()...)
+	if s.variant != cached {
+		s.noteFault("power loss at rest")
+		s.CutPower(s.Nodes()...)
+	}
 	s.Restart(s.Nodes()...)
 	if s.awaitHealth() {
 		load.audit()

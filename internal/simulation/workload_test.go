@@ -19,6 +19,7 @@ const (
 	group     = "readers"
 	producers = 2
 	keys      = 6
+	bulkBytes = 300 << 10
 	// stirTime is about how long a producer stays busy once it is stirred.
 	stirTime = 40 * time.Millisecond
 	// pace is the longest pause between a client's steps.
@@ -40,14 +41,31 @@ var (
 	}
 )
 
-func topicSpecs() []client.TopicSpec {
+func (s *simulation) createTopics() {
 	const segmentBytes = "internal.segment.bytes"
-	return []client.TopicSpec{
+	specs := []client.TopicSpec{
 		{Name: plain, Partitions: 3, Configs: map[string]string{segmentBytes: "4096"}},
 		{Name: trimmed, Partitions: 1, Configs: map[string]string{segmentBytes: "1024"}},
 		{Name: keyed, Partitions: 1, Configs: map[string]string{
 			segmentBytes: "1024", "cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "1000",
 		}},
+	}
+	for _, spec := range specs {
+		switch {
+		case s.variant == bulky && spec.Name != keyed:
+			spec.Configs[segmentBytes] = strconv.Itoa(4 * bulkBytes)
+		case s.variant == cached:
+			spec.Configs["write.caching"] = "true"
+		case s.variant == throttled:
+			spec.Configs["leader.replication.throttled.replicas"], spec.Configs["follower.replication.throttled.replicas"] = "*", "*"
+		}
+	}
+	s.CreateTopics(specs...)
+	if s.variant == throttled {
+		rate := client.SetConfig(choose(s.random, "leader", "follower")+".replication.throttled.rate", "3000")
+		if err := s.Admin().AlterBrokerConfigs(s.t.Context(), client.AllBrokers, rate); err != nil {
+			s.t.Fatal(err)
+		}
 	}
 }
 
@@ -139,7 +157,7 @@ func (w *workload) newProducer(batchBytes int) *client.Producer {
 
 // produce sends bursts without waiting for them, so that retries meet later batches.
 func (w *workload) produce(id int, random *rand.Rand) error {
-	producer := w.newProducer(choose(random, 200, 2000))
+	producer := w.newProducer(choose(random, 200, 900))
 	for number, hurried := 0, 0; w.working.Err() == nil; hurried-- {
 		longest := pace
 		if hurried > 0 {
@@ -178,6 +196,9 @@ func (w *workload) send(producer *client.Producer, to client.TopicPartition, rec
 	}
 	if !tombstone {
 		r.Value = name
+	}
+	if w.variant == bulky && to.Topic != keyed && record.Number%20 == 0 {
+		r.Value = append(make([]byte, bulkBytes), name...)
 	}
 	w.history.Add(checker.Event{Kind: checker.Send, Partition: nameOf(to), Record: record, Key: key, Tombstone: tombstone})
 	producer.SendFunc(w.waiting, r, func(stored client.Metadata, err error) {

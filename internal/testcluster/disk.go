@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -55,9 +56,9 @@ func (c *Cluster) WatchSyncs(id int32, watch func(memfs.Op)) {
 }
 
 // beforeDiskCall holds up only syncs. A node may make other calls under a mutex, and a bubble's clock would then stop.
-func (m *machine) beforeDiskCall(r *run, op memfs.Op) {
+func (m *machine) beforeDiskCall(r *run, op memfs.Op) error {
 	if op.Kind != memfs.OpSync && op.Kind != memfs.OpSyncDir {
-		return
+		return nil
 	}
 	m.mu.Lock()
 	watch, syncTime, resumed := m.watch, m.syncTime, m.resumed
@@ -76,6 +77,20 @@ func (m *machine) beforeDiskCall(r *run, op memfs.Op) {
 		case <-time.After(syncTime):
 		case <-r.over.Done():
 		}
+	}
+	if r.failSync.Swap(false) {
+		return syscall.EIO
+	}
+	return nil
+}
+
+// FailSync makes the next sync of a node that runs fail, which must stop it.
+func (c *Cluster) FailSync(id int32) {
+	c.t.Helper()
+	c.note("fail a sync of %d", id)
+	c.Harm(id)
+	if r := c.machine(id).latest(); r != nil {
+		r.failSync.Store(true)
 	}
 }
 

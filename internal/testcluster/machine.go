@@ -39,13 +39,14 @@ type machine struct {
 
 // run is a node from one start to its end.
 type run struct {
-	host *memnet.Host
-	node atomic.Pointer[node.Node] // Nil until it has started.
-	stop context.CancelFunc
-	dead atomic.Bool     // Set before its disk fails. What it says from then on is noise.
-	over context.Context // Ends once the node has stopped or been killed.
-	end  context.CancelFunc
-	err  error // Why it ended by itself. The machine's mutex guards it.
+	host     *memnet.Host
+	node     atomic.Pointer[node.Node] // Nil until it has started.
+	stop     context.CancelFunc
+	failSync atomic.Bool
+	dead     atomic.Bool     // Set before its network and disk fail. What it says from then on is noise.
+	over     context.Context // Ends once the node has stopped or been killed.
+	end      context.CancelFunc
+	err      error // Why it ended by itself. The machine's mutex guards it.
 }
 
 // Level hides what a node logs after it is meant to be dead.
@@ -151,10 +152,7 @@ func (c *Cluster) boot(m *machine) {
 	var wanted context.Context
 	wanted, r.stop = context.WithCancel(r.over)
 	m.run = r
-	m.disk.SetHook(func(op memfs.Op) error {
-		m.beforeDiskCall(r, op)
-		return nil
-	})
+	m.disk.SetHook(func(op memfs.Op) error { return m.beforeDiskCall(r, op) })
 	opts := node.Options{Config: cfg, FS: m.disk, Listen: r.host.Listen, Dial: r.host.Dial, Logger: c.log.logger(r).With("node", m.id)}
 	c.runs.Go(func() {
 		defer r.end()

@@ -63,6 +63,7 @@ func (c *Cluster) end(machines []*machine, powerLost bool) {
 	var runs []*run
 	for _, m := range machines {
 		if r := m.latest(); r != nil {
+			r.dead.Store(true)
 			if runs = append(runs, r); powerLost {
 				r.host.PowerOff()
 			} else {
@@ -73,9 +74,6 @@ func (c *Cluster) end(machines []*machine, powerLost bool) {
 	random := c.newRandom()
 	for _, m := range machines {
 		m.mu.Lock()
-		if m.run != nil {
-			m.run.dead.Store(true)
-		}
 		if powerLost {
 			m.disk = m.disk.Crash(random.Uint64())
 		} else {
