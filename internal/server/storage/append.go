@@ -135,7 +135,7 @@ func (l *Log) add(batches []byte) error {
 // account moves the log's state past a batch at the end of the active segment. Recovery calls it too.
 func (l *Log) account(b record.Batch) {
 	l.active().add(b, l.config.IndexIntervalBytes)
-	// A gap hides where the epoch began. Too early a guess only makes a follower fetch some records again.
+	// The epoch began before any gap, because compaction keeps the last batch of the one before.
 	l.epochs = l.epochs.with(b.LeaderEpoch(), min(l.end, b.BaseOffset()))
 	l.producers.remember(b)
 	l.end = b.LastOffset() + 1

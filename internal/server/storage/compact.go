@@ -47,6 +47,9 @@ type compaction struct {
 	indexInterval     int64
 	// lastBatches is where each known producer's last batch ends. Such a batch stays, even if only as a header.
 	lastBatches map[int64]int64
+	// So does the last batch of each epoch. Otherwise a copy of the log would place the epoch's end too early, and as
+	// leader would have consumers read again, and followers drop tombstones that it no longer has.
+	epochs epochs
 
 	// latest is the last offset of each key, by a keyed 128-bit hash that a producer cannot aim a collision at.
 	latest map[[2]uint64]int64
@@ -95,7 +98,7 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	}
 	c := &compaction{
 		log: l, generation: l.generation, held: -1, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
-		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, lastBatches: map[int64]int64{},
+		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, lastBatches: map[int64]int64{}, epochs: l.epochs,
 		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
 	}
@@ -222,7 +225,7 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 		}
 	}
 	// The last batch stays too, so that a consumer can always read up to the next segment.
-	if kept == 0 && end < c.end && c.lastBatches[b.ProducerID()] != end {
+	if kept == 0 && end < c.end && c.lastBatches[b.ProducerID()] != end && c.epochs.at(end) <= b.LeaderEpoch() {
 		return nil, nil
 	}
 	// A tombstone's time starts once all that it deletes is gone (KIP-534), so only if its whole batch was mapped.

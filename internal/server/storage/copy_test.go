@@ -72,6 +72,24 @@ func TestACopyOfACompactedLogHasItsBytesAndKnowsItsProducers(t *testing.T) {
 	})
 }
 
+func TestACopyOfACompactedLogKnowsWhereEachEpochEnded(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		leader := f.log("leader", compacted)
+		f.appendCopy(leader, slices.Concat(run(0, 0, 1), run(1, 2, 3), run(2, 4, 5)))
+		time.Sleep(time.Second)
+		f.appendCopy(leader, run(2, 6))
+		f.store.compact()
+		l := f.log("t", nil)
+		f.appendCopy(l, f.copyOf(leader))
+		f.wantContents(l, stored{5, "k", "0005"}, stored{6, "k", "0006"})
+		for asked, want := range []int64{2, 4, 7} {
+			if epoch, end := l.EndOfEpoch(int32(asked)); epoch != int32(asked) || end != want {
+				f.Errorf("asked for epoch %d, the copy says that %d ended at %d", asked, epoch, end)
+			}
+		}
+	})
+}
+
 func TestACopyWithABadBatchAppendsNothing(t *testing.T) {
 	flipped := run(3, 2, 3)
 	flipped[len(flipped)-1] ^= 1
