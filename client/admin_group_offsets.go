@@ -18,20 +18,47 @@ import (
 // lastOffsetsByName is the last version of OffsetFetch and OffsetCommit that names topics, not their ids.
 const lastOffsetsByName = 9
 
+// A Commit is what a group has stored for one partition.
+type Commit struct {
+	Offset int64
+	// Metadata is the application's own. Kafka Streams keeps its stream time there.
+	Metadata string
+}
+
+// Commits has a group's [Commit] for each of some partitions.
+type Commits map[TopicPartition]Commit
+
+func (c Commits) offsets() Offsets {
+	offsets := make(Offsets, len(c))
+	for tp, commit := range c {
+		offsets[tp] = commit.Offset
+	}
+	return offsets
+}
+
 // CommittedOffsets returns where a group will go on reading, for each partition that it has committed.
 // It is empty for a group that does not exist.
 func (a *Admin) CommittedOffsets(ctx context.Context, group string) (Offsets, error) {
+	commits, err := a.Commits(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	return commits[group].offsets(), nil
+}
+
+// Commits is [Admin.CommittedOffsets] for several groups, and with the metadata of each offset.
+func (a *Admin) Commits(ctx context.Context, groups ...string) (map[string]Commits, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	offsets, failed := eachCoordinator(ctx, a, []string{group}, func(to transport.Node, groups []string, out *outcomes[string, Offsets]) error {
+	commits, failed := eachCoordinator(ctx, a, groups, func(to transport.Node, groups []string, out *outcomes[string, Commits]) error {
 		a.fetchOffsets(ctx, to, groups, out)
 		return nil
 	})
-	return offsets[group], partial("read the offsets of group", failed)
+	return commits, partial("read the offsets of group", failed)
 }
 
 // fetchOffsets takes one request from Kafka 3.0 on (KIP-709), and one for each group before that.
-func (a *Admin) fetchOffsets(ctx context.Context, to transport.Node, groups []string, out *outcomes[string, Offsets]) {
+func (a *Admin) fetchOffsets(ctx context.Context, to transport.Node, groups []string, out *outcomes[string, Commits]) {
 	fetch := func(groups ...string) (all bool) {
 		req := &kmsg.OffsetFetchRequest{Group: groups[0]}
 		for _, group := range groups {
@@ -46,15 +73,15 @@ func (a *Admin) fetchOffsets(ctx context.Context, to transport.Node, groups []st
 			resp.Groups = []kmsg.OffsetFetchResponseGroup{soleGroup(groups[0], resp)}
 		}
 		for _, g := range resp.Groups {
-			offsets, code := Offsets{}, g.ErrorCode
+			commits, code := Commits{}, g.ErrorCode
 			for _, t := range g.Topics {
 				for _, p := range t.Partitions {
 					if code = cmp.Or(code, p.ErrorCode); p.Offset >= 0 {
-						offsets[TopicPartition{Topic: t.Topic, Partition: p.Partition}] = p.Offset
+						commits[TopicPartition{Topic: t.Topic, Partition: p.Partition}] = Commit{p.Offset, orEmpty(p.Metadata)}
 					}
 				}
 			}
-			out.set(g.Group, offsets, cluster.Refusal(code, nil))
+			out.set(g.Group, commits, cluster.Refusal(code, nil))
 		}
 		return resp.Version >= 8
 	}
@@ -79,7 +106,16 @@ func soleGroup(group string, resp *kmsg.OffsetFetchResponse) kmsg.OffsetFetchRes
 // SetOffsets moves a group to the given offsets, and creates the group if need be. Its other
 // partitions stay where they are. While the group has members it fails with [ErrGroupNotEmpty].
 func (a *Admin) SetOffsets(ctx context.Context, group string, offsets Offsets) error {
-	op := fmt.Sprintf("set the offset of group %q in", group)
+	commits := make(Commits, len(offsets))
+	for tp, offset := range offsets {
+		commits[tp] = Commit{Offset: offset}
+	}
+	return a.SetCommits(ctx, group, commits)
+}
+
+// SetCommits is [Admin.SetOffsets] with metadata for each offset.
+func (a *Admin) SetCommits(ctx context.Context, group string, commits Commits) error {
+	op, offsets := fmt.Sprintf("set the offset of group %q in", group), commits.offsets()
 	if err := offsets.check(op); err != nil {
 		return err
 	}
@@ -88,8 +124,9 @@ func (a *Admin) SetOffsets(ctx context.Context, group string, offsets Offsets) e
 		for topic, numbers := range byTopic(open) {
 			t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 			for _, n := range numbers {
+				commit := commits[TopicPartition{Topic: topic, Partition: n}]
 				t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-					Partition: n, Offset: offsets[TopicPartition{Topic: topic, Partition: n}], LeaderEpoch: -1, Metadata: new(""),
+					Partition: n, Offset: commit.Offset, LeaderEpoch: -1, Metadata: &commit.Metadata,
 				})
 			}
 			req.Topics = append(req.Topics, t)
@@ -199,15 +236,15 @@ func (a *Admin) Lag(ctx context.Context, groups ...string) ([]GroupLag, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
 	lags, failed := eachCoordinator(ctx, a, groups, func(to transport.Node, groups []string, out *outcomes[string, GroupLag]) error {
-		infos, committed := newOutcomes[string, GroupInfo](), newOutcomes[string, Offsets]()
+		infos, committed := newOutcomes[string, GroupInfo](), newOutcomes[string, Commits]()
 		if err := a.describeGroups(ctx, to, groups, infos); err != nil {
 			return err
 		}
 		a.fetchOffsets(ctx, to, groups, committed)
 		for _, group := range groups {
 			info, infoErr := infos.get(group)
-			offsets, offsetsErr := committed.get(group)
-			out.set(group, newGroupLag(info, offsets), cmp.Or(infoErr, offsetsErr))
+			commits, commitsErr := committed.get(group)
+			out.set(group, newGroupLag(info, commits.offsets()), cmp.Or(infoErr, commitsErr))
 		}
 		return nil
 	})

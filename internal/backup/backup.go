@@ -11,34 +11,41 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/record"
 )
 
 // Write backs a cluster up into a folder that is new or empty. The backup has every record that was committed when
-// it began. Each partition is whole up to some offset, and no group's offset is past that.
+// it began. Each partition is whole up to some offset. A backup that fails leaves the folder empty.
 func Write(ctx context.Context, opts Options) (Summary, error) {
 	folder, err := makeFolder(opts.Dir)
 	if err != nil {
 		return Summary{}, err
 	}
 	defer folder.Close()
-	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), compacted: map[string]bool{}}
+	if err := folder.Mkdir(topicsFolder, folderMode); err != nil { // Of two backups into one folder, only one gets past this.
+		return Summary{}, err
+	}
+	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder()}
 	// Groups come before the bounds of partitions, so that what they have read is within those.
-	for _, step := range []func(context.Context) error{b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics} {
+	for _, step := range []func(context.Context) error{
+		b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics, b.writeManifest,
+	} {
 		if err := step(ctx); err != nil {
-			return Summary{}, err
+			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(draftName), folder.RemoveAll(topicsFolder))
 		}
 	}
-	return b.manifest.summary(), b.manifest.write(folder)
+	return b.manifest.summary(b.warnings.sorted()), nil
 }
 
 // backup is one run of [Write].
 type backup struct {
 	Options
-	folder    *os.Root
-	leaders   *leaders
-	manifest  manifest
-	compacted map[string]bool
-	ids       map[string]client.TopicID
+	folder   *os.Root
+	leaders  *leaders
+	manifest manifest
+	coder    *record.Coder
+	warnings warnings
+	ids      map[string]client.TopicID
 }
 
 func makeFolder(dir string) (*os.Root, error) {
@@ -92,15 +99,15 @@ func (b *backup) listTopics(ctx context.Context) error {
 }
 
 func (b *backup) readConfigs(ctx context.Context) error {
-	configs, err := b.Admin.TopicConfigs(ctx, b.manifest.topicNames()...)
-	if err != nil {
-		return err
-	}
-	for _, t := range b.manifest.Topics {
-		b.compacted[t.Name] = slices.ContainsFunc(configs[t.Name], func(c client.Config) bool {
-			return c.Name == "cleanup.policy" && strings.Contains(c.Value, "compact")
-		})
-		t.Configs = worthKeeping(slices.DeleteFunc(configs[t.Name], func(c client.Config) bool { return c.Source != client.SourceTopic }))
+	for topics := range slices.Chunk(b.manifest.Topics, topicsPerRequest) {
+		configs, err := b.Admin.TopicConfigs(ctx, namesOf(topics)...)
+		if err != nil {
+			return err
+		}
+		for _, t := range topics {
+			t.Inherited = inheritedRetention(configs[t.Name])
+			t.Configs = worthKeeping(slices.DeleteFunc(configs[t.Name], func(c client.Config) bool { return c.Source != client.SourceTopic }))
+		}
 	}
 	if len(b.Topics) > 0 {
 		return nil
@@ -121,36 +128,8 @@ func worthKeeping(configs []client.Config) map[string]string {
 	return kept
 }
 
-func (b *backup) readGroups(ctx context.Context) error {
-	groups, err := b.Admin.ListGroups(ctx)
-	if err != nil {
-		return err
-	}
-	b.manifest.Groups = map[string]map[string]map[int32]int64{}
-	for _, group := range groups {
-		offsets, err := b.Admin.CommittedOffsets(ctx, group.Name)
-		if err != nil {
-			return err
-		}
-		byTopic := map[string]map[int32]int64{}
-		for tp, offset := range offsets {
-			if _, copied := b.ids[tp.Topic]; !copied {
-				continue
-			}
-			if byTopic[tp.Topic] == nil {
-				byTopic[tp.Topic] = map[int32]int64{}
-			}
-			byTopic[tp.Topic][tp.Partition] = offset
-		}
-		if len(byTopic) > 0 {
-			b.manifest.Groups[group.Name] = byTopic
-		}
-	}
-	return nil
-}
-
 func (b *backup) readBounds(ctx context.Context) error {
-	names := b.manifest.topicNames()
+	names := namesOf(b.manifest.Topics)
 	starts, err := b.Admin.StartOffsets(ctx, names...)
 	if err != nil {
 		return err
@@ -163,9 +142,6 @@ func (b *backup) readBounds(ctx context.Context) error {
 }
 
 func (b *backup) copyRecords(ctx context.Context) error {
-	if err := b.folder.Mkdir(topicsFolder, folderMode); err != nil {
-		return err
-	}
 	for _, t := range b.manifest.Topics {
 		// This also fails where the file system cannot tell two names apart by case.
 		if err := b.folder.Mkdir(filepath.Join(topicsFolder, t.Name), folderMode); err != nil {
@@ -181,6 +157,8 @@ func (b *backup) copyRecords(ctx context.Context) error {
 	}
 	return errors.Join(errs...)
 }
+
+func (b *backup) writeManifest(context.Context) error { return b.manifest.write(b.folder) }
 
 // checkTopics fails if a topic's name has come to mean another, whose records may then be mixed with the first's.
 func (b *backup) checkTopics(ctx context.Context) error {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +21,8 @@ const (
 	// workers is how many partitions are copied at once, each in requests of about requestBytes.
 	workers      = 8
 	requestBytes = 4 << 20
+	// topicsPerRequest bounds a request or a reply that has the configs of each topic.
+	topicsPerRequest = 500
 	// patience is how long one request may go on failing.
 	patience = time.Minute
 	// lastVersionByName is the last version of Fetch and Produce that names topics, not their ids.
@@ -35,6 +39,42 @@ type Options struct {
 	Topics []string
 	// Progress, if set, hears how many partitions are done. It is called one at a time.
 	Progress func(done, total int)
+}
+
+// warnings collects those of one run, from any goroutine.
+type warnings struct {
+	mu  sync.Mutex
+	set map[string]bool
+}
+
+func (w *warnings) add(warning string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.set == nil {
+		w.set = map[string]bool{}
+	}
+	w.set[warning] = true
+}
+
+func (w *warnings) sorted() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Sorted(maps.Keys(w.set))
+}
+
+// persist repeats an attempt for as long as it asks for that and patience lasts.
+func persist(ctx context.Context, attempt func(ctx context.Context, repeat bool) (again bool, err error)) error {
+	began := time.Now()
+	for failures := 1; ; failures++ {
+		brief, cancel := context.WithTimeout(ctx, patience/2) // So that a broker that hangs leaves time for the next.
+		again, err := attempt(brief, failures > 1)
+		if cancel(); !again || time.Since(began) > patience {
+			return err
+		}
+		if err := transport.Sleep(ctx, backoff.Delay(failures)); err != nil {
+			return err
+		}
+	}
 }
 
 // eachPart does the same work for all partitions, several at once, and stops at the first failure.
@@ -76,34 +116,21 @@ func newLeaders(admin *client.Admin) *leaders {
 
 // ask repeats a request until check, which is given each reply, finds no error that may pass.
 func (l *leaders) ask(ctx context.Context, tp client.TopicPartition, req kmsg.Request, check func(kmsg.Response) error) error {
-	began := time.Now()
-	for failures := 1; ; failures++ {
-		leader, err := l.find(ctx, tp, failures > 1)
+	return persist(ctx, func(ctx context.Context, repeat bool) (again bool, _ error) {
+		leader, err := l.find(ctx, tp, repeat)
 		if err != nil {
-			return err
+			return ctx.Err() != nil, err
 		}
-		resp, err := l.send(ctx, leader, req)
-		again := err != nil
-		if err == nil {
-			err = check(resp)
-			again = transport.Retriable(err) && !errors.Is(err, kerr.CorruptMessage)
+		if leader < 0 {
+			return true, kerr.LeaderNotAvailable
 		}
-		if !again || time.Since(began) > patience {
-			return err
+		resp, err := l.admin.RequestBroker(ctx, leader, transport.Request{Request: req, Min: 4, Max: lastVersionByName})
+		if err != nil {
+			return true, err
 		}
-		if err := transport.Sleep(ctx, backoff.Delay(failures)); err != nil {
-			return err
-		}
-	}
-}
-
-func (l *leaders) send(ctx context.Context, leader int32, req kmsg.Request) (kmsg.Response, error) {
-	if leader < 0 {
-		return nil, kerr.LeaderNotAvailable
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience/2) // So that a leader that hangs leaves time for the next.
-	defer cancel()
-	return l.admin.RequestBroker(ctx, leader, transport.Request{Request: req, Min: 4, Max: lastVersionByName})
+		err = check(resp)
+		return transport.Retriable(err) && !errors.Is(err, kerr.CorruptMessage), err
+	})
 }
 
 func (l *leaders) find(ctx context.Context, tp client.TopicPartition, afresh bool) (int32, error) {

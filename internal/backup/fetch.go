@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,9 +28,9 @@ func (b *backup) copyPartition(ctx context.Context, p part) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	c := copier{part: p, file: file, next: p.Start}
-	for c.next < p.End {
-		reply, err := b.fetch(ctx, p.TopicPartition, c.next)
+	c, began, fetches := copier{part: p, file: file, coder: b.coder, next: p.Start}, time.Now(), 0
+	for ; c.next < p.End; fetches++ {
+		reply, err := b.leaders.fetch(ctx, p.TopicPartition, c.next)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			err = b.skipDeleted(ctx, &c)
 		} else if err == nil {
@@ -38,9 +40,13 @@ func (b *backup) copyPartition(ctx context.Context, p part) (err error) {
 			return err
 		}
 		// Compaction may have removed a key's record in favour of one past the end that was planned.
-		if reply != nil && b.compacted[p.Topic] {
+		if reply != nil && p.of.compacted() {
 			p.End = max(p.End, reply.LastStableOffset)
 		}
+	}
+	if fetches > 1 && p.of.compacted() && outlasts(time.Since(began), p.of.retention(tombstoneRetention)) {
+		b.warnings.add(fmt.Sprintf("a partition of topic %q took longer to copy than its %s, so the backup may have "+
+			"keys that were deleted meanwhile; raise that, and take another", p.Topic, tombstoneRetention))
 	}
 	if p.End = c.next; c.written < p.End {
 		if err := c.write(record.Placeholder(p.End - 1)); err != nil {
@@ -50,7 +56,7 @@ func (b *backup) copyPartition(ctx context.Context, p part) (err error) {
 	return file.Sync()
 }
 
-// skipDeleted goes on after the records that retention has removed during the backup.
+// skipDeleted starts the file again, after the records that retention has removed during the backup.
 func (b *backup) skipDeleted(ctx context.Context, c *copier) error {
 	starts, err := b.Admin.StartOffsets(ctx, c.Topic)
 	if err != nil {
@@ -60,17 +66,18 @@ func (b *backup) skipDeleted(ctx context.Context, c *copier) error {
 		return errors.New("it has become shorter during the backup; take another")
 	}
 	c.Start, c.next = starts[c.TopicPartition], starts[c.TopicPartition]
-	return nil
+	c.Bytes, c.CRC, c.written = 0, 0, 0
+	return c.file.Truncate(0)
 }
 
 // fetch returns at least one batch.
-func (b *backup) fetch(ctx context.Context, tp client.TopicPartition, offset int64) (reply *fetched, err error) {
+func (l *leaders) fetch(ctx context.Context, tp client.TopicPartition, offset int64) (reply *fetched, err error) {
 	const readCommitted = 1
 	req, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = tp.Partition, offset, requestBytes
 	req.ReplicaID, req.IsolationLevel, req.MaxBytes = -1, readCommitted, requestBytes
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-	err = b.leaders.ask(ctx, tp, req, func(resp kmsg.Response) error {
+	err = l.ask(ctx, tp, req, func(resp kmsg.Response) error {
 		r := resp.(*kmsg.FetchResponse)
 		if len(r.Topics) == 0 || len(r.Topics[0].Partitions) == 0 {
 			return cmp.Or(kerr.ErrorForCode(r.ErrorCode), errLeftOut)
@@ -86,7 +93,8 @@ func (b *backup) fetch(ctx context.Context, tp client.TopicPartition, offset int
 // copier appends what is fetched to a partition's file.
 type copier struct {
 	part
-	file *os.File
+	file  *os.File
+	coder *record.Coder
 	// next is the offset to fetch, and written the one after the last batch in the file.
 	next, written int64
 }
@@ -108,9 +116,14 @@ func (c *copier) add(reply *fetched) error {
 			return err
 		}
 		rest, c.next = after, max(c.next, batch.LastOffset()+1)
-		if !aborts.hide(batch) && batch.Count() > 0 && batch.BaseOffset() >= c.written {
-			batch.Disown()
-			c.written, kept = batch.LastOffset()+1, append(kept, batch...)
+		if aborts.hide(batch) || batch.Count() == 0 || batch.BaseOffset() < c.written {
+			continue
+		}
+		batch.Disown()
+		if c.written = batch.LastOffset() + 1; batch.BaseOffset() >= c.Start {
+			kept = append(kept, batch...)
+		} else if err := c.writeFromStart(batch); err != nil {
+			return err
 		}
 	}
 	if c.next == first {
@@ -119,9 +132,18 @@ func (c *copier) add(reply *fetched) error {
 	return c.write(kept)
 }
 
+// writeFromStart writes the first batch without its deleted records, which a compacted topic could not hide again.
+func (c *copier) writeFromStart(b record.Batch) error {
+	b, err := c.coder.Filter(nil, b, func(r record.Record) bool { return r.Offset >= c.Start }, -1)
+	if err != nil {
+		return err
+	}
+	return c.write(b)
+}
+
 func (c *copier) write(data []byte) error {
+	_, err := c.file.WriteAt(data, c.Bytes)
 	c.Bytes, c.CRC = c.Bytes+int64(len(data)), updateCRC(c.CRC, data)
-	_, err := c.file.Write(data)
 	return err
 }
 

@@ -1,5 +1,5 @@
 // Package backup copies a running cluster's topics, configs and group offsets to a folder, and back.
-// It reaches the cluster through the public client. docs/operations.md describes the folder. Invariants:
+// It reaches the cluster through the public client. docs/cli.md describes the folder. Invariants:
 //   - Every record keeps its offset, its timestamp and its compression.
 //   - A folder is a backup only once it has its manifest, which is written last, when all else is on disk.
 //   - A restore checks the whole backup, and every partition that it would write to, before it writes a record.
@@ -22,6 +22,7 @@ import (
 
 const (
 	manifestName  = "backup.json"
+	draftName     = manifestName + ".tmp"
 	topicsFolder  = "topics"
 	formatVersion = 1
 )
@@ -35,14 +36,15 @@ type manifest struct {
 	// Configs are the defaults that were set for all brokers at run time.
 	Configs map[string]string `json:"configs,omitempty"`
 	Topics  []*topic          `json:"topics"`
-	// Groups has each group's offsets, by topic and partition.
-	Groups map[string]map[string]map[int32]int64 `json:"groups,omitempty"`
+	Groups  []group           `json:"groups,omitempty"`
 }
 
 type topic struct {
 	Name              string            `json:"name"`
 	ReplicationFactor int               `json:"replicationFactor"`
 	Configs           map[string]string `json:"configs,omitempty"`
+	// Inherited has the retention that it had from its brokers, where that is not Kafka's default.
+	Inherited map[string]string `json:"inherited,omitempty"`
 	// Partitions is indexed by number.
 	Partitions []partition `json:"partitions"`
 }
@@ -54,12 +56,17 @@ type partition struct {
 	Bytes int64 `json:"bytes"`
 	// CRC is the CRC-32C of the file. Those of the batches do not cover their offsets.
 	CRC uint32 `json:"crc32c"`
+
+	// A restore finds these when it checks the file.
+	resumeAt int64 // Where in it the batches begin that the cluster lacks.
+	newest   int64 // The latest timestamp.
 }
 
 // part is one partition of a manifest.
 type part struct {
 	client.TopicPartition
 	*partition
+	of *topic
 }
 
 func (p part) path() string {
@@ -69,14 +76,22 @@ func (p part) path() string {
 func (m *manifest) parts() (parts []part) {
 	for _, t := range m.Topics {
 		for n := range t.Partitions {
-			parts = append(parts, part{client.TopicPartition{Topic: t.Name, Partition: int32(n)}, &t.Partitions[n]})
+			parts = append(parts, part{client.TopicPartition{Topic: t.Name, Partition: int32(n)}, &t.Partitions[n], t})
 		}
 	}
 	return parts
 }
 
-func (m *manifest) topicNames() (names []string) {
-	for _, t := range m.Topics {
+func (m *manifest) ends() client.Offsets {
+	ends := client.Offsets{}
+	for _, p := range m.parts() {
+		ends[p.TopicPartition] = p.End
+	}
+	return ends
+}
+
+func namesOf(topics []*topic) (names []string) {
+	for _, t := range topics {
 		names = append(names, t.Name)
 	}
 	return names
@@ -86,10 +101,12 @@ func (m *manifest) topicNames() (names []string) {
 type Summary struct {
 	Topics, Partitions, Groups int
 	Bytes                      int64
+	// Warnings say where the copy is not all that its owner may expect.
+	Warnings []string
 }
 
-func (m *manifest) summary() Summary {
-	s := Summary{Topics: len(m.Topics), Groups: len(m.Groups)}
+func (m *manifest) summary(warnings []string) Summary {
+	s := Summary{Topics: len(m.Topics), Groups: len(m.Groups), Warnings: warnings}
 	for _, p := range m.parts() {
 		s.Partitions++
 		s.Bytes += p.Bytes
@@ -102,14 +119,13 @@ func (m *manifest) write(folder *os.Root) error {
 	if err != nil {
 		return err
 	}
-	const draft = manifestName + ".tmp"
-	if err := folder.WriteFile(draft, append(text, '\n'), fileMode); err != nil {
+	if err := folder.WriteFile(draftName, append(text, '\n'), fileMode); err != nil {
 		return err
 	}
-	if err := errors.Join(syncPath(folder, draft), syncFolder(folder, topicsFolder), syncFolder(folder, ".")); err != nil {
+	if err := errors.Join(syncPath(folder, draftName), syncFolder(folder, topicsFolder), syncFolder(folder, ".")); err != nil {
 		return err
 	}
-	if err := folder.Rename(draft, manifestName); err != nil {
+	if err := folder.Rename(draftName, manifestName); err != nil {
 		return err
 	}
 	return syncFolder(folder, ".")
@@ -129,23 +145,59 @@ func readManifest(folder *os.Root) (*manifest, error) {
 	return m, nil
 }
 
-func parseManifest(text []byte) (*manifest, error) {
-	m := new(manifest)
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), m); err != nil {
-		return nil, fmt.Errorf("not a backup's manifest in UTF-8: %w", err)
+func parseManifest(data []byte) (*manifest, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return nil, unreadable(data, err)
 	}
-	if m.Version != formatVersion {
-		return nil, fmt.Errorf("it has format version %d, and this klamm reads only %d", m.Version, formatVersion)
+	if head.Version != formatVersion {
+		return nil, fmt.Errorf("it has format version %d, and this klamm reads only %d", head.Version, formatVersion)
 	}
+	m, decoder := new(manifest), json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields() // What is under a mistyped name would be left out in silence.
+	if err := decoder.Decode(m); err != nil {
+		return nil, unreadable(data, err)
+	}
+	return m, m.check()
+}
+
+func unreadable(data []byte, err error) error {
+	var offset int64
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		offset = syntax.Offset
+	} else if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		offset = mistyped.Offset
+	}
+	if offset > 0 {
+		err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:min(int(offset), len(data))], []byte("\n")), err)
+	}
+	return fmt.Errorf("not a backup's manifest in UTF-8: %w", err)
+}
+
+func (m *manifest) check() error {
+	listed := map[string]bool{}
 	for i, t := range m.Topics {
 		if t == nil || t.Name == "" || len(t.Partitions) == 0 {
-			return nil, fmt.Errorf("topic %d has no name or no partitions", i+1)
+			return fmt.Errorf("topic %d has no name or no partitions", i+1)
 		}
+		if listed[t.Name] {
+			return fmt.Errorf("topic %q is listed twice", t.Name)
+		}
+		listed[t.Name] = true
 	}
 	for _, p := range m.parts() {
 		if p.Start < 0 || p.End < p.Start || (p.End == 0) != (p.Bytes == 0) {
-			return nil, fmt.Errorf("%q cannot have the offsets %d to %d in %d bytes", p.TopicPartition, p.Start, p.End, p.Bytes)
+			return fmt.Errorf("%q cannot have the offsets %d to %d in %d bytes", p.TopicPartition, p.Start, p.End, p.Bytes)
 		}
 	}
-	return m, nil
+	ends := m.ends()
+	for _, g := range m.Groups {
+		for tp, commit := range g.commits() {
+			if _, held := ends[tp]; !held || commit.Offset < 0 {
+				return fmt.Errorf("group %q has an offset in %q, which is negative or in no partition of the backup", g.Name, tp)
+			}
+		}
+	}
+	return nil
 }

@@ -21,7 +21,7 @@ func FuzzManifestThatParsesCanBeWalked(f *testing.F) {
 	}
 	f.Add([]byte(`{"version":1,"topics":[null]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if m, err := parseManifest(text); err == nil && m.summary().Partitions < len(m.Topics) {
+		if m, err := parseManifest(text); err == nil && m.summary(nil).Partitions < len(m.Topics) {
 			t.Errorf("a topic of %q has no partitions", text)
 		}
 	})

@@ -1,9 +1,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,35 +22,73 @@ var (
 
 // checkPartition reads a partition's whole file, and finds where to go on if the cluster has a part of it.
 func (r *restore) checkPartition(ctx context.Context, p part) error {
-	reached := r.ends[p.TopicPartition]
+	start, reached := r.starts[p.TopicPartition], r.ends[p.TopicPartition]
 	var crc uint32
-	var resumeAt, end int64
+	var end int64
 	var lastPresent record.Batch
 	for b, err := range p.batches(r.folder, 0) {
 		if err != nil {
 			return err
 		}
+		p.newest = max(p.newest, b.MaxTimestamp())
 		if crc, end = updateCRC(crc, b), b.LastOffset()+1; end <= reached {
-			resumeAt, lastPresent = resumeAt+int64(len(b)), append(lastPresent[:0], b...)
+			p.resumeAt, lastPresent = p.resumeAt+int64(len(b)), append(lastPresent[:0], b...)
 		}
 	}
 	if crc != p.CRC || end != p.End {
 		return fmt.Errorf("%q is damaged: it does not match %s", p.path(), manifestName)
 	}
-	r.resumeAt.Store(p.TopicPartition, resumeAt)
 	switch {
-	case reached == 0 || p.Start == p.End && reached >= p.End: // There is nothing to compare, or nothing to lose.
+	case reached == 0 || p.Start == p.End && start >= p.End: // There is nothing to compare, or nothing to do.
 		return nil
 	case lastPresent == nil || lastPresent.LastOffset()+1 < min(reached, p.End):
 		return errOtherRecords
+	case start > p.Start:
+		r.warnings.add(fmt.Sprintf("the cluster has deleted the first records of topic %q, and they cannot be put back; "+
+			"to have them, delete the topic and restore it again", p.Topic))
+	}
+	// An older backup may have left records that would be trimmed, or whose tombstones this backup no longer has.
+	until := p.Start
+	if p.of.compacted() && reached < p.End {
+		until = reached
+	}
+	if err := r.checkPresent(ctx, p, start, min(until, reached)); err != nil {
+		return err
 	}
 	return r.send(ctx, p, slices.Clip(lastPresent)) // The cluster takes it again only if it has the very same.
 }
 
+// checkPresent fails if the cluster has records between two offsets that the backup lacks.
+func (r *restore) checkPresent(ctx context.Context, p part, offset, until int64) error {
+	next, stop := iter.Pull2(p.batches(r.folder, 0))
+	defer stop()
+	for offset < until {
+		reply, err := r.leaders.fetch(ctx, p.TopicPartition, offset)
+		if err != nil {
+			return err
+		}
+		for rest := reply.RecordBatches; len(rest) > 0 && offset < until; {
+			var present, saved record.Batch
+			if present, rest, err = record.Split(rest); err != nil {
+				return err
+			}
+			if offset = max(offset+1, present.LastOffset()+1); present.Count() == 0 || present.BaseOffset() >= until {
+				continue
+			}
+			for more := true; more && err == nil && (saved == nil || saved.BaseOffset() < present.BaseOffset()); {
+				saved, err, more = next()
+			}
+			if saved == nil || saved.BaseOffset() != present.BaseOffset() || saved.Count() < present.Count() {
+				return cmp.Or(err, errOtherRecords)
+			}
+		}
+	}
+	return nil
+}
+
 func (r *restore) copyPartition(ctx context.Context, p part) error {
-	resumeAt, _ := r.resumeAt.Load(p.TopicPartition)
 	var run []byte
-	for b, err := range p.batches(r.folder, resumeAt.(int64)) {
+	for b, err := range p.batches(r.folder, p.resumeAt) {
 		if err == nil && len(run) > 0 && len(run)+len(b) > requestBytes {
 			err, run = r.send(ctx, p, run), run[:0]
 		}

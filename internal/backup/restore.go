@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -31,13 +30,13 @@ func Restore(ctx context.Context, opts Options, configs map[string]string) (Summ
 		return Summary{}, err
 	}
 	for _, step := range []func(context.Context) error{
-		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.setOffsets,
+		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.warnOfExpiry, r.setOffsets,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
 		}
 	}
-	return r.manifest.summary(), nil
+	return r.manifest.summary(r.warnings.sorted()), nil
 }
 
 // restore is one run of [Restore].
@@ -48,10 +47,12 @@ type restore struct {
 	leaders  *leaders
 	manifest *manifest
 
+	warnings warnings
+
 	missing []*topic
 	// starts and ends are those of the partitions that exist already.
 	starts, ends client.Offsets
-	resumeAt     sync.Map // For each partition, where in its file the batches begin that the cluster lacks.
+	defaults     map[string]string // The cluster's configs, once they are restored.
 }
 
 // choose drops from the manifest what was not asked for.
@@ -59,7 +60,7 @@ func (r *restore) choose(context.Context) error {
 	if len(r.Topics) == 0 {
 		return nil
 	}
-	m, held := r.manifest, r.manifest.topicNames()
+	m, held := r.manifest, namesOf(r.manifest.Topics)
 	for _, name := range r.Topics {
 		if !slices.Contains(held, name) {
 			return fmt.Errorf("the backup has no topic %q", name)
@@ -67,12 +68,10 @@ func (r *restore) choose(context.Context) error {
 	}
 	m.Configs = nil
 	m.Topics = slices.DeleteFunc(m.Topics, func(t *topic) bool { return !slices.Contains(r.Topics, t.Name) })
-	for group, byTopic := range m.Groups {
-		maps.DeleteFunc(byTopic, func(name string, _ map[int32]int64) bool { return !slices.Contains(r.Topics, name) })
-		if len(byTopic) == 0 {
-			delete(m.Groups, group)
-		}
+	for _, g := range m.Groups {
+		maps.DeleteFunc(g.Offsets, func(name string, _ map[int32]int64) bool { return !slices.Contains(r.Topics, name) })
 	}
+	m.Groups = slices.DeleteFunc(m.Groups, func(g group) bool { return len(g.Offsets) == 0 })
 	return nil
 }
 
@@ -111,18 +110,19 @@ func (r *restore) checkPartitions(ctx context.Context) error {
 }
 
 func (r *restore) setConfigs(ctx context.Context) error {
-	if len(r.manifest.Configs) == 0 {
-		return nil
-	}
 	present, err := r.Admin.BrokerConfigs(ctx, client.AllBrokers)
 	if err != nil {
 		return err
 	}
+	r.defaults = worthKeeping(present)
 	var changes []client.ConfigChange
 	for name, value := range r.manifest.Configs {
-		if !slices.ContainsFunc(present, func(c client.Config) bool { return c.Name == name }) {
-			changes = append(changes, client.SetConfig(name, value))
+		if _, kept := r.defaults[name]; !kept {
+			r.defaults[name], changes = value, append(changes, client.SetConfig(name, value))
 		}
+	}
+	if len(changes) == 0 {
+		return nil
 	}
 	if err := r.Admin.AlterBrokerConfigs(ctx, client.AllBrokers, changes...); err != nil {
 		return fmt.Errorf("%w; to do without a setting, remove it from %s", err, manifestName)
@@ -135,10 +135,9 @@ func (r *restore) createTopics(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	const maxTopics = 500 // So that a request with their configs stays small.
 	for topics := r.missing; len(topics) > 0; {
 		var specs []client.TopicSpec
-		for room := maxNewPartitions; len(topics) > 0 && len(specs) < maxTopics; topics = topics[1:] {
+		for room := maxNewPartitions; len(topics) > 0 && len(specs) < topicsPerRequest; topics = topics[1:] {
 			spec := r.specOf(topics[0], len(cluster.Brokers))
 			if room -= spec.Partitions; room < 0 {
 				break
@@ -169,6 +168,11 @@ func (r *restore) specOf(t *topic, brokers int) client.TopicSpec {
 		replicas = 0 // The cluster's default, which grows with it.
 	}
 	configs := map[string]string{}
+	for name, value := range t.Inherited {
+		if r.defaults[retentionSettings[name].brokerName] != value {
+			configs[name] = value
+		}
+	}
 	maps.Copy(configs, t.Configs)
 	maps.Copy(configs, r.configs)
 	return client.TopicSpec{Name: t.Name, Partitions: min(len(t.Partitions), maxNewPartitions), ReplicationFactor: replicas, Configs: configs}
@@ -194,32 +198,4 @@ func (r *restore) trim(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-func (r *restore) setOffsets(ctx context.Context) error {
-	ends := client.Offsets{}
-	for _, p := range r.manifest.parts() {
-		ends[p.TopicPartition] = p.End
-	}
-	var errs []error
-	for _, group := range slices.Sorted(maps.Keys(r.manifest.Groups)) {
-		present, err := r.Admin.CommittedOffsets(ctx, group)
-		if err != nil {
-			return err
-		}
-		offsets := client.Offsets{}
-		for name, byPartition := range r.manifest.Groups[group] {
-			for n, offset := range byPartition {
-				tp := client.TopicPartition{Topic: name, Partition: n}
-				if _, kept := present[tp]; !kept {
-					offsets[tp] = min(offset, ends[tp]) // A group may have read into a transaction that was still open.
-				}
-			}
-		}
-		errs = append(errs, r.Admin.SetOffsets(ctx, group, offsets))
-	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("the records are restored, but not all group offsets: %w", err)
-	}
-	return nil
 }

@@ -65,6 +65,12 @@ func addBackupRun(cmd *cobra.Command, verb string, run func(backup.Options) (bac
 			}
 		}
 		copied, err := run(opts)
+		if err != nil && cmd.Context().Err() != nil {
+			return fmt.Errorf("interrupted, so not all was %s; run this command again", verb)
+		}
+		for _, warning := range copied.Warnings {
+			cmd.PrintErrln("klamm: warning:", warning)
+		}
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s) and the offsets of %s\n", verb,
 				plural(copied.Topics, "topic"), plural(copied.Partitions, "partition"), byteCount(copied.Bytes), plural(copied.Groups, "group"))
