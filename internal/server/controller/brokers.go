@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/notify"
-	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -16,8 +15,15 @@ import (
 // To repeat it within the run changes nothing.
 func (c *Controller) Register(ctx context.Context, req Registration) (Sender, error) {
 	id := req.Broker.ID
+	c.latestRuns.Store(id, req.Broker.Incarnation)
 	c.awaitUp(ctx, id)
-	reason, tally, err := decide(ctx, c, func(d *draft) (string, error) { return d.register(req, c.isDown(id)), nil })
+	reason, tally, err := decide(ctx, c, func(d *draft) (string, error) {
+		// A run may die while its call waits, and the next one's arrival is just what ends that wait.
+		if latest, _ := c.latestRuns.Load(id); latest != req.Broker.Incarnation {
+			return "", errStale(id)
+		}
+		return d.register(req, c.isDown(id)), nil
+	})
 	if err != nil {
 		return Sender{}, err
 	}
@@ -51,21 +57,16 @@ func (d *draft) register(req Registration, fenced bool) (reason string) {
 		reason, lost = "it started after a clean stop", false
 	}
 	broker.Epoch, broker.Fenced, broker.Stopping = 0, fenced, false
+	before := newDraft(d.image)
 	d.enact(&metadata.BrokerRecord{Broker: broker})
 	damaged := countBy(req.Damaged, func(id PartitionID) PartitionID { return id })
-	cached := map[*metadata.Topic]bool{}
-	if unclean {
-		for topic := range d.image.Topics() {
-			cached[topic] = config.ReplicationOf(previous.Defaults, d.image.DynamicConfig(broker.ID), topic.Configs).WriteCaching
-		}
-	}
 	d.editHeldBy([]int32{broker.ID}, func(s *state) {
 		if lost {
 			s.forget(broker.ID)
 		} else if damaged[PartitionID{s.topic.ID, s.id.Partition}] > 0 {
 			s.damage(broker.ID)
 		}
-		s.restart(broker.ID, cached[s.topic])
+		s.restart(broker.ID, unclean && before.caches(s.topic.ID, broker.ID))
 	})
 	return reason
 }

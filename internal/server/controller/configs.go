@@ -63,6 +63,7 @@ func (d *draft) alterConfigs(cfg *config.Config, req AlterConfigsRequest) (Outco
 			records = append(records, record)
 		}
 	}
+	before := newDraft(d.image)
 	delta := d.enact(records...)
 	if err := d.checkSize(); err != nil {
 		return Outcomes{}, err
@@ -72,7 +73,14 @@ func (d *draft) alterConfigs(cfg *config.Config, req AlterConfigsRequest) (Outco
 		delta.Changed = slices.Collect(d.image.Topics())
 	}
 	for _, topic := range delta.Changed {
-		d.editTopic(topic, nil)
+		d.editTopic(topic, func(s *state) {
+			// By the time that such a broker registers, nothing will show that it went down with a cache.
+			for _, broker := range s.Eligible {
+				if !d.active(broker) && before.caches(topic.ID, broker) && !d.caches(topic.ID, broker) {
+					s.doubt(broker)
+				}
+			}
+		})
 	}
 	return Outcomes{errs}, nil
 }

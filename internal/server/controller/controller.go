@@ -50,6 +50,8 @@ type Controller struct {
 	config *config.Config
 	logger *slog.Logger
 
+	latestRuns sync.Map // The incarnation that last asked to register, by broker id.
+
 	regrow  chan struct{} // Says that topics may be able to grow.
 	cancel  context.CancelFunc
 	running sync.WaitGroup

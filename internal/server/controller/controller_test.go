@@ -198,6 +198,23 @@ func TestABrokerIsActiveOnlyOnceTheQuorumHearsIt(t *testing.T) {
 	})
 }
 
+func TestAWaitingRegistrationDoesNotDisplaceALaterRun(t *testing.T) {
+	inBubble(t, newCluster(t, 2, on(1)), func(t *testing.T, n *node) {
+		n.setDown(1)
+		dead, live := registration(n.image, 1), registration(n.image, 1)
+		live.Broker.Incarnation[15]++
+		go func() { _, _ = n.Register(t.Context(), dead) }()
+		n.settle(time.Millisecond)
+		n.quorum.with(func() { n.quorum.down = nil }) // The waiting call has yet to notice.
+		sender, err := n.Register(t.Context(), live)
+		n.must(err)
+		n.setDown()
+		if got := n.sender(1); got != sender {
+			t.Errorf("the broker's run is %v, want %v", got, sender)
+		}
+	})
+}
+
 func TestLeadershipReturnsAfterAWholeIntervalInSync(t *testing.T) {
 	for enabled, want := range map[bool]string{true: "leader 1, isr [1 2]", false: "leader 2, isr [1 2]"} {
 		c := newCluster(t, 2, on(1, 2))

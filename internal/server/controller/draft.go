@@ -92,6 +92,12 @@ func (d *draft) settings(topic *metadata.Topic, broker int32) config.Replication
 	return settings
 }
 
+// caches reports whether a broker acknowledges a topic's records before they are on its disk.
+func (d *draft) caches(topicID [16]byte, broker int32) bool {
+	topic := d.image.TopicByID(topicID)
+	return !topic.Internal() && d.settings(topic, broker).WriteCaching
+}
+
 // edit shows an event, which may be nil, to a partition as the entry has left it so far, and records the outcome.
 func (d *draft) edit(topic *metadata.Topic, n int32, event func(*state)) {
 	id, before := PartitionID{topic.ID, n}, &topic.Partitions[n]

@@ -20,7 +20,7 @@ func (d *draft) growTopics() {
 		return
 	}
 	for topic := range d.image.Topics() {
-		if size := g.grownSize(topic); size > 1 {
+		if size := g.grownSize(topic); size > 0 {
 			g.growTopic(topic, size)
 		}
 	}
@@ -30,7 +30,8 @@ func (g *growth) growTopic(topic *metadata.Topic, size int) {
 	var preferred map[int32]int
 	for n := range topic.Partitions {
 		p := &topic.Partitions[n]
-		if p.Reassignment != nil || p.Leader == metadata.NoLeader || g.copies(p.Replicas) >= size {
+		base, due := g.startingPoint(p, size)
+		if !due || p.Leader == metadata.NoLeader {
 			continue
 		}
 		if preferred == nil {
@@ -38,7 +39,7 @@ func (g *growth) growTopic(topic *metadata.Topic, size int) {
 			preferred = map[int32]int{}
 			countPreferred(topic, preferred)
 		}
-		target := g.enlarge(p.Replicas, size, n)
+		target := g.enlarge(base, size, n)
 		for i, broker := range target {
 			if !slices.Contains(p.Replicas, broker) && g.shift(preferred, target[0], broker, len(topic.Partitions)/g.ring) {
 				target[0], target[i] = broker, target[0]
@@ -48,6 +49,17 @@ func (g *growth) growTopic(topic *metadata.Topic, size int) {
 			g.draft.edit(topic, int32(n), func(s *state) { s.move(target) })
 		}
 	}
+}
+
+// startingPoint returns the replicas to add to, and whether the partition needs a move. One that is under way is left
+// alone, unless it only adds copies, and waits for a broker that the cluster no longer has.
+func (g *growth) startingPoint(p *metadata.Partition, size int) (replicas []int32, due bool) {
+	move := p.Reassignment
+	if move == nil {
+		return p.Replicas, g.copies(p.Replicas) < size
+	}
+	replicas = only(move.Target, func(broker int32) bool { return g.exists(broker) || slices.Contains(move.Original, broker) })
+	return replicas, len(replicas) < len(move.Target) && g.copies(p.Removing()) == 0
 }
 
 func (g *growth) exists(broker int32) bool { return g.byID[broker] != nil }

@@ -162,6 +162,18 @@ func TestGrowthReplacesAnUnregisteredBrokerButNotAFencedOne(t *testing.T) {
 	c.wantReplicas(1, 2, 4)
 }
 
+func TestGrowthGivesUpOnABrokerThatIsUnregisteredBeforeItHasCaughtUp(t *testing.T) {
+	c := newCluster(t, 2, plain("t", 1))
+	c.restart(3)
+	c.run((*draft).growTopics)
+	c.fence(3)
+	c.run(func(d *draft) { d.unregister(3) })
+	c.join()
+	c.want("leader 1, isr [1 2]")
+	c.join(4)
+	c.want("leader 1, isr [1 2 4]")
+}
+
 func TestGrowthLeavesAnOperatorsSmallerFactorAlone(t *testing.T) {
 	c := newCluster(t, 3, plain("t", 1))
 	c.must(c.move(1))

@@ -116,5 +116,10 @@ func (s *state) setReplicas(replicas []int32) {
 			s.forget(broker)
 		}
 	}
+	for _, broker := range replicas {
+		if !slices.Contains(s.Replicas, broker) {
+			s.Rebuilding = with(s.Rebuilding, broker)
+		}
+	}
 	s.Replicas = replicas
 }

@@ -51,17 +51,24 @@ func (s *state) drop(broker int32) {
 func (s *state) forget(broker int32) {
 	s.drop(broker)
 	s.dropTip(broker)
-	s.lastKnown = without(s.lastKnown, broker)
-	s.renewed = true
+	s.lastKnown, s.Doubted = without(s.lastKnown, broker), without(s.Doubted, broker)
+	s.Rebuilding, s.renewed = with(s.Rebuilding, broker), true
 }
 
 // restart begins a new run of a broker, whose log may lack what it had cached if lostCache is set.
 func (s *state) restart(broker int32, lostCache bool) {
 	s.leave(broker)
 	s.dropTip(broker)
-	if lostCache && slices.Contains(s.Eligible, broker) {
+	if lostCache {
+		s.doubt(broker)
+	}
+}
+
+// doubt says that a broker which has left ISR may have lost what it had cached.
+func (s *state) doubt(broker int32) {
+	if slices.Contains(s.Eligible, broker) {
 		s.drop(broker)
-		s.lastKnown = with(s.lastKnown, broker)
+		s.lastKnown, s.Doubted = with(s.lastKnown, broker), with(s.Doubted, broker)
 	}
 }
 
@@ -114,6 +121,7 @@ func (s *state) tipIndex(broker int32) int {
 // settle draws the consequences of the events so far, and of the brokers and settings as they now are.
 func (s *state) settle() {
 	s.applyMinISR()
+	s.recallDoubted()
 	s.elect()
 	if s.canCompleteMove() {
 		s.endMove(s.Reassignment.Target)
@@ -121,6 +129,22 @@ func (s *state) settle() {
 		s.elect()
 	}
 	s.applyMinISR()
+	s.Doubted, s.Rebuilding = only(s.Doubted, s.behind), only(s.Rebuilding, s.behind)
+}
+
+func (s *state) behind(broker int32) bool {
+	return slices.Contains(s.Replicas, broker) && !slices.Contains(s.ISR, broker)
+}
+
+// recallDoubted lets the longest log win when brokers that all lost their caches register one by one. Until the last
+// has, it passes for a sound leader. A doubted broker that has gone down again is not worth waiting for.
+func (s *state) recallDoubted() {
+	s.Doubted = only(s.Doubted, s.draft.active)
+	if len(s.ISR)+len(s.Eligible) == 0 && len(s.lastKnown) > 0 {
+		for _, broker := range s.Doubted {
+			s.lastKnown = with(s.lastKnown, broker)
+		}
+	}
 }
 
 func (s *state) applyMinISR() {

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -85,6 +86,74 @@ func TestAfterLosingCachedWritesTheLongestLogLeads(t *testing.T) {
 	c.want("leader -1, isr [], last known [1 2 3]")
 	c.tip(2, 5, 20)
 	c.want("leader 2, isr [2]")
+}
+
+func TestTheLongestLogLeadsEvenIfAllRestartBeforeAnyIsFenced(t *testing.T) {
+	c := newCluster(t, 4, on(1, 2, 3, 4))
+	c.set("write.caching", "true")
+	c.restart(4, killed)
+	c.fence(4) // It is not waited for.
+	c.restart(1, killed)
+	c.restart(2, killed)
+	c.want("leader 3, isr [3]")
+	c.restart(3, killed)
+	c.want("leader -1, isr [], last known [3 1 2]")
+	c.tip(1, 0, 9)
+	c.tip(2, 0, 7)
+	c.tip(3, 0, 5)
+	c.want("leader 1, isr [1]")
+}
+
+func TestAReplicaThatLostItsCacheDoesNotStandInForAWipedLeader(t *testing.T) {
+	c := newCluster(t, 2, on(1, 2))
+	c.set("write.caching", "true")
+	c.restart(2, killed)
+	c.restart(1, wiped)
+	c.want("leader -1, isr []")
+}
+
+func TestTurningWriteCachingOffDoesNotVouchForAReplicaThatIsDown(t *testing.T) {
+	c := newCluster(t, 2, on(1, 2))
+	c.set("write.caching", "true")
+	c.fence(1, 2)
+	c.set("write.caching", "false")
+	c.restart(1, killed)
+	c.want("leader -1, isr [], last known [1 2]")
+	c.restart(2)
+	c.tip(1, 0, 5)
+	c.tip(2, 0, 9)
+	c.want("leader 2, isr [2]")
+}
+
+func TestOffsetsStaySafeOnBrokersThatCacheWrites(t *testing.T) {
+	c := newCluster(t, 3)
+	for id := range int32(3) {
+		c.restart(id+1, withDefault("log.write.caching", "true"))
+	}
+	c.must(c.create(plain(metadata.OffsetsTopic, 1))...)
+	c.fence(1, 2, 3)
+	c.restart(1, killed)
+	if p := c.image.Topic(metadata.OffsetsTopic).Partitions[0]; p.Leader != 1 {
+		t.Errorf("the partition has %s", describe(p))
+	}
+}
+
+func TestAReplicaIsRebuildingFromItsArrivalOrLossUntilItIsInSync(t *testing.T) {
+	c := newCluster(t, 5, on(1, 2, 3, 4))
+	want := func(brokers ...int32) {
+		t.Helper()
+		if got := c.partition().Rebuilding; !slices.Equal(got, brokers) {
+			t.Fatalf("%v are rebuilding, want %v", got, brokers)
+		}
+	}
+	c.restart(2, killed)
+	c.restart(3, wiped)
+	c.damage(4)
+	c.must(c.move(1, 2, 3, 5))
+	want(3, 4, 5)
+	c.expand(3)
+	c.must(c.move())
+	want(4)
 }
 
 func TestADamagedReplicaLeavesUnlessItIsTheLast(t *testing.T) {

@@ -26,7 +26,7 @@ var stored = []struct {
 		}},
 	},
 	{
-		"0200 0174" + storedID + "05 06 02 0161 0131 0162 00 01 02040602 020204 01 00 01 00 00",
+		"0200 0174" + storedID + "05 06 02 0161 0131 0162 00 01 02040602 020204 01 00 00 00 01 00 00",
 		&TopicRecord{Topic{
 			Name: "t", ID: [16]byte{7}, CreatedAt: 5, GrowTo: 3,
 			Configs: map[string]string{"b": "", "a": "1"},
@@ -37,11 +37,11 @@ var stored = []struct {
 		}},
 	},
 	{
-		"0400" + storedID + "01 02 01000000 020204 00 00 0102 00 01 0102 0104 01 0104 01 04010a",
+		"0400" + storedID + "01 02 01000000 020204 00 00 0102 0106 0108 00 01 0102 0104 01 0104 01 04010a",
 		&PartitionsRecord{
 			TopicID: [16]byte{7},
 			Changes: []PartitionChange{{Number: 1, State: Partition{
-				Leader: NoLeader, Replicas: []int32{1, 2}, Eligible: []int32{1},
+				Leader: NoLeader, Replicas: []int32{1, 2}, Eligible: []int32{1}, Doubted: []int32{3}, Rebuilding: []int32{4},
 				Reassignment: &Reassignment{Original: []int32{1}, Target: []int32{2}},
 				Vacancy:      &Vacancy{LastKnown: []int32{2}, Tips: []Tip{{Broker: 2, LastEpoch: -1, End: 5}}},
 			}}},

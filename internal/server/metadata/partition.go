@@ -18,6 +18,11 @@ type Partition struct {
 	Replicas, ISR []int32
 	// Eligible replicas left ISR while it was too small, so they still hold all that is committed (KIP-966).
 	Eligible []int32
+	// Doubted replicas left ISR by an unclean stop, in which they may have lost cached writes, and are up again.
+	// They become [Vacancy.LastKnown] if the rest turn out to have stopped so too, as after a power cut.
+	Doubted []int32
+	// Rebuilding replicas are new, or may have lost their logs, and have not been in sync since.
+	Rebuilding []int32
 	// Replicated raises the default of MinISR to 2. It is set while the partition has three replicas or more, if it
 	// was made with them or three have been in sync together.
 	Replicated bool
@@ -38,6 +43,7 @@ func (p *Partition) Equal(q *Partition) bool {
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.PartitionEpoch == q.PartitionEpoch &&
 		p.MinISR == q.MinISR && p.Replicated == q.Replicated &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Eligible, q.Eligible) &&
+		slices.Equal(p.Doubted, q.Doubted) && slices.Equal(p.Rebuilding, q.Rebuilding) &&
 		p.Reassignment.equal(q.Reassignment) && p.Vacancy.equal(q.Vacancy)
 }
 
@@ -104,6 +110,8 @@ func codePartition(c *codec, p *Partition) {
 		p.ISR = p.Replicas
 	}
 	codeList(c, &p.Eligible, (*codec).int32)
+	codeList(c, &p.Doubted, (*codec).int32)
+	codeList(c, &p.Rebuilding, (*codec).int32)
 	c.bool(&p.Replicated)
 	codeOptional(c, &p.Reassignment, func(c *codec, r *Reassignment) {
 		codeList(c, &r.Original, (*codec).int32)
