@@ -43,19 +43,18 @@ const (
 func newFollowing(p *Partition, state *metadata.Partition, cfg *config.Topic) *following {
 	m := p.manager
 	f := &following{partition: p, source: m.sourceFor(state.Leader)}
-	f.source.add(f)
-	// No leader of this epoch has heard from this replica, so none can be about to count on it.
+	// No leader of this epoch has heard from this run of the node, so none can be about to count on it.
 	if !holdsAllCommitted(state, m.nodeID) && (p.damaged() || cfg.Compact && mayHaveMissedTombstones(p, state)) {
 		f.cut = &cut{reset: true}
 	}
 	return f
 }
 
-// mayHaveMissedTombstones reports whether the log may be left from an earlier stay on this node. Tombstones are kept
-// until every replica has them, and in between this was not one.
+// mayHaveMissedTombstones reports whether the log may have values whose tombstones the leader has dropped. They are
+// kept until every replica has them, but some may have gone before this one came or lost its log. So it cannot finish
+// a copy that it began elsewhere or earlier.
 func mayHaveMissedTombstones(p *Partition, state *metadata.Partition) bool {
-	move := state.Reassignment
-	return move != nil && !slices.Contains(move.Original, p.manager.nodeID) && p.log.Offsets().End > 0
+	return slices.Contains(state.Rebuilding, p.manager.nodeID) && p.log.Offsets().End > 0
 }
 
 func (f *following) prompt() { f.source.prompted.push(f, &f.prompted) }

@@ -86,6 +86,17 @@ func TestDeletedRecordsAreGoneFromEveryInSyncReplicaBeforeTheAnswer(t *testing.T
 	})
 }
 
+func TestDeletionDoesNotWaitForAFollowerThatCannotBeElected(t *testing.T) {
+	withOrders(t, ids(1, 2), ids(1, 2), func(f *fixture) {
+		f.commit("a", "b")
+		defer f.nodes[2].holdSyncs()()
+		f.want(trim(f, 1).Err, kerr.RequestTimedOut)
+		f.setISR(1)
+		f.wantProposal(nil, nil)
+		f.must(trim(f, 2).Err)
+	})
+}
+
 func TestFollowerThatIsBehindTheLeadersStartBeginsAgainThere(t *testing.T) {
 	withOrders(t, ids(1, 2), ids(1, 2), func(f *fixture) {
 		f.commit("a")

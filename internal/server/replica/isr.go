@@ -111,9 +111,6 @@ func (p *Partition) review(now time.Time) {
 	if p.Err() != nil {
 		return
 	}
-	if p.leading.proposal != nil {
-		p.report() // The controller ignores a broker while it is fenced.
-	}
 	p.reviewISR(now)
 	p.settle()
 	missed := func(f *follower) bool { return f.counted() && !f.connected() }

@@ -87,7 +87,7 @@ func (p *Partition) configureLeader(cfg *config.Topic) {
 // The caller holds mu.
 func (p *Partition) countReplicas() (committed int64) {
 	l := p.leading
-	committed = p.synced.Load()
+	committed, before := p.synced.Load(), l.replicated
 	l.replicated = committed
 	for _, f := range l.followers {
 		l.replicated = max(0, min(l.replicated, f.synced))
@@ -95,7 +95,9 @@ func (p *Partition) countReplicas() (committed int64) {
 			committed = min(committed, f.synced)
 		}
 	}
-	p.log.SetReplicated(l.replicated)
+	if p.log.SetReplicated(l.replicated); l.replicated != before {
+		l.promptFeedsSoon()
+	}
 	if p.belowMinISR.Load() {
 		return 0
 	}

@@ -64,6 +64,9 @@ func (m *Manager) begin(log *storage.Log, state *metadata.Partition, cfg *config
 		p.following = newFollowing(p, state, cfg)
 	}
 	p.highWatermark.Store(max(log.Committed(), log.Offsets().Start))
+	if f := p.following; f != nil {
+		f.source.add(f) // Only now, since the source may use it at once.
+	}
 	p.configure(state, cfg)
 	log.OnSynced(p.advance)
 	p.advance(log.Offsets().Synced)

@@ -51,12 +51,16 @@ func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLea
 	if err != nil && !p.Leads() {
 		err = kerr.NotLeaderForPartition // The leader may have what this replica lacks.
 	}
-	if ended := p.Err(); ended != nil && f.Records != nil { // Since then, the log may have been rewritten.
+	if err = p.checkRead(err); err != nil && f.Records != nil {
 		f.Records.Release()
-		return Fetched{}, ended
+		f.Records = nil
 	}
 	return f, err
 }
+
+// checkRead follows a look at the log, and returns its error. If the epoch has ended, the log may have been
+// rewritten, and a consumer that believed the answer could skip records or read them twice.
+func (p *Partition) checkRead(err error) error { return cmp.Or(p.Err(), err) }
 
 // Batches yields the batches from an offset to the end of the log, committed or not.
 func (p *Partition) Batches(from int64) iter.Seq2[record.Batch, error] {
@@ -69,14 +73,14 @@ var NoOffset = storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 // Earliest returns the first offset that a consumer can read.
 func (p *Partition) Earliest() (storage.TimeOffset, error) {
 	start := p.log.Offsets().Start
-	return storage.TimeOffset{Offset: start, Timestamp: -1, LeaderEpoch: p.log.EpochAt(start)}, p.log.Err()
+	return storage.TimeOffset{Offset: start, Timestamp: -1, LeaderEpoch: p.log.EpochAt(start)}, p.checkRead(p.log.Err())
 }
 
 // Latest returns the offset after the last that a consumer can read.
 func (p *Partition) Latest(isolation Isolation) (storage.TimeOffset, error) {
 	offsets := p.Offsets()
 	latest := storage.TimeOffset{Offset: offsets.Limit(isolation), Timestamp: -1, LeaderEpoch: p.epoch}
-	return latest, cmp.Or(p.log.Err(), p.checkHighWatermarkKnown(offsets.HighWatermark))
+	return latest, p.checkRead(cmp.Or(p.log.Err(), p.checkHighWatermarkKnown(offsets.HighWatermark)))
 }
 
 // checkHighWatermarkKnown refuses an answer that could be lower than one that the last leader gave (KIP-207).
@@ -94,29 +98,29 @@ func (p *Partition) OffsetForTime(timestamp int64, isolation Isolation) (storage
 	if !found {
 		err = cmp.Or(err, p.checkHighWatermarkKnown(offsets.HighWatermark))
 	}
-	return orNoOffset(at, found, err)
+	return p.orNoOffset(at, found, err)
 }
 
 // MaxTimestamp returns the record with the latest time among those that a consumer can read.
 func (p *Partition) MaxTimestamp(isolation Isolation) (storage.TimeOffset, error) {
 	offsets := p.Offsets()
 	if err := p.checkHighWatermarkKnown(offsets.HighWatermark); err != nil {
-		return NoOffset, err
+		return NoOffset, p.checkRead(err)
 	}
-	return orNoOffset(p.log.MaxTimestamp(offsets.Limit(isolation)))
+	return p.orNoOffset(p.log.MaxTimestamp(offsets.Limit(isolation)))
 }
 
-func orNoOffset(at storage.TimeOffset, found bool, err error) (storage.TimeOffset, error) {
+func (p *Partition) orNoOffset(at storage.TimeOffset, found bool, err error) (storage.TimeOffset, error) {
 	if !found {
-		return NoOffset, err
+		at = NoOffset
 	}
-	return at, err
+	return at, p.checkRead(err)
 }
 
 // EndOfEpoch returns the latest leader epoch that is not after the one asked for, and where it ends (KIP-279).
 func (p *Partition) EndOfEpoch(asked int32) (wire.EpochEnd, error) {
 	epoch, end := p.log.EndOfEpoch(asked)
-	return wire.EpochEnd{Epoch: epoch, EndOffset: end}, p.log.Err()
+	return wire.EpochEnd{Epoch: epoch, EndOffset: end}, p.checkRead(p.log.Err())
 }
 
 // Producers lists the idempotent producers that the partition remembers.

@@ -36,7 +36,7 @@ func (p *Partition) countPresent(batches []record.Batch) (n int, err error) {
 		n++
 	}
 	if n < len(batches) && batches[n].BaseOffset() < end {
-		return 0, wire.Errorf(kerr.OffsetOutOfRange, "the partition ends at offset %d, and has other records at %d", end, batches[n].BaseOffset())
+		err = wire.Errorf(kerr.OffsetOutOfRange, "the partition ends at offset %d, and has other records at %d", end, batches[n].BaseOffset())
 	}
-	return n, p.Err() // After the epoch, the log may have been rewritten.
+	return n, p.checkRead(err)
 }

@@ -33,7 +33,7 @@ func (p *Partition) accept(s *subscription) (refusal *reply, known bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f := p.leading.follower(s.feed.broker.Broker)
-	if f == nil {
+	if f == nil || p.Err() != nil { // After the epoch, the log may have been rewritten.
 		return nil, false
 	}
 	if refusal := p.compareLogs(&s.fetch, f); refusal != nil {

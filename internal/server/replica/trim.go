@@ -100,7 +100,8 @@ func (p *Partition) trimmedEverywhere(start int64) (bool, error) {
 		return false, errTrimBelowMinISR
 	}
 	for _, f := range p.leading.followers {
-		if f.counted() && f.start < start {
+		// One that has yet to be proposed will not be until it has the new start.
+		if (f.inSync || f.joining && p.leading.proposal != nil) && f.start < start {
 			return false, nil
 		}
 	}
