@@ -86,14 +86,19 @@ func TestWaitingDecisionsShareASyncAndNoneIsAnsweredBeforeIt(t *testing.T) {
 
 func TestADecisionThatTimesOutInTheQueueIsDropped(t *testing.T) {
 	alone(t, func(m *machine) {
-		gate := holdSyncs(m.disk)
+		gate := make(chan struct{})
+		m.post(m.t.Context(), func(*core) error {
+			<-gate
+			return nil
+		})
+		synctest.Wait()
 		for range 2 {
 			if err := m.count(); !errors.Is(err, kerr.RequestTimedOut) {
 				t.Errorf("got %v", err)
 			}
 		}
 		close(gate)
-		if synctest.Wait(); m.counted() != 1 {
+		if synctest.Wait(); m.counted() != 0 {
 			t.Errorf("the count is %d", m.counted())
 		}
 	})

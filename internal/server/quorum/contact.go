@@ -13,8 +13,9 @@ import (
 )
 
 // A node is in contact while it holds a lease. It asks the leader for one, in answer to a message from it. The leader
-// counts the question as a sign of life, has a majority confirm that it still leads, and names the end of its log. The
-// lease runs from the question, and holds once the node has published that far.
+// counts the question as a sign of life, has a majority confirm that it still leads, and names an index: all that it has
+// released, and all that may have fenced the node. The lease runs from the question, and holds once the node has
+// published that far.
 const (
 	// leaseTicks falls short of a session by more than the ticks that the nodes' counts of silence can be ahead.
 	leaseTicks = sessionTicks - 4
@@ -35,6 +36,8 @@ type contact struct {
 	// A leader has one round of confirmation under way at a time, which all that came before it share.
 	toConfirm, confirming []func(leads bool)
 	confirmations         uint64
+	// votersOnly keeps the heartbeats of such a round from the learners, each of which also asks for rounds.
+	votersOnly bool
 }
 
 // confirm calls then once a majority has shown that this node led after the call, or once it does not lead.
@@ -45,9 +48,12 @@ func (c *core) confirmAll() error {
 		until := c.publisher.now() + c.ticks(leaseTicks)
 		c.confirm(func(leads bool) {
 			if leads {
-				c.addLease(lease{c.ledger.head().Index, until})
+				c.addLease(lease{c.leaseIndex(), until})
 			}
 		})
+	}
+	if isSoleVoter(c.applied, c.id) { // Raft would wait for an answer to a round from before it was.
+		c.confirming, c.toConfirm = nil, append(c.confirming, c.toConfirm...)
 	}
 	if len(c.toConfirm) == 0 || len(c.confirming) > 0 {
 		return nil
@@ -55,6 +61,8 @@ func (c *core) confirmAll() error {
 	c.confirming, c.toConfirm = c.toConfirm, nil
 	c.confirmations++
 	c.node.ReadIndex(binary.BigEndian.AppendUint64(nil, c.confirmations))
+	c.votersOnly = true
+	defer func() { c.votersOnly = false }()
 	return c.advance()
 }
 
@@ -88,17 +96,24 @@ func (c *core) renewalDue() bool {
 func (c *core) askForLease(leader uint64) {
 	m := c.message(raftpb.MsgReadIndex, leader)
 	m.Context = binary.BigEndian.AppendUint64(slices.Clone(c.incarnation[:]), uint64(c.publisher.now()))
-	c.outbox = append(c.outbox, m)
+	c.send(m)
 }
 
-// grantLease names the head and not the commit index, since the asker's fencing may be between the two.
-func (c *core) grantLease(ask *raftpb.Message) {
+// leaseIndex returns the least index that a lease may name. It covers all that earlier leaders decided.
+func (c *core) leaseIndex() uint64 { return max(c.ledger.released.Index, c.termStart) }
+
+func (c *core) grantLease(p *peer, ask *raftpb.Message) {
 	c.confirm(func(leads bool) {
-		if leads {
-			m := c.message(raftpb.MsgReadIndexResp, ask.GetFrom())
-			m.Index, m.Context = new(c.ledger.head().Index), ask.GetContext()
-			c.outbox = append(c.outbox, m)
+		if !leads {
+			return
 		}
+		index := max(c.leaseIndex(), p.downIndex)
+		if p.down {
+			index = c.ledger.head().Index
+		}
+		m := c.message(raftpb.MsgReadIndexResp, p.id)
+		m.Index, m.Context = new(index), ask.GetContext()
+		c.send(m)
 	})
 }
 
@@ -110,7 +125,7 @@ func (c *core) takeLease(grant *raftpb.Message) {
 
 func (c *core) addLease(l lease) {
 	if len(c.leases) == maxLeases {
-		c.leases = slices.Delete(c.leases, 0, 1)
+		c.leases = slices.Delete(c.leases, 1, 2) // The oldest stays, or a node that always lags would never start.
 	}
 	c.leases = append(c.leases, l)
 }

@@ -2,7 +2,6 @@ package quorum
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,24 +16,19 @@ import (
 type event func(*core) error
 
 // core is a Raft node whose state machine is the metadata image. One goroutine owns it, and works in rounds: it takes
-// all events and decisions that wait, syncs once, and only then sends, publishes and answers.
+// all events and decisions that wait, has the disk store the outcome, and sends, publishes and answers what is stored.
 type core struct {
 	*Quorum
 	ctx     context.Context
-	senders *sync.WaitGroup
+	helpers *sync.WaitGroup
 
 	id     uint64
 	node   *raft.RawNode
 	status raft.BasicStatus // As of the last step.
 	// applied is the image after the last committed entry. Raft's configuration is that of its members.
 	applied *metadata.Image
-	outbox  []*raftpb.Message
-	// reconfigured says that the members have changed since the last sync.
-	reconfigured bool
-	started      bool
-	// diskFull holds from a write that found no space until one that does, or until none has been tried for a session.
-	diskFull     bool
-	diskFullTick int64
+	outbox  []*raftpb.Message // They wait for the disk.
+	started bool
 
 	clock  int64 // In ticks.
 	ticker *time.Ticker
@@ -43,10 +37,11 @@ type core struct {
 	election
 	decisions
 	contact
+	diskWork
 }
 
-func newCore(ctx context.Context, q *Quorum, senders *sync.WaitGroup) *core {
-	return &core{Quorum: q, ctx: ctx, senders: senders, id: raftID(q.opts.Dir.UUID), peers: map[uint64]*peer{}}
+func newCore(ctx context.Context, q *Quorum, helpers *sync.WaitGroup) *core {
+	return &core{Quorum: q, ctx: ctx, helpers: helpers, id: raftID(q.opts.Dir.UUID), peers: map[uint64]*peer{}}
 }
 
 // post queues an event, unless ctx ends first.
@@ -88,6 +83,8 @@ func (c *core) run() error {
 		case next = <-c.events:
 		case c.held = <-c.intake():
 			next = (*core).advance
+		case <-c.jobDone():
+			next = (*core).awaitJob
 		case <-c.ticking():
 			next = (*core).onTick
 		case <-c.hurrying():
@@ -153,7 +150,9 @@ func (c *core) isSoleMember() bool {
 
 func (c *core) onTick() error {
 	c.clock++
-	c.node.Tick()
+	if c.promiseVote(); !c.awaitsBallots() {
+		c.node.Tick()
+	}
 	c.diskFull = c.diskFull && c.clock-c.diskFullTick < sessionTicks
 	c.scoutIfAdrift()
 	return nil
@@ -197,7 +196,7 @@ func (c *core) advance() error {
 			return err
 		}
 		c.ledger.stage(ready.HardState, ready.Entries)
-		c.outbox = append(c.outbox, ready.Messages...)
+		c.queue(ready.Messages...)
 		for _, entry := range ready.CommittedEntries {
 			c.apply(entry)
 		}
@@ -210,10 +209,13 @@ func (c *core) advance() error {
 }
 
 func (c *core) install(snapshot *raftpb.Snapshot) error {
+	if err := c.awaitJob(); err != nil {
+		return err
+	}
 	if err := c.ledger.install(snapshot); err != nil {
 		return err
 	}
-	c.applied, c.reconfigured = c.ledger.released, true
+	c.applied = c.ledger.released
 	c.publish(change{image: c.applied, leap: true})
 	return nil
 }
@@ -222,46 +224,24 @@ func (c *core) apply(entry *raftpb.Entry) {
 	before := c.applied
 	c.applied = c.ledger.at(entry.GetIndex())
 	if entry.GetType() != raftpb.EntryNormal {
-		c.reconfigured = true
+		c.membersIndex = entry.GetIndex()
 		c.reconfigure(before, c.applied)
 	}
 }
 
-// conclude makes the round's work durable, and then lets the world see it.
+// conclude lets the world see what is durable, and has the disk store the rest.
 func (c *core) conclude() error {
-	// What a sole member does of its own accord can wait for the sync of the next decision.
-	if !c.isSoleMember() || len(c.waiting) > 0 {
-		if err := c.sync(); err != nil {
-			return err
-		}
-		c.sendAll()
-		for _, change := range c.ledger.release(c.applied.Index) {
-			c.publish(change)
-		}
-		c.showFolder()
-		c.answerCommitted()
+	if !c.mustSave() {
+		c.sendAll(c.outbox)
+		c.outbox = nil
 	}
+	for _, change := range c.ledger.release(c.releasable()) {
+		c.publish(change)
+	}
+	c.view.setCommitted(c.ledger.released)
+	c.answerCommitted()
 	c.renewContact()
-	return c.compact()
-}
-
-func (c *core) sync() error {
-	// A restart must find the members that this node has acted on, so their commit index is synced too.
-	if c.ledger.holdsPromises() || c.reconfigured {
-		if err := c.ledger.flush(); err != nil {
-			return err
-		}
-		c.diskFull, c.reconfigured = false, false
-	}
-	peers := peersOf(c.applied, c.id)
-	if c.diskFull || len(peers) == 0 || slices.Equal(peers, c.opts.Dir.Peers) {
-		return nil
-	}
-	// The log has room set aside, and this file has none. It is tried again in every round.
-	if err := c.opts.Dir.SetPeers(peers); !vfs.IsFull(err) {
-		return err
-	}
-	return nil
+	return c.tendDisk()
 }
 
 func (c *core) publish(change change) {
@@ -270,25 +250,13 @@ func (c *core) publish(change change) {
 	}
 }
 
-func (c *core) compact() error {
-	if c.ledger.holdsPromises() {
-		return nil
-	}
-	err := c.ledger.compactIfDue(c.opts.Config.MetadataSnapshotBytes)
-	if vfs.IsFull(err) {
-		c.opts.Logger.Warn("the disk is too full for a snapshot of the metadata; keeping its log", "dir", logPath(c.opts.Dir))
-		return nil
-	}
-	return err
-}
-
-// retreat forgets all since the last sync, none of which has left the node. Raft cannot take an entry back, so it
+// retreat forgets all that is staged, on which no other node relies. Raft cannot take an entry back, so it
 // starts again from the disk, just as it would after a crash.
 func (c *core) retreat(cause error) error {
 	if !c.diskFull {
 		c.opts.Logger.Error("cannot change the metadata, because the disk is full", "error", cause)
 	}
-	c.diskFull, c.diskFullTick, c.outbox = true, c.clock, nil
+	c.diskFull, c.diskFullTick, c.membersIndex, c.outbox = true, c.clock, 0, nil
 	c.refuseUnwritten()
 	c.leaveOffice()
 	c.status = raft.BasicStatus{}

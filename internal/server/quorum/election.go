@@ -23,6 +23,8 @@ type election struct {
 	hurryTerm  uint64
 	// lastLeader is the node that this one last followed, or itself. Only a silence of that node outlasts an election.
 	lastLeader uint64
+	// promisedUntil is the tick until which a candidate expects a vote that has been promised.
+	promisedUntil int64
 }
 
 func (c *core) leads() bool { return c.status.RaftState == raft.StateLeader }
@@ -100,6 +102,10 @@ func (c *core) campaign() error {
 	if c.status.Lead != raft.None || !isVoter(c.applied, c.id) || c.diskFull {
 		return nil
 	}
+	if c.awaitsBallots() {
+		c.hurryTimer = time.NewTimer(time.Duration(c.rank()+1) * turn)
+		return nil
+	}
 	underWay := c.status.GetTerm() != c.hurryTerm // Give the votes of a new term time to arrive.
 	if c.hurries++; c.hurries < maxHurries {
 		c.scheduleCampaign(time.Duration(c.rank()+1) * turn << c.hurries)
@@ -108,6 +114,26 @@ func (c *core) campaign() error {
 		return nil
 	}
 	return c.node.Campaign()
+}
+
+// awaitsBallots reports whether an election waits for this node's disk, or for that of one which votes for it. Raft's
+// time then stands still: were it to start again, voters whose syncs outlast its timeout would never elect anyone.
+func (c *core) awaitsBallots() bool {
+	return c.status.Lead == raft.None && c.ledger.holdsBallot() ||
+		c.status.RaftState == raft.StateCandidate && c.clock < c.promisedUntil
+}
+
+// promiseVote tells a candidate that this node's vote is on its way to the disk.
+func (c *core) promiseVote() {
+	if vote := c.status.GetVote(); c.ledger.holdsBallot() && vote != raft.None && vote != c.id {
+		c.send(c.message(votePromised, vote))
+	}
+}
+
+func (c *core) hearPromise(term uint64) {
+	if term == c.status.GetTerm() {
+		c.promisedUntil = c.clock + electionTicks/2 // It is repeated at every tick.
+	}
 }
 
 // testimony goes with a vote. It says who the voter last followed, and for how many ticks that node has been silent.
@@ -151,7 +177,7 @@ func (c *core) successor() uint64 {
 // abdicate has another voter campaign at once, for a leader that is no longer a voter.
 func (c *core) abdicate() {
 	if next := c.successor(); next != raft.None {
-		c.outbox = append(c.outbox, c.message(raftpb.MsgTimeoutNow, next))
+		c.queue(c.message(raftpb.MsgTimeoutNow, next))
 	}
 }
 

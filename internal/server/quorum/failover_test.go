@@ -217,6 +217,7 @@ func TestALaggingNodeIsSentALargeSnapshotAndToldWhatWasDeleted(t *testing.T) {
 		commit(&metadata.RemoveTopicRecord{ID: [16]byte{1}})
 		commit(&metadata.BrokerConfigsRecord{Configs: map[string]string{"large": strings.Repeat("x", 2*maxPartBytes)}})
 		c.must(leader.count())
+		time.Sleep(session) // The first entry waits for a dial, and is dropped when that fails.
 		before := len(a.published())
 		c.heal()
 		c.settle("1v 2v 3v", 1)

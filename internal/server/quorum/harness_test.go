@@ -71,6 +71,7 @@ func inCluster(t *testing.T, test func(*cluster)) {
 			for _, m := range c.machines {
 				m.kill()
 			}
+			time.Sleep(patience) // Calls that were left under way end by themselves.
 			if t.Failed() {
 				t.Log("\n" + c.logged())
 			}

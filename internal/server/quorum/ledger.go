@@ -28,7 +28,7 @@ type ledger struct {
 
 // replay rebuilds the images from the snapshot and the whole log. It closes the log if it fails.
 func replay(log *raftlog.Log) (*ledger, error) {
-	l := &ledger{stagedLog: stagedLog{Log: log}}
+	l := &ledger{stagedLog: newStagedLog(log)}
 	if err := l.replay(); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
@@ -36,7 +36,7 @@ func replay(log *raftlog.Log) (*ledger, error) {
 }
 
 func (l *ledger) replay() error {
-	snapshot, err := l.Log.Snapshot()
+	snapshot, err := l.Storage.Snapshot()
 	if err != nil {
 		return err
 	}
@@ -49,12 +49,11 @@ func (l *ledger) replay() error {
 		if err != nil {
 			return err
 		}
-		hardState, _, _ := l.Log.InitialState() // It is in memory, and cannot fail.
 		for i := range entries {
 			if err := l.extend(entries[i : i+1]); err != nil {
 				return err
 			}
-			l.release(min(l.head().Index, hardState.GetCommit()))
+			l.release(min(l.head().Index, l.saved.GetCommit()))
 		}
 	}
 	return checkVersion(l.head(), maxVersion)
@@ -70,7 +69,7 @@ func checkVersion(image *metadata.Image, version uint64) error {
 }
 
 func (l *ledger) lastDurable() uint64 {
-	last, _ := l.Log.LastIndex() // It is in memory, and cannot fail.
+	last, _ := l.Storage.LastIndex() // It is in memory, and cannot fail.
 	return last
 }
 
@@ -90,7 +89,7 @@ func (l *ledger) extend(entries []*raftpb.Entry) error {
 	for _, entry := range entries {
 		l.rewind(entry.GetIndex() - 1)
 		records, err := recordsOf(entry)
-		c := change{quiet: len(records) == 0}
+		c := change{quiet: len(records) == 0, bytes: len(entry.GetData())}
 		if err == nil {
 			c.image, c.delta, err = l.head().ApplyEncoded(entry.GetIndex(), records)
 		}
@@ -98,7 +97,6 @@ func (l *ledger) extend(entries []*raftpb.Entry) error {
 			return fmt.Errorf("entry %d: %w", entry.GetIndex(), err)
 		}
 		l.pending = append(l.pending, c)
-		l.backlog.add(entry)
 	}
 	return nil
 }
@@ -122,6 +120,10 @@ func (l *ledger) rewind(index uint64) {
 func (l *ledger) release(index uint64) []change {
 	n := int(index - l.released.Index)
 	changes := slices.Clone(l.pending[:n])
+	for _, c := range changes {
+		l.backlog.entries++
+		l.backlog.bytes += c.bytes
+	}
 	l.released = l.at(index)
 	l.pending = slices.Delete(l.pending, 0, n)
 	return changes
@@ -129,7 +131,7 @@ func (l *ledger) release(index uint64) []change {
 
 // rollBack forgets all that is staged.
 func (l *ledger) rollBack() error {
-	l.discard()
+	l.staged = staged{}
 	l.rewind(l.released.Index)
 	last := l.lastDurable()
 	if last == l.released.Index {
@@ -144,7 +146,6 @@ func (l *ledger) rollBack() error {
 
 // InitialState implements [raft.Storage], for a node that has applied all that is released.
 func (l *ledger) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
-	stored, _, err := l.Log.InitialState()
-	hardState := &raftpb.HardState{Term: new(stored.GetTerm()), Vote: new(stored.GetVote()), Commit: new(l.released.Index)}
-	return hardState, configurationOf(l.released), err
+	hardState := &raftpb.HardState{Term: new(l.saved.GetTerm()), Vote: new(l.saved.GetVote()), Commit: new(l.released.Index)}
+	return hardState, configurationOf(l.released), nil
 }

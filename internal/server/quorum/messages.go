@@ -10,22 +10,41 @@ import (
 //   - Reject of a heartbeat's response says that the sender's disk is full.
 //   - Context of a vote is the voter's testimony.
 //
-// The two messages of ReadIndex ask for a lease and grant it, and never reach Raft.
+// The two messages of ReadIndex ask for a lease and grant it, and [votePromised] is new. None of them reaches Raft.
+
+// votePromised tells a candidate that the sender has voted for it, and waits only for its disk.
+const votePromised = raftpb.MsgStorageAppend
 
 func (c *core) message(kind raftpb.MessageType, to uint64) *raftpb.Message {
 	return &raftpb.Message{Type: kind.Enum(), From: new(c.id), To: new(to), Term: new(c.status.GetTerm())}
 }
 
-// sendAll sends the outbox, all of which must rest on what is durable.
-func (c *core) sendAll() {
-	for _, m := range c.outbox {
+// queue holds messages until all that is now staged is durable. Heartbeats and their responses promise nothing of the
+// log, so they go at once, and a slow disk is not taken for a dead node.
+func (c *core) queue(messages ...*raftpb.Message) {
+	for _, m := range messages {
 		switch m.GetType() {
 		case raftpb.MsgHeartbeat:
+			if c.votersOnly && !isVoter(c.applied, m.GetTo()) {
+				continue
+			}
 			if term, err := c.ledger.Term(m.GetCommit()); err == nil {
 				m.LogTerm = new(term)
 			}
+			c.send(m)
 		case raftpb.MsgHeartbeatResp:
 			m.Reject = new(c.diskFull)
+			c.send(m)
+		default:
+			c.outbox = append(c.outbox, m)
+		}
+	}
+}
+
+// sendAll sends messages that rest on what is durable.
+func (c *core) sendAll(messages []*raftpb.Message) {
+	for _, m := range messages {
+		switch m.GetType() {
 		case raftpb.MsgVoteResp:
 			m.Context = c.testimony()
 		case raftpb.MsgSnap:
@@ -34,7 +53,6 @@ func (c *core) sendAll() {
 		}
 		c.send(m)
 	}
-	c.outbox = nil
 }
 
 // send never waits. Raft makes up for a message that is lost.
@@ -66,7 +84,7 @@ func (c *core) step(from introduction, m *raftpb.Message) error {
 	case raftpb.MsgReadIndex:
 		if c.leads() && c.applied.Member(p.id) != nil {
 			c.hear(p)
-			c.grantLease(m)
+			c.grantLease(p, m)
 		}
 		return nil
 	case raftpb.MsgReadIndexResp:
@@ -75,6 +93,13 @@ func (c *core) step(from introduction, m *raftpb.Message) error {
 	case raftpb.MsgHeartbeatResp:
 		if c.leads() && !m.GetReject() {
 			c.hear(p)
+		}
+	case votePromised:
+		c.hearPromise(m.GetTerm())
+		return nil
+	case raftpb.MsgPreVote:
+		if c.awaitsBallots() {
+			return nil // It would only spoil the election that is under way.
 		}
 	case raftpb.MsgVoteResp:
 		if c.status.RaftState == raft.StateCandidate && !m.GetReject() {
@@ -127,7 +152,7 @@ func isWellFormed(m *raftpb.Message, from uint64) bool {
 		return true
 	case raftpb.MsgAppResp, raftpb.MsgHeartbeat, raftpb.MsgHeartbeatResp, raftpb.MsgSnap, raftpb.MsgTimeoutNow,
 		raftpb.MsgPreVote, raftpb.MsgPreVoteResp, raftpb.MsgVote, raftpb.MsgVoteResp,
-		raftpb.MsgReadIndex, raftpb.MsgReadIndexResp:
+		raftpb.MsgReadIndex, raftpb.MsgReadIndexResp, votePromised:
 		return true
 	}
 	return false

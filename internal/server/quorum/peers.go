@@ -37,6 +37,7 @@ type progress struct {
 	match                   uint64
 	down                    bool
 	downSince               int64
+	downIndex               uint64 // No later entry was decided while it was down.
 	lastHeard, lastCaughtUp time.Time
 }
 
@@ -105,7 +106,7 @@ func (c *core) onConnected(s *sender, incarnation [16]byte) error {
 		// A node that has come back should not have to wait for a tick.
 		heartbeat := c.message(raftpb.MsgHeartbeat, p.id)
 		heartbeat.Commit = new(min(p.match, c.applied.Index))
-		c.outbox = append(c.outbox, heartbeat)
+		c.queue(heartbeat)
 	case c.status.Lead == p.id:
 		c.nextRenewal = 0
 	case c.status.Lead == raft.None && c.hurryTimer == nil || c.hurries > 1:
@@ -185,6 +186,9 @@ func (c *core) judge(member *metadata.Member, match uint64) (down bool) {
 		c.logDown(member.NodeID, p)
 	case !down && p.down:
 		c.opts.Logger.Info("a node is up again", "node", member.NodeID, "address", p.address)
+	}
+	if p.down {
+		p.downIndex = c.ledger.head().Index
 	}
 	p.down = down
 	return down

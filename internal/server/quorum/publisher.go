@@ -17,6 +17,7 @@ const maxUnpublished = 1024
 type change struct {
 	image *metadata.Image
 	delta metadata.Delta
+	bytes int // Of its entry.
 	// A quiet change moves only the index. A leap may span any number of entries, and has no delta yet.
 	quiet, leap bool
 	// contactUntil is how long the node is in contact once it has published the image.

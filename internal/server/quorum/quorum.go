@@ -3,6 +3,7 @@
 //   - The records of one decision are one entry, so a crash keeps all of them or none. Each decision sees the image
 //     that the one before it left.
 //   - Nothing is sent, published or answered until all that it rests on is synced. All that wait together share a sync.
+//   - Heartbeats and leases go on during a sync, so a slow disk costs time and nothing else, until it seems to hang.
 //   - A decision is answered once it is committed and published. One with no records is first confirmed as current.
 //   - Raft's configuration is worked out from the member records, so the two always agree.
 //   - A Raft id belongs to a data folder. A folder that may have forgotten a promise gets a new id.

@@ -48,7 +48,7 @@ type weather struct {
 }
 
 func (w *weather) strike(m *machine) {
-	other, fault := w.others(m)[w.IntN(len(w.machines)-1)], w.IntN(14)
+	other, fault := w.others(m)[w.IntN(len(w.machines)-1)], w.IntN(15)
 	_, _ = fmt.Fprintf(w.cluster, "%v: fault %d strikes %s and %s\n", time.Now(), fault, m.name, other.name)
 	switch fault {
 	case 0:
@@ -75,7 +75,9 @@ func (w *weather) strike(m *machine) {
 			m.wipe()
 			m.launch()
 		}
-	case 10, 11:
+	case 10:
+		slowSyncs(m.disk, time.Duration(w.Float64()*w.Float64()*float64(2*session)))
+	case 11, 12:
 		w.heal()
 	default:
 		w.revive(m)

@@ -42,15 +42,11 @@ func Recover(disk vfs.FS, dir *datadir.Dir, rewrite func(*metadata.Image) []meta
 	if err != nil {
 		return err
 	}
-	hardState, _, err := l.InitialState()
-	if err != nil {
-		return err
-	}
 	// The lineage goes first, so that the old members never see the log that parts from theirs.
 	if err := dir.Join(dir.ClusterID, dir.Lineage+1, dir.NodeID, dir.Peers); err != nil {
 		return err
 	}
-	return l.SaveSnapshot(snapshotOf(image, hardState.GetTerm()+1))
+	return l.file.SaveSnapshot(snapshotOf(image, l.saved.GetTerm()+1))
 }
 
 func openSurvivor(disk vfs.FS, dir *datadir.Dir) (*ledger, error) {

@@ -16,20 +16,17 @@ const (
 	snapshotAfterBytes   = 256 << 10
 )
 
-// backlog measures the log that a restart would replay on top of the snapshot.
+// backlog measures the released entries that a restart would replay on top of the snapshot.
 type backlog struct {
 	entries, bytes int
 	snapshotBytes  int
 }
 
-func (b *backlog) add(entry *raftpb.Entry) {
-	b.entries++
-	b.bytes += len(entry.GetData())
-}
-
-func (b *backlog) snapshotDue(maxBytes int64) bool {
+// snapshotDue reports whether it is time to replace the released entries with a snapshot.
+func (l *ledger) snapshotDue(maxBytes int64) bool {
+	b := l.backlog
 	return b.entries >= snapshotAfterEntries ||
-		int64(b.bytes) >= min(maxBytes, int64(max(snapshotAfterBytes, b.snapshotBytes)))
+		b.entries > 0 && int64(b.bytes) >= min(maxBytes, int64(max(snapshotAfterBytes, b.snapshotBytes)))
 }
 
 func snapshotOf(image *metadata.Image, term uint64) *raftpb.Snapshot {
@@ -53,32 +50,20 @@ func (l *ledger) Snapshot() (*raftpb.Snapshot, error) {
 	return snapshotOf(l.released, term), err
 }
 
-// compactIfDue replaces the released entries with a snapshot. No entry may be staged.
-func (l *ledger) compactIfDue(maxBytes int64) error {
-	if first, err := l.FirstIndex(); err != nil || l.released.Index < first || !l.backlog.snapshotDue(maxBytes) {
-		return err
-	}
-	snapshot, err := l.Snapshot()
-	if err != nil {
-		return err
-	}
-	// Whatever happens, start counting again: on a full disk, trying after every entry would only slow things down.
-	l.backlog = backlog{snapshotBytes: len(snapshot.GetData())}
-	return l.SaveSnapshot(snapshot)
-}
-
-// install durably replaces the log with the leader's snapshot.
+// install durably replaces the log with the leader's snapshot. No write may be under way.
 func (l *ledger) install(snapshot *raftpb.Snapshot) error {
 	image, err := imageOf(snapshot)
 	if err != nil {
 		return err
 	}
-	if err := l.flush(); err != nil {
+	if err := l.write(l.staged); err != nil {
 		return err
 	}
-	if err := l.SaveSnapshot(snapshot); err != nil {
+	l.written(l.staged)
+	if err := l.file.SaveSnapshot(snapshot); err != nil {
 		return err
 	}
+	l.reread()
 	l.released, l.pending, l.backlog = image, nil, backlog{snapshotBytes: len(snapshot.GetData())}
 	return nil
 }

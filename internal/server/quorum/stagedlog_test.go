@@ -19,7 +19,8 @@ func TestStagedLogReadsAsOneLog(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		log, model := &stagedLog{Log: durable}, raft.NewMemoryStorage()
+		log, model := new(newStagedLog(durable)), raft.NewMemoryStorage()
+		var underWay *staged
 		for term := range rapid.Uint64Range(1, 8).Draw(t, "terms") {
 			last, _ := model.LastIndex()
 			first := rapid.Uint64Range(1, last+1).Draw(t, "first")
@@ -29,8 +30,13 @@ func TestStagedLogReadsAsOneLog(t *testing.T) {
 			}
 			log.stage(nil, entries)
 			err := model.Append(entries)
-			if rapid.Bool().Draw(t, "flush") {
-				err = errors.Join(err, log.flush())
+			if underWay != nil && rapid.Bool().Draw(t, "finish") {
+				log.written(*underWay)
+				underWay = nil
+			}
+			if underWay == nil && rapid.Bool().Draw(t, "write") {
+				underWay = new(log.staged)
+				err = errors.Join(err, log.write(*underWay))
 			}
 			if err != nil {
 				t.Fatal(err)

@@ -44,7 +44,7 @@ type sender struct {
 func (c *core) startSender(to uint64, address string) *sender {
 	ctx, stop := context.WithCancel(c.ctx)
 	s := &sender{c.Quorum, to, address, make(chan *raftpb.Message, maxQueued), make(chan struct{}, 1), stop}
-	c.senders.Go(func() { s.run(ctx) })
+	c.helpers.Go(func() { s.run(ctx) })
 	return s
 }
 

@@ -66,6 +66,8 @@ func (q *Quorum) showFolder() {
 	store(&q.view, &q.view.state, state)
 }
 
+func (v *view) setCommitted(image *metadata.Image) { store(v, &v.state.committed, image) }
+
 func (v *view) folder() folder          { return load(v, &v.state) }
 func (v *view) isServing() bool         { return load(v, &v.serving) }
 func (v *view) setServing(serving bool) { store(v, &v.serving, serving) }
