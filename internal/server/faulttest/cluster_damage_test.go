@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	klamm "github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/testcluster"
@@ -82,7 +84,7 @@ type damage struct {
 }
 
 // seenAfterCleanStop is false for damage that such a start does not look for. It needs no journal, and leaves
-// flipped bits in segments to the scrub.
+// flipped bits in segments to the first read and the scrub.
 func (d damage) seenAfterCleanStop() bool { return !strings.HasPrefix(d.text, "new") }
 
 var damages = map[string]damage{
@@ -187,6 +189,20 @@ func TestLeaderWithAFlippedBitStepsDownInsteadOfCopyingIt(t *testing.T) {
 		c.flipOldBit(1, 2)
 		c.reassign(1, 2, 3)
 		c.awaitISR(1, 2, 3)
+		c.checkCopies()
+	})
+}
+
+func TestLeaderWithAFlippedBitStepsDownInsteadOfServingIt(t *testing.T) {
+	try(t, threeBrokers, func(c *trial) {
+		c.create([]int32{1, 2, 3})
+		c.write("old" + strings.Repeat(".", 256<<10)) // Large enough for sendfile.
+		c.Restart(1)
+		c.prefer()
+		c.must(c.find(1, segmentFolder, "old...").flip())
+		_, err := c.read(1)
+		c.require(errors.Is(err, kerr.KafkaStorageError), "the read ended with %v, want an error that clients retry", err)
+		c.checkLog()
 		c.checkCopies()
 	})
 }

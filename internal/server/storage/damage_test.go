@@ -112,12 +112,35 @@ func TestAReadFindsAFlippedBitInAnOffset(t *testing.T) {
 		withStore(t, defaultLimits(), func(f *fixture) {
 			f.fill(f.log("t", nil), 40)
 			f.restart()
-			f.disk.FlipBit(firstSegment, pos)
 			records, _, err := f.log("t", nil).Read(0, 40, 1<<20, true)
 			must(f, err)
 			defer records.Release()
+			f.disk.FlipBit(firstSegment, pos)
 			_, err = records.AppendTo(nil)
 			f.wantDamage(err, firstSegment)
+		})
+	}
+}
+
+func TestNoRangeThatWasDamagedBeforeTheStartIsHandedToSendfile(t *testing.T) {
+	for _, maxBytes := range []int{1, 500, 1 << 20} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			f.fill(f.log("t", nil), 40)
+			f.restart()
+			flipped := f.size(firstSegment)/2 - 3
+			f.disk.FlipBit(firstSegment, flipped)
+			l := f.log("t", nil)
+			for offset := range int64(40) {
+				records, _, err := l.Read(offset, 40, maxBytes, true)
+				if err != nil {
+					break
+				}
+				_, pos := records.File()
+				if records.Release(); pos <= flipped && flipped < pos+int64(records.Len()) {
+					t.Fatalf("a read of %d bytes at offset %d has the flipped bit", maxBytes, offset)
+				}
+			}
+			f.wantDamage(l.Err(), firstSegment)
 		})
 	}
 }

@@ -49,8 +49,9 @@ func (h *hints) position(v *view, offset int64) int64 {
 // span is a run of whole batches in one segment.
 type span struct {
 	view
-	from, to int64
-	next     int64 // The offset at which a read that follows this one starts.
+	from, to  int64
+	next      int64 // The offset at which a read that follows this one starts.
+	inherited int64 // The segment's.
 }
 
 // Read locates whole batches, from the one that holds offset up to the offset limit, in at most maxBytes.
@@ -70,6 +71,9 @@ func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (records 
 		if s.to-s.from > int64(maxBytes) {
 			err = s.shorten(int64(maxBytes), atLeastOne)
 		}
+		if err == nil && s.from < min(s.to, s.inherited) {
+			err = s.vet()
+		}
 		if err != nil || s.from >= s.to {
 			s.Release()
 			return nil, err == nil && s.next < limit, err
@@ -88,7 +92,7 @@ func (l *Log) locate(offset, limit int64) (*span, error) {
 	}
 	s := &span{view: l.view(l.segmentFor(offset))}
 	s.from, s.to, s.next = l.hints.position(&s.view, offset), l.hints.position(&s.view, limit), min(limit, s.end)
-	if s.from < s.written {
+	if s.inherited = s.segment.inherited; s.from < s.written {
 		err = s.pin()
 	}
 	l.mu.Unlock()

@@ -28,6 +28,9 @@ type segment struct {
 	named bool
 	// staged says that the file still has the name under which compaction built it.
 	staged bool
+	// inherited is how much of the file is from before this start, and vetted the latest run of that to be checked.
+	inherited int64
+	vetted    struct{ from, to int64 }
 }
 
 // summary is what a checkpoint keeps of a segment, so that a restart need not read it.

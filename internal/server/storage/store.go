@@ -90,6 +90,7 @@ func open(opts Options, lim limits) (*Store, error) {
 		return nil, err
 	}
 	s.onFatal, s.onDamage = opts.OnFatal, opts.OnDamage
+	s.noteInherited()
 	s.workers.Go(s.runCommitter)
 	s.workers.Go(s.runGatheredWriter)
 	s.workers.Go(s.runCheckpointer)
