@@ -9,7 +9,7 @@ import (
 
 func (n *nemesis) faults() []func() {
 	faults := []func(){
-		n.kill, n.killAll, n.stop, n.pause, n.slowDisk, n.fillDisk,
+		n.kill, n.killAll, n.dwindle, n.dwindle, n.stop, n.pause, n.slowDisk, n.fillDisk,
 		n.isolate, n.split, n.cutOneWay, n.cutClients, n.disconnect, n.slowLink,
 		n.reassign, n.reassign, n.elect, n.changeMembers, n.changeVoters,
 	}
@@ -40,6 +40,28 @@ func (n *nemesis) crash(how string, end func(...int32), ids ...int32) {
 func (n *nemesis) startIfThere(id int32) {
 	if n.exists(id) {
 		n.start(id)
+	}
+}
+
+// dwindle kills a partition's replicas one by one, so that each has more than the one before, and starts them in any
+// order. One may come back empty.
+func (n *nemesis) dwindle() {
+	replicas := slices.Clone(n.placement()[n.focus])
+	n.random.Shuffle(len(replicas), func(i, j int) { replicas[i], replicas[j] = replicas[j], replicas[i] })
+	gap := n.between(2*stirTime, time.Second)
+	for i, id := range replicas {
+		at, wipe := time.Duration(i)*gap, n.variant != cached && n.random.IntN(3) == 0 && n.claim(id)
+		n.after(at+gap/2, n.stir)
+		n.after(at, func() {
+			if !n.exists(id) {
+				return
+			}
+			n.noteFault("kill %d in its turn", id)
+			if n.Kill(id); wipe && n.victim == id {
+				n.wipeNode(id)
+			}
+		})
+		n.after(time.Duration(len(replicas))*gap+n.between(time.Millisecond, time.Second), func() { n.startIfThere(id) })
 	}
 }
 
@@ -182,11 +204,15 @@ func (n *nemesis) nextVictim() (int32, bool) {
 
 func (n *nemesis) wipe() {
 	if id, ok := n.nextVictim(); ok {
-		n.noteFault("wipe %d", id)
-		n.Wipe(id)
-		n.latent = false
+		n.wipeNode(id)
 		n.later(id, n.start)
 	}
+}
+
+func (n *nemesis) wipeNode(id int32) {
+	n.noteFault("wipe %d", id)
+	n.Wipe(id)
+	n.latent = false
 }
 
 // damage strikes a node that is down. A bit of a segment may also flip while it runs.

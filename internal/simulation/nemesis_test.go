@@ -38,7 +38,7 @@ type step struct {
 }
 
 func newNemesis(s *simulation) *nemesis {
-	return &nemesis{simulation: s, focus: choose(s.random, partitions...)}
+	return &nemesis{simulation: s, focus: client.TopicPartition{Topic: choose(s.random, plain, trimmed, keyed, keyed)}}
 }
 
 // run returns once all that it did is mended. Each seed has its own few kinds of fault and its own tempo, which
