@@ -52,30 +52,53 @@ type MemberInfo struct {
 func (a *Admin) ListGroups(ctx context.Context) ([]GroupSummary, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	resp, err := a.metadata(ctx, metadataRequest(nil))
-	if err != nil {
-		return nil, fmt.Errorf("list groups: %w", err)
-	}
-	brokers := map[string]transport.Node{}
-	for _, b := range clusterInfo(resp).Brokers {
-		brokers[b.Address] = transport.Node{ID: b.ID, Address: b.Address}
-	}
-	lists, failed := persist(ctx, a, slices.Collect(maps.Keys(brokers)), func(open []string, out *outcomes[string, []kmsg.ListGroupsResponseGroup]) {
-		concurrently(open, func(address string) {
-			if resp, err := ask[*kmsg.ListGroupsResponse](ctx, a, brokers[address], kmsg.NewPtrListGroupsRequest()); err != nil {
-				out.fail(err, address)
-			} else {
-				out.set(address, resp.Groups, cluster.Refusal(resp.ErrorCode, nil))
+	// The groups of a broker that is lost go to the others, so each attempt asks all that there are by then.
+	const all = "all"
+	var groups map[string]GroupSummary
+	var failed map[string]error
+	_, ended := persist(ctx, a, []string{all}, func(_ []string, out *outcomes[string, struct{}]) {
+		resp, err := a.metadata(ctx, metadataRequest(nil))
+		if err != nil {
+			out.fail(err, all)
+			return
+		}
+		if listed, failures := a.listGroupsOf(ctx, clusterInfo(resp).Brokers); groups == nil || ctx.Err() == nil {
+			groups, failed = listed, failures // An attempt that was cut short says less than the one before.
+		}
+		out.set(all, struct{}{}, nil)
+		for _, err := range failed {
+			if worthRetrying(err) {
+				out.fail(err, all)
 			}
-		})
+		}
 	})
-	groups := map[string]GroupSummary{} // A group that is moving may be listed twice.
-	for address, list := range lists {
-		for _, g := range list {
-			groups[g.Group] = GroupSummary{Name: g.Group, State: g.GroupState, ProtocolType: g.ProtocolType, Coordinator: brokers[address].ID}
+	if groups == nil {
+		return nil, fmt.Errorf("list groups: %w", ended[all])
+	}
+	for address, err := range failed {
+		if ctx.Err() != nil && worthRetrying(err) {
+			failed[address] = cluster.Expired(ctx, err)
 		}
 	}
 	return inOrder(slices.Sorted(maps.Keys(groups)), groups), partial("list the groups of broker", failed)
+}
+
+// listGroupsOf asks each broker once. It returns the groups by name, and the failures by address.
+func (a *Admin) listGroupsOf(ctx context.Context, brokers []BrokerInfo) (map[string]GroupSummary, map[string]error) {
+	groups, failed := newOutcomes[string, GroupSummary](), newOutcomes[string, struct{}]()
+	concurrently(brokers, func(b BrokerInfo) {
+		resp, err := ask[*kmsg.ListGroupsResponse](ctx, a, transport.Node{ID: b.ID, Address: b.Address}, kmsg.NewPtrListGroupsRequest())
+		if err == nil {
+			err = cluster.Refusal(resp.ErrorCode, nil)
+		}
+		if failed.set(b.Address, struct{}{}, err); err != nil {
+			return
+		}
+		for _, g := range resp.Groups { // One that is moving may be listed twice.
+			groups.set(g.Group, GroupSummary{Name: g.Group, State: g.GroupState, ProtocolType: g.ProtocolType, Coordinator: b.ID}, nil)
+		}
+	})
+	return groups.values, failed.failed
 }
 
 // DescribeGroup returns one group, of the classic protocol or of KIP-848. It fails with

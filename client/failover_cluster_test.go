@@ -101,3 +101,16 @@ func TestConsumerReadsARealFollowerWhileItCanBeReached(t *testing.T) {
 		}
 	})
 }
+
+func TestAdminListsTheGroupsThatHaveLeftAHungBroker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := testcluster.Start(t, testcluster.Options{Nodes: 3})
+		c.CreateTopics(client.TopicSpec{Name: "t"})
+		consumerMust(t, c.Admin().SetOffsets(t.Context(), "g", client.Offsets{{Topic: "t"}: 0}))
+		c.Pause(c.Coordinator("g"))
+		start := time.Now()
+		if groups, err := c.Admin().ListGroups(t.Context()); len(groups) != 1 || err != nil || time.Since(start) > 10*time.Second {
+			t.Errorf("got %v, %v after %v", groups, err, time.Since(start))
+		}
+	})
+}
