@@ -3,9 +3,9 @@ package api
 import (
 	"cmp"
 	"net"
-	"net/netip"
 	"slices"
 
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -39,15 +39,10 @@ func (v vantage) hostOf(broker *metadata.Broker) string {
 	reached, _, _ := net.SplitHostPort(v.reached.String())
 	known, _, _ := net.SplitHostPort(broker.ReplicationAddress)
 	// A broker that this one reaches over loopback is on the same machine, which a remote client knows by another name.
-	if broker.ID == v.nodeID || isLoopback(known) && !isLoopback(reached) {
+	if broker.ID == v.nodeID || config.IsLoopback(known) && !config.IsLoopback(reached) {
 		return reached
 	}
 	return known
-}
-
-func isLoopback(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
 // liveEndpoint is endpoint for a broker, which may be nil, unless that is fenced.
