@@ -179,11 +179,11 @@ func (c *Cluster) addController(n *Node) error {
 
 // addPeerListener gives a node a listener for other nodes, behind a relay if the cluster has them.
 func (c *Cluster) addPeerListener(n *Node, name string) (bound, advertised string, err error) {
-	if bound, err = freeAddr(); err != nil {
+	if bound, err = FreeAddr(); err != nil {
 		return "", "", err
 	}
 	if advertised = bound; c.network != nil {
-		if advertised, err = freeAddr(); err != nil {
+		if advertised, err = FreeAddr(); err != nil {
 			return "", "", err
 		}
 		n.relays = append(n.relays, &relay{network: c.network, node: n, addr: advertised, target: bound})

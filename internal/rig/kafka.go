@@ -95,7 +95,7 @@ func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	quorum, err := freeAddr()
+	quorum, err := FreeAddr()
 	if err != nil {
 		return nil, err
 	}

@@ -27,8 +27,8 @@ var (
 	portsTaken atomic.Int32
 )
 
-// freeAddr returns a loopback address that nothing listens on.
-func freeAddr() (addr string, err error) {
+// FreeAddr returns a loopback address that nothing listens on.
+func FreeAddr() (addr string, err error) {
 	for range 100 {
 		addr = "127.0.0.1:" + strconv.Itoa(firstPort+(portsStart+int(portsTaken.Add(1)))%(lastPort-firstPort))
 		var l net.Listener
