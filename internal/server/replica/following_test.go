@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
@@ -117,7 +118,8 @@ func TestDamagedReplicaIsRebuiltOnlyOnceNobodyCountsOnIt(t *testing.T) {
 		n.stop()
 		n.disk.FlipBit("/data/orders-0/00000000000000000000.log", 65)
 		n.start()
-		for range n.log().Batches(0, 2) { //nolint:revive // Reading is what finds the damage.
+		for _, err := range n.log().Batches(0, 2) { // Reading is what finds the damage.
+			f.want(err, storage.ErrDamaged)
 		}
 		settle()
 		if damaged := f.reported().Damaged; len(damaged) == 0 || n.log().Err() == nil {

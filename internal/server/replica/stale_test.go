@@ -37,6 +37,7 @@ func TestEndedLeaderTellsNoConsumerOfALaterEpochsLog(t *testing.T) {
 			"Latest":        second(p.Latest(replica.ReadUncommitted)),
 			"OffsetForTime": second(p.OffsetForTime(0, replica.ReadUncommitted)),
 			"MaxTimestamp":  second(p.MaxTimestamp(replica.ReadUncommitted)),
+			"DeleteBefore":  trim(f, 1).Err,
 			"EndOfEpoch":    second(p.EndOfEpoch(0)),
 		} {
 			if !errors.Is(err, kerr.NotLeaderForPartition) {

@@ -51,9 +51,9 @@ func (m *Manager) DeleteBefore(ctx context.Context, trims []Trim) []Trimmed {
 func (t Trim) resolve() (offset int64, err error) {
 	p := t.Partition
 	highWatermark := p.Offsets().HighWatermark
-	switch {
-	case p.log.Err() != nil:
-		return 0, p.log.Err()
+	switch err := p.checkRead(p.log.Err()); {
+	case err != nil:
+		return 0, err
 	case p.belowMinISR.Load():
 		return 0, errTrimBelowMinISR
 	case t.Offset < -1 || t.Offset > max(highWatermark, p.leading.epochStart):
