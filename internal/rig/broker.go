@@ -57,7 +57,7 @@ type Broker struct {
 	env     []string
 	logPath string
 	process atomic.Pointer[Process] // Relays read it, to learn who dials.
-	relays  []*relay // They listen only while the process runs.
+	relays  []*relay                // They listen only while the process runs.
 }
 
 // TestingKafka reports whether KLAMM_TEST_BROKER asks for Kafka.
