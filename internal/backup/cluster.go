@@ -37,6 +37,8 @@ type Options struct {
 	Dir   string
 	// Topics, if any are named, are the only ones copied, and the cluster's own configs are then left out.
 	Topics []string
+	// NoGroups leaves out the groups' offsets, which cannot be read while a coordinator is missing.
+	NoGroups bool
 	// Progress, if set, hears how many partitions are done. It is called one at a time.
 	Progress func(done, total int)
 }

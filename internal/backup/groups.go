@@ -67,9 +67,12 @@ func (t *text) UnmarshalText(data []byte) (err error) {
 }
 
 func (b *backup) readGroups(ctx context.Context) error {
+	if b.NoGroups {
+		return nil
+	}
 	names, err := b.listGroups(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w\nsee \"klamm cluster status\", or give --no-groups to copy only the topics", err)
 	}
 	copied := b.manifest.ends()
 	for names := range slices.Chunk(names, groupsAtOnce) {
@@ -125,7 +128,7 @@ func (b *backup) coordinatorEpochs(ctx context.Context) (epochs []int32, _ error
 	}
 	for _, p := range info.Partitions {
 		if p.Leader < 0 {
-			return nil, fmt.Errorf(`the groups of partition %d of %s have no coordinator; see "klamm cluster status"`, p.Partition, offsetsTopic)
+			return nil, fmt.Errorf("the groups of partition %d of %s have no coordinator", p.Partition, offsetsTopic)
 		}
 		epochs = append(epochs, p.LeaderEpoch)
 	}

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/klamm-io/klamm/client"
 )
@@ -147,6 +148,9 @@ func readManifest(folder *os.Root) (*manifest, error) {
 
 func parseManifest(data []byte) (*manifest, error) {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !utf8.Valid(data) { // Package json would change the names in silence.
+		return nil, errors.New("it is not in UTF-8; save it as that")
+	}
 	var head struct{ Version int }
 	if err := json.Unmarshal(data, &head); err != nil {
 		return nil, unreadable(data, err)
@@ -172,7 +176,7 @@ func unreadable(data []byte, err error) error {
 	if offset > 0 {
 		err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:min(int(offset), len(data))], []byte("\n")), err)
 	}
-	return fmt.Errorf("not a backup's manifest in UTF-8: %w", err)
+	return fmt.Errorf("not a backup's manifest: %w", err)
 }
 
 func (m *manifest) check() error {

@@ -57,6 +57,9 @@ type restore struct {
 
 // choose drops from the manifest what was not asked for.
 func (r *restore) choose(context.Context) error {
+	if r.NoGroups {
+		r.manifest.Groups = nil
+	}
 	if len(r.Topics) == 0 {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -97,6 +98,41 @@ func TestTrimmedRecordsStayGoneFromATopicThatIsOnlyCompacted(t *testing.T) {
 	})
 }
 
+func TestSlowBackupFollowsTheStartOfAPartitionAndWarnsOfTombstones(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, target := newSite(t, 1), newSite(t, 1)
+		source.CreateTopics(client.TopicSpec{Name: "users", Configs: map[string]string{"cleanup.policy": "compact,delete", "delete.retention.ms": "100"}})
+		c := source.client(kgo.ProducerBatchCompression(kgo.NoCompression()))
+		defer c.Close()
+		for key := range byte(12) {
+			source.must(c.ProduceSync(t.Context(), &kgo.Record{Topic: "users", Key: []byte{key}, Value: make([]byte, 900_000)}).FirstErr())
+		}
+		source.Delay(testcluster.Clients, 1, 100*time.Millisecond)
+		distant, err := client.NewAdmin(client.AdminConfig{Brokers: source.Addrs(), Connection: client.Connection{Dial: source.Dial}})
+		source.must(err)
+		defer distant.Close()
+		dir := t.TempDir()
+		var trimmer sync.WaitGroup
+		trimmer.Go(func() {
+			source.Await("the first records", func() error {
+				if info, err := os.Stat(filepath.Join(dir, "topics/users/0.log")); err != nil || info.Size() == 0 {
+					return errors.New("there are none")
+				}
+				return nil
+			})
+			source.trim("users", 11)
+		})
+		summary, err := backup.Write(t.Context(), backup.Options{Admin: distant, Dir: dir})
+		trimmer.Wait()
+		source.Delay(testcluster.Clients, 1, 0)
+		if source.must(err); summary.Bytes > 1e6 || len(summary.Warnings) != 1 {
+			t.Errorf("got %+v, want one record and one warning", summary)
+		}
+		target.must(target.restore(dir))
+		target.wantSame(source, "users")
+	})
+}
+
 func TestRestoredTopicKeepsRecordsAsLongAsItsBrokersDid(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := site{testcluster.Start(t, testcluster.Options{Settings: map[string]string{"log.retention.hours": "-1"}}), t}
@@ -160,6 +196,8 @@ func TestBackupFailsRatherThanLeaveOutGroupsWithNoCoordinator(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		_, err := backup.Write(t.Context(), backup.Options{Admin: source.Admin(), Dir: t.TempDir()})
 		source.wantRefusal(err, "no coordinator")
+		_, err = backup.Write(t.Context(), backup.Options{Admin: source.Admin(), Dir: t.TempDir(), NoGroups: true})
+		source.must(err)
 	})
 }
 
@@ -209,6 +247,7 @@ func TestSlipInTheManifestIsRefusedWithItsCause(t *testing.T) {
 			{`"name": "b"`, `"name": "a"`, `topic "a" is listed twice`},
 			{`"name": "a"`, `"name": "c"`, `group "readers" has an offset in "a-0"`},
 			{`"0": 0`, `"0": -5`, `group "readers" has an offset in "a-0"`},
+			{"readers", "lecteurs\xe9", "not in UTF-8"},
 			{`"version": 1,`, `"version": 1,,`, "line 2"},
 			{`"version": 1,`, `"version": 2, "more": 0,`, "format version 2"},
 		} {
