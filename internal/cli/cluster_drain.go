@@ -144,8 +144,8 @@ func (d *drain) plan(c *clusterState) ([]move, error) {
 	moves := c.plan(placement.Drain(nodes, partitions), func(p *partitionState) bool { return d.holds(p) && !p.leaderless() })
 	shrunk := slices.DeleteFunc(slices.Clone(moves), func(m move) bool { return len(m.to) >= len(m.target()) })
 	if len(shrunk) > 0 && !d.shrink {
-		return nil, fmt.Errorf("no other node can take node %d's replica of %s, such as %q; add a node first, or give --shrink to keep fewer replicas",
-			d.node, plural(len(shrunk), "partition"), shrunk[0].name())
+		return nil, fmt.Errorf("no other node can take node %d's replica of %s, such as %q; %s, or give --shrink to keep fewer replicas",
+			d.node, plural(len(shrunk), "partition"), shrunk[0].name(), d.wayToMakeRoom(c))
 	}
 	if len(moves) == 0 {
 		d.say("node %d has nothing that can be moved", d.node)
@@ -155,6 +155,18 @@ func (d *drain) plan(c *clusterState) ([]move, error) {
 		d.say("%s will be left with fewer replicas", plural(len(shrunk), "partition"))
 	}
 	return moves, c.printPlan(d.cmd.OutOrStdout(), moves)
+}
+
+// wayToMakeRoom names a node that could take replicas again, which is easier than to find a new one.
+func (d *drain) wayToMakeRoom(c *clusterState) string {
+	closed := c.nodeIDs(func(n *nodeState) bool { return n.ID != d.node && n.registered && !n.open() })
+	if len(closed) == 0 {
+		return "add a node first"
+	}
+	if n := c.nodes[closed[0]]; !n.cordoned {
+		return fmt.Sprintf("node %d is %s, so start that or add a node first", n.ID, n.condition())
+	}
+	return fmt.Sprintf(`node %d is cordoned, so run "klamm cluster drain %[1]d --cancel" or add a node first`, closed[0])
 }
 
 // cordon keeps new replicas off the node, if the cluster has the means.

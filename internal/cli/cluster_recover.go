@@ -23,7 +23,12 @@ func clusterRecoverCommand() *cobra.Command {
 Use it only when most voters are gone for good: a cluster whose nodes can come back recovers by itself, and loses nothing.
 Stop every node first. If several survive, try --dry-run on each, and choose the one with the least to lose.`,
 		Example: "  klamm cluster recover --data-dir /var/lib/klamm --dry-run",
-		Args:    cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("%q is not expected here; name the folder with --data-dir", args[0])
+			}
+			return nil
+		},
 	}
 	path := cmd.Flags().String("data-dir", config.Default().LogDir, "the survivor's data is in `DIR`")
 	consent := addConsentFlags(cmd)
@@ -81,7 +86,7 @@ func printLosses(out io.Writer, image *metadata.Image, survivor int32, losses co
 	}
 	fmt.Fprintln(out, "If the cluster went on working after this node lost touch with it, all since then is lost.")
 	if len(losses.Empty)+len(losses.Behind) == 0 {
-		fmt.Fprintf(out, "Until then, it had every acknowledged record of all %s.\n\n", plural(image.PartitionCount(), "partition"))
+		fmt.Fprint(out, "Until then, it had every acknowledged record of every partition.\n\n")
 		return nil
 	}
 	fmt.Fprintln(out, "These lose more. Their offsets will be used again, so reset the groups that read them:")

@@ -122,10 +122,14 @@ func (c *clusterState) printNodeFaults(out *strings.Builder) {
 		fmt.Fprintln(out, `remedy: start a majority of the voters; if they are lost for good, see "klamm cluster recover --help"`)
 	}
 	for _, id := range c.nodeIDs(func(n *nodeState) bool { return !n.up || n.dirsErr != nil }) {
-		if err := c.nodes[id].dirsErr; err != nil {
-			fmt.Fprintf(out, "\nnode %d cannot tell what it holds: %s\n", id, visible(err.Error()))
-			fmt.Fprintln(out, "remedy: check its log, its disks and its advertised.listeners")
-		} else {
+		switch n := c.nodes[id]; {
+		case n.dirsErr != nil:
+			fmt.Fprintf(out, "\nnode %d cannot tell what it holds: %s\n", id, visible(n.dirsErr.Error()))
+			fmt.Fprintln(out, "remedy: check that it runs, and its log, its disks and its advertised.listeners")
+		case !n.registered && n.member == nil: // Only lists of replicas still name it.
+			fmt.Fprintf(out, "\nnode %d is down\nremedy: start it, with an empty data folder if the cluster was recovered without it; "+
+				"if it is gone for good, \"klamm cluster drain %[1]d\"\n", id)
+		default:
 			fmt.Fprintf(out, "\nnode %d is down\nremedy: start it; if it is gone for good, \"klamm cluster drain %[1]d --unregister\"\n", id)
 		}
 	}
