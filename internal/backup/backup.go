@@ -8,7 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/record"
@@ -28,7 +32,7 @@ func Write(ctx context.Context, opts Options) (Summary, error) {
 	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder()}
 	// Groups come before the bounds of partitions, so that what they have read is within those.
 	for _, step := range []func(context.Context) error{
-		b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics, b.writeManifest,
+		b.checkContact, b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics, b.writeManifest,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(draftName), folder.RemoveAll(topicsFolder))
@@ -60,6 +64,33 @@ func makeFolder(dir string) (*os.Root, error) {
 		return nil, fmt.Errorf("%q is not empty; a backup needs a folder of its own", dir)
 	}
 	return os.OpenRoot(dir)
+}
+
+// checkContact warns of brokers that are cut off from the controller, and so may tell of topics as they once were.
+// One that the client cannot ask, because it knows it to be fenced, will not be asked anything else either.
+// It is no failure, since a cluster that has lost its majority is worth saving too.
+func (b *backup) checkContact(ctx context.Context) error {
+	brokers, err := b.Admin.ListBrokers(ctx)
+	if err != nil && !errors.Is(err, client.ErrUnsupportedVersion) {
+		return err
+	}
+	const wait = 2 * time.Second
+	brief, cancel := context.WithTimeout(ctx, 2*wait)
+	defer cancel()
+	var calls sync.WaitGroup
+	for _, broker := range brokers {
+		calls.Go(func() {
+			// This is a question that only the controller can answer, about no topic.
+			req := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(wait.Milliseconds()), Topics: []kmsg.ListPartitionReassignmentsRequestTopic{}}
+			resp, err := b.Admin.RequestBroker(brief, broker.ID, req)
+			if err == nil && resp.(*kmsg.ListPartitionReassignmentsResponse).ErrorCode == kerr.RequestTimedOut.Code {
+				b.warnings.add(fmt.Sprintf("broker %d cannot reach the controller, so the backup may lack the latest records and topics; "+
+					`see "klamm cluster status"`, broker.ID))
+			}
+		})
+	}
+	calls.Wait()
+	return context.Cause(ctx)
 }
 
 func (b *backup) describeTopics(ctx context.Context) ([]client.TopicInfo, error) {

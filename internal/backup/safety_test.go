@@ -259,3 +259,20 @@ func TestSlipInTheManifestIsRefusedWithItsCause(t *testing.T) {
 		}
 	})
 }
+
+func TestBackupThroughANodeThatIsCutOffIsWholeOrSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := newSite(t, 3)
+		source.CreateTopics(client.TopicSpec{Name: "orders", Replicas: [][]int32{{1, 2, 3}}})
+		admin, err := client.NewAdmin(client.AdminConfig{Brokers: source.Addrs()[:1], Connection: client.Connection{Dial: source.Dial}})
+		source.must(err)
+		defer admin.Close()
+		source.Isolate(1)
+		time.Sleep(10 * time.Second)
+		source.produce("orders", "a")
+		summary, err := backup.Write(t.Context(), backup.Options{Admin: admin, Dir: t.TempDir(), NoGroups: true})
+		if source.must(err); summary.Bytes == 0 && len(summary.Warnings) == 0 {
+			t.Errorf("got %+v, which lacks the record", summary)
+		}
+	})
+}
