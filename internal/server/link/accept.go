@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -8,7 +9,7 @@ import (
 )
 
 // Gate returns why a link for p is not allowed from where it came, or nil. A member is a caller that gave this
-// cluster's id.
+// cluster's id, or any cluster's while this node has none: the leader dials a node before that has heard of its admission.
 type Gate func(p Purpose, member bool) error
 
 // Accept takes over a connection whose last request, given without its length, had [APIKey]. It returns at once.
@@ -16,7 +17,7 @@ func (l *Links) Accept(raw net.Conn, request []byte, gate Gate) {
 	h, err := parseHello(request)
 	self := l.opts.Self()
 	if err == nil {
-		err = gate(h.Purpose, self.ClusterID != "" && h.From.ClusterID == self.ClusterID)
+		err = gate(h.Purpose, h.From.ClusterID != "" && h.From.ClusterID == cmp.Or(self.ClusterID, h.From.ClusterID))
 	}
 	c, closed := l.adopt(raw)
 	if closed != nil {
