@@ -28,11 +28,10 @@ const (
 	journalName  = "journal"
 )
 
-// kafkaFiles are those that Apache Kafka keeps at the top of a log folder.
-var kafkaFiles = []string{
-	"meta.properties", "bootstrap.checkpoint", ".kafka_cleanshutdown", "cleaner-offset-checkpoint",
-	"log-start-offset-checkpoint", "recovery-point-offset-checkpoint", "replication-offset-checkpoint",
-}
+// remedyForLoss goes with the errors of a folder that has lost a file which says whose it is. An old copy would make a
+// member forget its votes.
+const remedyForLoss = "if the node has peers, empty the folder and start again with the same node.id; " +
+	"if not, restore the folder from a copy"
 
 // NoNodeID stands for the id of a node that will be given one when it joins.
 const NoNodeID int32 = -1
@@ -177,7 +176,7 @@ func inspectFor(disk vfs.FS, cfg *config.Config) (findings, error) {
 func checkMetadata(disk vfs.FS, dir, partition string) error {
 	names, err := list(disk, filepath.Join(dir, RaftDir))
 	if err == nil && !slices.ContainsFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".tmp") }) {
-		return fmt.Errorf("it holds partition %q, but the metadata log in %q is gone; restore the folder from a backup", partition, RaftDir)
+		return fmt.Errorf("it holds partition %q, but the metadata log in %q is gone; restore the folder from a copy", partition, RaftDir)
 	}
 	return err
 }
@@ -190,7 +189,7 @@ func inspect(disk vfs.FS, dir string) (found findings, err error) {
 	}
 	for _, name := range names {
 		switch {
-		case slices.Contains(kafkaFiles, name):
+		case isKafkas(disk, dir, name):
 			return findings{}, fmt.Errorf("it holds Apache Kafka's data (%s), which klamm cannot take over; "+
 				"choose an empty folder, and copy the topics with a tool such as MirrorMaker", name)
 		case name == RaftDir, name == journalName:
@@ -205,7 +204,7 @@ func inspect(disk vfs.FS, dir string) (found findings, err error) {
 		return found, err
 	}
 	if found.data != "" {
-		return findings{}, fmt.Errorf("it holds %q but no %s; restore that file from a backup, or choose an empty folder", found.data, identityFile)
+		return findings{}, fmt.Errorf("it holds %q but no %s; %s", found.data, identityFile, remedyForLoss)
 	}
 	return found, nil
 }

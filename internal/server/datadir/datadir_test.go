@@ -238,3 +238,30 @@ func FuzzDecodeIdentity(f *testing.F) {
 		}
 	})
 }
+
+func TestAMembersFolderTellsKafkasToolsItsDirectoryID(t *testing.T) {
+	disk := usedDisk(t)
+	path := filepath.Join(testDir, "meta.properties")
+	d, err := openAs(disk, testDir, 1, "ours")
+	must(t, err)
+	if _, err := disk.Stat(path); err == nil {
+		t.Error("a lone node has the file")
+	}
+	for _, change := range []func() error{func() error { return d.SetPeers([]string{"b:1"}) }, d.Renew} {
+		must(t, change())
+		text, err := vfs.ReadFile(disk, path)
+		must(t, err)
+		// With a cluster id, Kafka would take the folder for one that it can use.
+		if !strings.HasSuffix(string(text), "\ndirectory.id="+formatUUID(d.UUID)+"\n") || strings.Contains(string(text), "cluster.id") {
+			t.Errorf("it holds %q", text)
+		}
+	}
+	must(t, d.Close())
+	d, err = openAs(disk, testDir, 1, "ours")
+	must(t, errors.Join(err, d.Close()))
+
+	must(t, vfs.ReplaceFile(disk, path, []byte("version=1\ncluster.id=theirs\nnode.id=1\n")))
+	if _, err := openAs(disk, testDir, 1, "ours"); !strings.Contains(fmt.Sprint(err), "Apache Kafka's data") {
+		t.Errorf("with Kafka's own file, Open returned %v", err)
+	}
+}

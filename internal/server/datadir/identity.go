@@ -20,7 +20,7 @@ const (
 	maxIdentityLen = 1 << 16
 )
 
-var errDamagedIdentity = errors.New("its file " + identityFile + " is damaged; restore that from a backup")
+var errDamagedIdentity = errors.New("its file " + identityFile + " is damaged; " + remedyForLoss)
 
 // identity says whose a folder is. Its file is text, for people to read, and ends in a checksum.
 type identity struct {
@@ -62,6 +62,10 @@ func (id identity) write(disk vfs.FS, dir string) error {
 	text := id.encode()
 	if len(text) > maxIdentityLen {
 		return fmt.Errorf("a cluster id of %d bytes is too long; set a shorter cluster.id", len(id.clusterID))
+	}
+	// This goes first, so that a write which is repeated after a crash or a full disk brings both up to date.
+	if err := id.showToKafkaTools(disk, dir); err != nil {
+		return err
 	}
 	return vfs.ReplaceFile(disk, filepath.Join(dir, identityFile), text)
 }
