@@ -91,6 +91,9 @@ func (q *Quorum) consider(ctx context.Context, caller greeting, from introductio
 		if err == nil && leader.Self && folder.committed.Member(from.member.RaftID) == nil {
 			a.NotMember, err = q.lacks(ctx, from.member.RaftID)
 		}
+		if down, _ := q.Down(); err == nil && !a.NotMember && slices.Contains(down, from.member.NodeID) {
+			err = fmt.Errorf("the leader cannot reach this node at %s; check advertised.listeners and the network", caller.Address)
+		}
 		return err
 	}
 	if leader.Self && folder.committed.Member(from.member.RaftID) == nil {

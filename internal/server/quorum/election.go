@@ -29,6 +29,9 @@ type election struct {
 
 func (c *core) leads() bool { return c.status.RaftState == raft.StateLeader }
 
+// rules reports whether this node leads as the only voter.
+func (c *core) rules() bool { return c.leads() && isSoleVoter(c.applied, c.id) }
+
 // noteRole acts on a change of leader or term.
 func (c *core) noteRole() {
 	was, led := c.status, c.leads()

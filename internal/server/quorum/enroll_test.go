@@ -219,3 +219,16 @@ func TestFoundersThatDisagreeAreTold(t *testing.T) {
 		})
 	}
 }
+
+func TestANodeThatTheLeaderCannotDialIsToldSo(t *testing.T) {
+	alone(t, func(leader *machine) {
+		m := leader.add(join(leader))
+		m.must(m.open())
+		m.opts.Address = addressOf(77)
+		ctx, cancel := context.WithTimeout(m.t.Context(), patience)
+		defer cancel()
+		if err := m.Start(ctx); err == nil || !strings.Contains(err.Error(), "cannot reach this node at "+addressOf(77)) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -277,6 +278,38 @@ func TestALeaderHandsOverAtOnce(t *testing.T) {
 		synctest.Wait()
 		if c.must(b.HandOver(c.t.Context())); time.Since(began) != 0 {
 			t.Errorf("it took %v", time.Since(began))
+		}
+	})
+}
+
+func TestAConfirmationEndsWhenItsLeaderBecomesTheOnlyVoter(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.form(2, voters(2))
+		leader := c.leader()
+		other := c.others(leader)[0]
+		c.network.Delay(leader.name, other.name, 10*time.Millisecond)
+		go func() { _ = leader.RemoveVoter(c.t.Context(), other.config.NodeID, [16]byte{}) }() // The next call shows the outcome.
+		time.Sleep(5 * time.Millisecond)
+		time.AfterFunc(7*time.Millisecond, other.host.Pause) // It answers the change, and not the round that follows.
+		ctx, cancel := context.WithTimeout(c.t.Context(), session)
+		defer cancel()
+		if _, err := leader.Commit(ctx, nothing); err != nil || strings.Count(leader.roster(), "v") != 1 {
+			t.Errorf("got %v, with members %s", err, leader.roster())
+		}
+	})
+}
+
+func TestAnIdleLearnerHearsOneHeartbeatATickHoweverManyAskForLeases(t *testing.T) {
+	withThree(t, func(c *cluster, leader, _, _ *machine) {
+		learners := c.form(12, voters(3), brokerOnly)
+		for i, m := range learners {
+			c.network.Delay(m.name, leader.name, time.Duration(i)*time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		before := learners[0].writes.Load()
+		time.Sleep(session)
+		if writes := learners[0].writes.Load() - before; writes > 2*2*sessionTicks { // A frame is two writes.
+			t.Errorf("it made %d writes in %d ticks", writes, sessionTicks)
 		}
 	})
 }

@@ -26,6 +26,12 @@ var (
 	errNotMember = errors.New("this node has been removed from the cluster, or replaced")
 )
 
+// errRival ends a sole voter that finds its log to be at odds with another member's. Nothing is committed without such
+// a voter, so the cluster has two histories, and only an operator can say which is to go.
+var errRival = errors.New("another member has metadata that this node, as the only voter, should have: " +
+	"this data folder is an old copy, or `klamm cluster recover` was run on two nodes; move the folder aside and have the node " +
+	"join again, after running `klamm cluster recover` on the other member if that has no leader")
+
 // raftID ties the Raft id to the data folder, so a node that comes back empty cannot pass for the voter that it
 // was. The top bits keep it clear of the ids that Raft reserves: zero and the very highest.
 func raftID(directory [16]byte) uint64 {
@@ -73,6 +79,8 @@ func (q *Quorum) load() (err error) {
 		return nil
 	case foreign:
 		return fmt.Errorf("%q: %w; put this folder's own back", logPath(dir), err)
+	case errors.Is(err, raftlog.ErrDamaged):
+		return fmt.Errorf("%w; no other node has it, so restore the data folder from a copy", err)
 	}
 	return err
 }

@@ -25,6 +25,8 @@ type greeting struct {
 	WantedCluster string `json:",omitempty"`
 	// HasLog says that the node has joined, and Empty that it never has. One that has set its log aside is neither.
 	HasLog, Empty bool
+	// Committed is the index up to which it knows its log to be committed.
+	Committed uint64 `json:",omitempty"`
 }
 
 // introduction is one run of another node, as it has described itself.
@@ -35,10 +37,14 @@ type introduction struct {
 
 func (q *Quorum) greeting() greeting {
 	cfg, folder := q.opts.Config, q.view.folder()
-	return greeting{
+	g := greeting{
 		Address: q.opts.Address, Broker: cfg.Broker, Controller: cfg.Controller, MaxVersion: maxVersion,
 		WantedCluster: cfg.ClusterID, HasLog: folder.committed != nil, Empty: folder.isEmpty(),
 	}
+	if g.HasLog {
+		g.Committed = folder.committed.Index
+	}
+	return g
 }
 
 func (g greeting) from(id link.Identity) introduction {

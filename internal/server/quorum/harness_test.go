@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,6 +59,7 @@ type process struct {
 	host    *memnet.Host
 	stop    func()
 	started chan struct{} // Closed when Start has returned.
+	writes  atomic.Int64  // To the connections that it has dialed.
 
 	// The cluster's mutex guards these.
 	err    error // Of the start, or fatal.
@@ -171,7 +174,7 @@ func (m *machine) open() error {
 		return err
 	}
 	logger := slog.New(slog.NewTextHandler(m.cluster, nil)).With("on", m.name)
-	links := link.New(link.Options{Dial: p.host.Dial, Self: func() link.Identity { return p.Identity() }, Logger: logger})
+	links := link.New(link.Options{Dial: p.dial, Self: func() link.Identity { return p.Identity() }, Logger: logger})
 	onPublish := m.onPublish
 	p.Quorum, err = Open(Options{
 		FS: m.disk, Dir: dir, Config: m.config, Links: links, Address: m.address, Logger: logger,
@@ -196,6 +199,21 @@ func (m *machine) open() error {
 		_ = dir.Close()
 	})
 	return nil
+}
+
+func (p *process) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := p.host.Dial(ctx, network, address)
+	return countedConn{conn, &p.writes}, err
+}
+
+type countedConn struct {
+	net.Conn
+	writes *atomic.Int64
+}
+
+func (c countedConn) Write(data []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(data)
 }
 
 func (m *machine) launch() {

@@ -94,6 +94,11 @@ func (c *core) step(from introduction, m *raftpb.Message) error {
 		if c.leads() && !m.GetReject() {
 			c.hear(p)
 		}
+	case raftpb.MsgAppResp:
+		// Raft would believe it, and send the same snapshot for ever.
+		if c.rules() && m.GetTerm() == c.status.GetTerm() && !m.GetReject() && m.GetIndex() > c.ledger.head().Index {
+			return errRival
+		}
 	case votePromised:
 		c.hearPromise(m.GetTerm())
 		return nil
@@ -113,6 +118,9 @@ func (c *core) step(from introduction, m *raftpb.Message) error {
 // follow takes a message that only a leader sends.
 func (c *core) follow(leader *peer, m *raftpb.Message) error {
 	current := m.GetTerm() >= c.status.GetTerm()
+	if current && c.rules() {
+		return errRival
+	}
 	if current && m.GetType() == raftpb.MsgHeartbeat && !c.holds(m.GetCommit(), m.GetLogTerm()) {
 		return errWentBack
 	}

@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -160,7 +161,12 @@ func (q *Quorum) run() error {
 func (q *Quorum) serve() error {
 	// A sole voter needs nobody's consent to lead, so it must first hear of any reason not to.
 	if isSoleVoter(q.ledger.released, raftID(q.opts.Dir.UUID)) {
-		if _, err := q.newScout().survey(q.running); err != nil {
+		reports, err := q.newScout().survey(q.running)
+		if errors.Is(err, errNotMember) ||
+			slices.ContainsFunc(reports, func(r report) bool { return r.From.Committed > q.ledger.head().Index }) {
+			return errRival
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -140,3 +140,62 @@ func TestRecoverCanBeRepeatedAfterAPowerCutAtAnyDiskCall(t *testing.T) {
 		}
 	})
 }
+
+func TestASoleVoterFromAnOldCopyDoesNotLead(t *testing.T) {
+	alone(t, func(m *machine) {
+		learner := m.form(1, join(m))[0]
+		old := m.copyDisk()
+		for range 3 {
+			m.must(m.count())
+		}
+		m.settle("1v 2", 3)
+		m.kill()
+		m.disk = old
+		m.refusedWith("is an old copy")
+		m.must(learner.failure())
+	})
+}
+
+func TestASoleVoterFromAnOldCopyStopsOnceALearnerShowsMore(t *testing.T) {
+	alone(t, func(m *machine) {
+		learner := m.form(1, join(m))[0]
+		old := m.copyDisk()
+		for range 3 {
+			m.must(m.count())
+		}
+		m.settle("1v 2", 3)
+		m.kill()
+		m.disk = old
+		m.isolate(learner)
+		m.start(m)
+		m.heal()
+		m.await("the voter to stop", func() bool { return errors.Is(m.failure(), errRival) })
+	})
+}
+
+func TestACopyFromBeforeTheClusterGrewStops(t *testing.T) {
+	alone(t, func(m *machine) {
+		old := m.copyDisk()
+		m.form(2, join(m))
+		m.settle("1v 2v 3v", 0)
+		m.kill()
+		m.must(m.leader().count())
+		m.disk, m.history = old, map[string][]byte{}
+		m.launch()
+		m.await("the copy to stop", func() bool { return errors.Is(m.failure(), errRival) })
+	})
+}
+
+func TestASecondRecoveredNodeIsRefusedAndKeepsItsLog(t *testing.T) {
+	withThree(t, func(c *cluster, first, second, _ *machine) {
+		for _, m := range c.machines {
+			m.kill()
+		}
+		c.must(errors.Join(first.recover(), second.recover()))
+		c.start(first)
+		second.refusedWith("on two nodes")
+		if _, err := second.disk.Stat(logFile); err != nil || first.failure() != nil {
+			t.Errorf("the second's log: %v; the first: %v", err, first.failure())
+		}
+	})
+}

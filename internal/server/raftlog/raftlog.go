@@ -93,7 +93,7 @@ func (l *Log) recover(data []byte) error {
 		s, err = replay(payloads)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %q: %w; restore the data folder from a backup", ErrDamaged, l.path, err)
+		return fmt.Errorf("%w: %q: %w", ErrDamaged, l.path, err)
 	}
 	l.setState(s)
 	l.end, l.capacity = end, len(data)/sectorSize
