@@ -23,8 +23,8 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first-seed", 1, "the first seed to run")
-	seeds     = flag.Uint64("seeds", 24, "how many seeds to run")
-	duration  = flag.Duration("duration", 0, "run seeds for this long, in place of -seeds")
+	seeds     = flag.Uint64("seeds", 0, "how many seeds to run, in place of -duration")
+	duration  = flag.Duration("duration", 7*time.Second, "for how long to begin new seeds")
 	saveAll   = flag.Bool("save", false, "save the history and the log of each seed that passes too")
 )
 
@@ -60,7 +60,7 @@ func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
 			t.Parallel()
 			for {
 				n := begun.Add(1) - 1
-				if *duration == 0 && n >= *seeds || *duration > 0 && time.Since(began) > *duration {
+				if *seeds > 0 && n >= *seeds || *seeds == 0 && n > 0 && time.Since(began) > *duration {
 					return
 				}
 				t.Run(fmt.Sprint("seed=", *firstSeed+n), func(t *testing.T) {

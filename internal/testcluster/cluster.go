@@ -30,7 +30,9 @@ const (
 	Clients int32 = -1
 	// firstController is the id of the first node that is only a controller. Brokers count from 1.
 	firstController int32 = 1001
-	maxVoters             = 5
+
+	// maxVoters is the most that a quorum has.
+	maxVoters = 5
 	// firstPort is above the ports that servers and Linux take, so a client that forgets Dial reaches no stranger.
 	firstPort = 61001
 )
