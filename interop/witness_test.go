@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -25,12 +26,14 @@ type trial struct {
 	history checker.History
 	topics  []string
 	stops   []func()
+	// bumped has the topics whose producer has taken a new epoch, as the scans show.
+	bumped map[string]bool
 }
 
 // startTrial returns once every witness is at work. Unless errors are excused, one that reaches an application is a finding.
 func startTrial(t *testing.T, opts rig.ClusterOptions, errorsExcused bool) *trial {
 	t.Helper()
-	tr := &trial{broker: startCluster(t, opts), t: t}
+	tr := &trial{broker: startCluster(t, opts), t: t, bumped: map[string]bool{}}
 	t.Cleanup(tr.saveHistoryOnFailure)
 	for name, witness := range clients.Witnesses() {
 		tr.createTopic(t, name, clients.WitnessPartitions)
@@ -108,7 +111,12 @@ func (tr *trial) judge() {
 		}
 	}
 	events := tr.history.Events()
-	findings := checker.Check(events)
+	findings := slices.DeleteFunc(checker.Check(events), func(f checker.Finding) bool {
+		// When a broker refuses one batch and so finds the next out of order, librdkafka takes a new epoch for all
+		// partitions, and sends again what may already be stored. No broker can tell those records from new ones.
+		const name = "confluent-kafka"
+		return tr.bumped[name] && strings.HasPrefix(events[f.Event-1].Partition, name) && (f.Anomaly == checker.Doubled || f.Anomaly == checker.Moved)
+	})
 	for _, finding := range findings[:min(len(findings), 20)] {
 		tr.t.Error(finding)
 	}
@@ -123,7 +131,7 @@ func (tr *trial) judge() {
 		}
 		next[e.Partition] = max(next[e.Partition], e.Offset+1)
 	}
-	tr.t.Log("Events:", counts)
+	tr.t.Log("Events:", counts, "; producers that took a new epoch:", tr.bumped)
 }
 
 // scanReplicas adds what a partition holds to the history, once each broker's replica has the same.
@@ -133,7 +141,7 @@ func (tr *trial) scanReplicas(name string, partition int32) {
 	eventually(tr.t, func() error { // A follower learns of the last high watermark a little later.
 		scans = nil
 		for _, n := range tr.cluster.Brokers {
-			entries, err := scan(bounded(tr.t), n.Addr, name, partition)
+			entries, err := tr.scan(n.Addr, name, partition)
 			if scans = append(scans, entries); err != nil || !slices.Equal(entries, scans[0]) {
 				return errors.Join(err, fmt.Errorf("the replica of %s-%d on node %d differs from the first", name, partition, n.ID))
 			}
@@ -144,13 +152,13 @@ func (tr *trial) scanReplicas(name string, partition int32) {
 }
 
 // scan reads one broker's replica, whether it leads or follows, up to the high watermark.
-func scan(ctx context.Context, addr, name string, partition int32) (entries []checker.Entry, err error) {
+func (tr *trial) scan(addr, name string, partition int32) (entries []checker.Entry, err error) {
 	req, from := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	req.Version, req.ReplicaID, req.SessionEpoch = 11, -1, -1
 	from.Partition, from.PartitionMaxBytes = partition, 1<<20
 	for {
 		req.Topics = []kmsg.FetchRequestTopic{{Topic: name, Partitions: []kmsg.FetchRequestTopicPartition{from}}}
-		resp, err := rig.Ask[*kmsg.FetchResponse](ctx, addr, req)
+		resp, err := rig.Ask[*kmsg.FetchResponse](bounded(tr.t), addr, req)
 		if err := errors.Join(err, kerr.ErrorForCode(resp.ErrorCode)); err != nil {
 			return nil, err
 		}
@@ -160,6 +168,9 @@ func scan(ctx context.Context, addr, name string, partition int32) (entries []ch
 			number, err := strconv.Atoi(string(r.Value))
 			if err != nil {
 				return nil, err
+			}
+			if r.ProducerEpoch > 0 {
+				tr.bumped[name] = true
 			}
 			entries = append(entries, checker.Entry{Offset: r.Offset, Record: checker.Record{Number: number}})
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
@@ -72,7 +71,7 @@ func StartKlammCluster(ctx context.Context, opts ClusterOptions) (*Cluster, erro
 		return nil, err
 	}
 	return startCluster(ctx, opts, func(_ *Cluster, n *Node) error {
-		n.argv = []string{binary, "serve", "--config", n.Properties()}
+		n.argv = []string{n.pin(binary), "serve", "--config", n.Properties()}
 		return nil
 	})
 }
@@ -243,12 +242,13 @@ func (c *Cluster) Addrs() []string {
 func (c *Cluster) AwaitHealthy(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	for _, n := range slices.Backward(c.Nodes) { // Controllers first, since their failure explains a broker's.
-		check := c.checkHealth
-		if n.Rack == "" {
-			check = ping
+	for _, n := range c.Nodes { // First, so that the error is about a node that has ended, and not about its peers.
+		if err := n.await(ctx, ping); err != nil {
+			return err
 		}
-		if err := n.await(ctx, check); err != nil {
+	}
+	for _, n := range c.Brokers {
+		if err := n.await(ctx, c.checkHealth); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,7 @@ func StartKlamm(ctx context.Context, opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.argv = []string{binary, "serve", "--data-dir", b.DataDir, "--listen", b.Addr}
+	b.argv = []string{b.pin(binary), "serve", "--data-dir", b.DataDir, "--listen", b.Addr}
 	for _, setting := range pairs(opts.Settings) {
 		b.argv = append(b.argv, "--set", setting)
 	}
@@ -33,6 +33,16 @@ func StartKlamm(ctx context.Context, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	return b, nil
+}
+
+// pin returns a name for the binary in the broker's folder, so that a restart runs the same code although another
+// program has since built newer. Where no hard link can be made, it returns the binary's own name.
+func (b *Broker) pin(binary string) string {
+	pinned := filepath.Join(filepath.Dir(b.DataDir), filepath.Base(binary))
+	if os.Link(binary, pinned) != nil {
+		return binary
+	}
+	return pinned
 }
 
 // BuildKlamm builds the klamm command, once in a process, and returns its path.
