@@ -134,8 +134,8 @@ func TestProducerOutlivesItsCompactedRecordsAndARestart(t *testing.T) {
 
 	c = restart(t)
 	c.awaitLeader(topic, 0)
-	for _, b := range c.readLog(topic) {
-		if b.ProducerID() == id && (b.Count() != 0 || b.ProducerEpoch() != 0 || b.BaseSequence() != 2) {
+	for _, b := range c.readLog(topic) { // Kafka keeps the header of the last batch, and klamm those of the last five.
+		if b.ProducerID() == id && (b.Count() != 0 || b.ProducerEpoch() != 0 || int64(b.BaseSequence()) != b.BaseOffset()) {
 			t.Errorf("a batch with %d records, epoch %d and sequence %d is left", b.Count(), b.ProducerEpoch(), b.BaseSequence())
 		}
 	}

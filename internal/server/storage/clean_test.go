@@ -89,7 +89,7 @@ func TestCompactionKeepsTheLatestOfEachKeyAndTombstonesForAWhile(t *testing.T) {
 	})
 }
 
-func TestCompactionKeepsAProducersLastBatchAsAHeader(t *testing.T) {
+func TestCompactionKeepsTheBatchesThatAProducerMayRetryAsHeaders(t *testing.T) {
 	withStore(t, defaultLimits(), func(f *fixture) {
 		l := f.log("t", compacted)
 		for sequence := range int32(3) {
@@ -102,8 +102,10 @@ func TestCompactionKeepsAProducersLastBatchAsAHeader(t *testing.T) {
 		f.open()
 		l = f.log("t", compacted)
 		f.wantContents(l, stored{3, "k", "new"}, stored{4, "last", "x"})
-		if result := f.write(l, from(4, 0, 2, batchOf("k", "old"))); !result.Duplicate || result.BaseOffset != 2 {
-			f.Errorf("a retry gives %+v", result)
+		for sequence := range int32(3) {
+			if result := f.write(l, from(4, 0, sequence, batchOf("k", "old"))); !result.Duplicate || result.BaseOffset != int64(sequence) {
+				f.Errorf("a retry of sequence %d gives %+v", sequence, result)
+			}
 		}
 	})
 }

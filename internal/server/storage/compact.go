@@ -45,8 +45,9 @@ type compaction struct {
 	segments          []*segment
 	segmentBytes      int64
 	indexInterval     int64
-	// lastBatches is where each known producer's last batch ends. Such a batch stays, even if only as a header.
-	lastBatches map[int64]int64
+	// retriable is where the batches begin that each known producer may still send again. They stay, even if only as
+	// headers, so that a copy of the log can tell a retry.
+	retriable map[int64]int64
 	// So does the last batch of each epoch. Otherwise a copy of the log would place the epoch's end too early, and as
 	// leader would have consumers read again, and followers drop tombstones that it no longer has.
 	epochs epochs
@@ -98,12 +99,12 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	}
 	c := &compaction{
 		log: l, generation: l.generation, held: -1, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
-		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, lastBatches: map[int64]int64{}, epochs: l.epochs,
+		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, retriable: map[int64]int64{}, epochs: l.epochs,
 		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
 	}
 	for id, p := range l.producers {
-		c.lastBatches[id] = p.last().endOffset
+		c.retriable[id] = p.batches[0].baseOffset
 	}
 	return c
 }
@@ -225,7 +226,8 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 		}
 	}
 	// The last batch stays too, so that a consumer can always read up to the next segment.
-	if kept == 0 && end < c.end && c.lastBatches[b.ProducerID()] != end && c.epochs.at(end) <= b.LeaderEpoch() {
+	from, known := c.retriable[b.ProducerID()]
+	if kept == 0 && end < c.end && (!known || end <= from) && c.epochs.at(end) <= b.LeaderEpoch() {
 		return nil, nil
 	}
 	// A tombstone's time starts once all that it deletes is gone (KIP-534), so only if its whole batch was mapped.
