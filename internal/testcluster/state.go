@@ -17,6 +17,9 @@ import (
 // patience bounds each wait. It outlasts the broker's own longest timeouts.
 const patience = 2 * time.Minute
 
+// creationTime is how long a partition that no node knows may take to appear. More likely its name is mistyped.
+const creationTime = 5 * time.Second
+
 // Image returns a node's metadata, or nil unless the node runs and is registered.
 func (c *Cluster) Image(id int32) *metadata.Image {
 	c.t.Helper()
@@ -44,10 +47,16 @@ func (c *Cluster) Newest() *metadata.Image {
 // Partition returns the state of a partition in the [Cluster.Newest] metadata, once that has it.
 func (c *Cluster) Partition(topic string, partition int32) (p metadata.Partition) {
 	c.t.Helper()
-	c.Await("a partition", func() (err error) {
+	c.Await("a node", func() error {
+		if c.Newest().Index == 0 {
+			return errors.New("none is serving")
+		}
+		return nil
+	})
+	c.must(Poll(creationTime, func() (err error) {
 		p, err = partitionOf(c.Newest(), topic, partition)
 		return err
-	})
+	}))
 	return p
 }
 
@@ -63,6 +72,7 @@ func partitionOf(image *metadata.Image, topic string, partition int32) (metadata
 // Leader waits until a partition is led by a node that runs, is not paused and knows that it leads.
 func (c *Cluster) Leader(topic string, partition int32) (id int32) {
 	c.t.Helper()
+	c.Partition(topic, partition)
 	c.Await("a leader", func() error {
 		p, err := partitionOf(c.Newest(), topic, partition)
 		if err != nil {
