@@ -13,6 +13,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 ADDRS, TOPIC, PARTITIONS = sys.argv[1], sys.argv[2], int(sys.argv[3])
 STOP = threading.Event()
 PRINTING = threading.Lock()
+# librdkafka soon stops retrying a commit, so on Kafka too one may fail while its coordinator moves.
+COORDINATOR_MOVING = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+}
 
 
 def note(**event: object) -> None:
@@ -84,7 +90,7 @@ def consume() -> None:
         try:
             read_and_commit(consumer, tried)
         except KafkaException as error:
-            note(Kind="error", Note=f"commit: {error}")
+            note(Kind="fault" if error.args[0].code() in COORDINATOR_MOVING else "error", Note=f"commit: {error}")
     consumer.close()
 
 
