@@ -84,11 +84,11 @@ func (n *nemesis) elect() {
 // changeVoters takes a vote away for a while, if there are five.
 func (n *nemesis) changeVoters() {
 	voters := slices.DeleteFunc(slices.Collect(n.Newest().Members()), func(m *metadata.Member) bool { return !m.Voter })
-	if len(voters) < nodes || n.options.Join || n.demoted != 0 {
+	if len(voters) < nodes || n.options.Join || n.demoted {
 		return
 	}
 	voter := choose(n.random, voters...)
-	n.demoted = voter.NodeID
+	n.demoted = true
 	n.noteFault("take the vote of %d", voter.NodeID)
 	n.errand(func(ctx context.Context, admin *client.Admin) error {
 		return admin.RemoveVoter(ctx, voter.NodeID, client.DirectoryID(voter.Directory))
@@ -181,9 +181,10 @@ func (n *nemesis) finishChanges() bool {
 			}
 		}
 		for member := range n.Newest().Members() {
-			if member.NodeID == n.demoted && !member.Voter {
+			// Once an operator has chosen, a controller that was just then rejoining gets no vote by itself either.
+			if n.demoted && member.Controller && !member.Voter {
 				err := n.Admin().AddVoter(ctx, member.NodeID, client.DirectoryID(member.Directory))
-				return errors.Join(fmt.Errorf("node %d cannot get its vote back", n.demoted), err)
+				return errors.Join(fmt.Errorf("node %d cannot get its vote back", member.NodeID), err)
 			}
 		}
 		return n.Health()

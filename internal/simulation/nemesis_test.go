@@ -29,7 +29,7 @@ type nemesis struct {
 	focus client.TopicPartition
 	// retiring nodes are given no replicas. The discarded are those of them that are gone.
 	retiring, discarded []int32
-	demoted             int32 // The voter whose vote was taken.
+	demoted             bool // A voter has had its vote taken.
 }
 
 type step struct {
