@@ -249,17 +249,6 @@ func changesTheQuorum(t *testing.T, moved *rig.Node, nodes int, change, read too
 
 	prints(t, "Removed KRaft controller "+id)(change("remove-controller", "--controller-id", id, "--controller-directory-id", directory))
 	awaitRole("Observer", 1)
-	prints(t, "Added controller "+id+" with directory id "+directory)(change("--command-config", withDirectoryID(t, moved, directory), "add-controller"))
+	prints(t, "Added controller "+id+" with directory id "+directory)(change("--command-config", moved.Properties(), "add-controller"))
 	awaitRole("Follower", 2)
-}
-
-// withDirectoryID returns a copy of a node's properties for add-controller. That tool takes the directory
-// id from a meta.properties, which klamm does not write, so the copy names a folder that has only that.
-func withDirectoryID(t *testing.T, n *rig.Node, directory string) string {
-	t.Helper()
-	properties, err := os.ReadFile(n.Properties())
-	must(t, err)
-	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "meta.properties"), []byte("directory.id="+directory+"\n"), 0o600))
-	return tempFile(t, fmt.Sprintf("%smetadata.log.dir=%s\n", properties, dir))
 }

@@ -112,10 +112,11 @@ func (tr *trial) judge() {
 	}
 	events := tr.history.Events()
 	findings := slices.DeleteFunc(checker.Check(events), func(f checker.Finding) bool {
-		// When a broker refuses one batch and so finds the next out of order, librdkafka takes a new epoch for all
+		// When Kafka refuses one batch and so finds the next out of order, librdkafka takes a new epoch for all
 		// partitions, and sends again what may already be stored. No broker can tell those records from new ones.
 		const name = "confluent-kafka"
-		return tr.bumped[name] && strings.HasPrefix(events[f.Event-1].Partition, name) && (f.Anomaly == checker.Doubled || f.Anomaly == checker.Moved)
+		onKafka := strings.HasPrefix(os.Getenv("KLAMM_TEST_BROKER"), "kafka")
+		return onKafka && tr.bumped[name] && strings.HasPrefix(events[f.Event-1].Partition, name) && (f.Anomaly == checker.Doubled || f.Anomaly == checker.Moved)
 	})
 	for _, finding := range findings[:min(len(findings), 20)] {
 		tr.t.Error(finding)

@@ -140,14 +140,27 @@ func TestBatchesCannotOvertakeOneThatAFullDiskRefused(t *testing.T) {
 		mustProduce(t, c, old, kerr.NotLeaderForPartition, -1)
 
 		m.Disk.SetCapacity(10 << 30)
-		send(c, 7, 1, kerr.OutOfOrderSequenceNumber, -1)
-		send(c, 7, 2, kerr.OutOfOrderSequenceNumber, -1)
+		for sequence := range int32(4) { // As many as can have been in flight.
+			send(c, 7, sequence+1, kerr.KafkaStorageError, -1)
+		}
+		send(c, 7, 5, kerr.OutOfOrderSequenceNumber, -1)
 		send(c, 7, 0, nil, 1)
 		send(c, 7, 1, nil, 2)
 
 		send(other, 8, 0, nil, 3) // Sent again elsewhere, the batch no longer holds up its first connection.
 		send(c, 8, 1, nil, 4)
 		send(c, 9, 5, nil, 5) // A producer that was never refused may start anywhere.
+
+		synctest.Wait()
+		m.Kill()
+		m.MustBoot()
+		c = m.Dial()
+		m.Disk.SetCapacity(1)
+		send(c, 7, 2, kerr.KafkaStorageError, -1)
+		m.Disk.SetCapacity(10 << 30)
+		send(c, 7, 3, kerr.KafkaStorageError, -1) // The same holds for a producer that the partition knows.
+		send(c, 7, 2, nil, 6)
+		send(c, 7, 9, kerr.OutOfOrderSequenceNumber, -1)
 	})
 }
 

@@ -120,13 +120,13 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 		outcome := &p.outcomes[len(p.outcomes)-1]
 		var ack replica.Ack
 		partition, err := lookup.leader(sent.Partition, anyEpoch)
-		if err == nil {
-			err = c.refused.check(at, sent.Records, partition)
-		}
 		if err == nil && restoring {
 			ack, err = p.restoreBatches(partition, sent.Records, outcome)
 		} else if err == nil {
-			ack, err = p.appendBatch(partition, sent.Records, &rules, outcome)
+			err = c.refused.store(at, sent.Records, partition, func() (err error) {
+				ack, err = p.appendBatch(partition, sent.Records, &rules, outcome)
+				return err
+			})
 		}
 		if err != nil {
 			p.refuse(outcome, c.code(err), err)

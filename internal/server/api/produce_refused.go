@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -8,6 +9,7 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -29,14 +31,20 @@ type producerPartition struct {
 type refusedBatch struct {
 	epoch    int16
 	sequence int32
+	// code is what it was refused with, and repeats counts the later batches that have been told the same.
+	code    int16
+	repeats int8
 }
+
+// maxBatchesBehind is how many batches an idempotent producer can have in flight behind another.
+const maxBatchesBehind = 4
 
 // identify reads the producer's fields from a batch that has not been validated.
 func identify(at partitionRef, sent record.Batch) (key producerPartition, batch refusedBatch, idempotent bool) {
 	if len(sent) < record.HeaderSize || sent.ProducerID() < 0 {
 		return key, batch, false
 	}
-	return producerPartition{at, sent.ProducerID()}, refusedBatch{sent.ProducerEpoch(), sent.BaseSequence()}, true
+	return producerPartition{at, sent.ProducerID()}, refusedBatch{epoch: sent.ProducerEpoch(), sequence: sent.BaseSequence()}, true
 }
 
 // note remembers a refused batch, if its producer will send it again.
@@ -52,27 +60,47 @@ func (r *refusedBatches) note(at partitionRef, sent []byte, code int16) {
 	if *r == nil {
 		*r = refusedBatches{}
 	}
+	batch.code = code
 	(*r)[key] = batch
 }
 
-// check refuses a batch that would overtake one that is yet to be sent again.
-func (r refusedBatches) check(at partitionRef, sent []byte, partition *replica.Partition) error {
+// take forgets the refused batch of a producer, and reports whether sent comes after it.
+func (r refusedBatches) take(at partitionRef, sent []byte) (key producerPartition, first refusedBatch, ok bool) {
 	if len(r) == 0 {
-		return nil
+		return key, first, false
 	}
 	key, batch, idempotent := identify(at, sent)
-	first, ok := r[key]
-	if !idempotent || !ok {
-		return nil
-	}
-	// A partition that knows the producer checks sequences itself, and may have had the batch on another connection.
-	if batch.follows(first) && !partition.HasProducer(key.producerID) {
-		return wire.Errorf(kerr.OutOfOrderSequenceNumber,
-			"sequence %d cannot be stored before sequence %d, which was refused; send that again first",
-			batch.sequence, first.sequence)
+	if first, ok = r[key]; !idempotent || !ok {
+		return key, first, false
 	}
 	delete(r, key)
-	return nil
+	return key, first, batch.follows(first)
+}
+
+// store calls add, unless that could let a batch overtake one that is yet to be sent again.
+func (r refusedBatches) store(at partitionRef, sent []byte, partition *replica.Partition, add func() error) (err error) {
+	key, first, waiting := r.take(at, sent)
+	if !waiting {
+		return add()
+	}
+	// A partition that knows the producer checks sequences itself, and may have had the batch on another connection.
+	if partition.HasProducer(key.producerID) {
+		if err = add(); err == nil {
+			return nil
+		}
+	}
+	defer func() { r[key] = first }()
+	if err != nil && !errors.Is(err, storage.ErrOutOfOrderSequence) {
+		return err
+	}
+	// Those in flight are only told to try again as well. On OUT_OF_ORDER_SEQUENCE_NUMBER librdkafka takes a new epoch,
+	// and so doubles whatever it has sent to any partition and not heard about.
+	kind := kerr.OutOfOrderSequenceNumber
+	if first.repeats < maxBatchesBehind {
+		first.repeats++
+		kind = kerr.TypedErrorForCode(first.code)
+	}
+	return wire.Errorf(kind, "the batch cannot be stored before sequence %d, which was refused; send that again first", first.sequence)
 }
 
 func (r refusedBatches) overflowed() bool { return len(r) > maxRefusedBatches }
