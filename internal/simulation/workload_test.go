@@ -241,12 +241,10 @@ func (w *workload) trim() error {
 	w.mu.Unlock()
 	at := client.TopicPartition{Topic: trimmed}
 	w.history.Add(checker.Event{Kind: checker.Trim, Partition: nameOf(at), Offset: offset})
-	switch _, err := w.admin.Trim(w.waiting, client.Offsets{at: offset}); {
-	case err == nil:
-		w.history.Add(checker.Event{Kind: checker.Trimmed, Partition: nameOf(at), Offset: offset})
-	case !errors.Is(err, client.ErrOffsetOutOfRange): // The request has no epoch, so a deposed leader may answer from its own log.
+	if _, err := w.admin.Trim(w.waiting, client.Offsets{at: offset}); err != nil {
 		return fmt.Errorf("trim to %d: %w", offset, err)
 	}
+	w.history.Add(checker.Event{Kind: checker.Trimmed, Partition: nameOf(at), Offset: offset})
 	return nil
 }
 

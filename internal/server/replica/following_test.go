@@ -189,3 +189,15 @@ func TestThrottlesPaceOnlyReplicasThatAreCatchingUp(t *testing.T) {
 		})
 	}
 }
+
+func TestLeaderOutOfContactCallsNoOffsetOutOfRange(t *testing.T) {
+	withOrders(t, ids(1, 2), ids(1, 2), func(f *fixture) {
+		f.commit("a")
+		for outOfContact, want := range map[bool]error{false: kerr.OffsetOutOfRange, true: kerr.NotLeaderForPartition} {
+			f.nodes[1].outOfContact.Store(outOfContact)
+			_, err := f.leader().Fetch(2, replica.ReadUncommitted, 1<<20, true)
+			f.want(err, want)
+			f.want(trim(f, 2).Err, want)
+		}
+	})
+}

@@ -46,7 +46,7 @@ func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLea
 	if f.Start <= offset && offset < limit {
 		f.Records, f.More, err = p.log.Read(offset, limit, maxBytes, atLeastOne)
 	} else if err = p.log.Err(); err == nil && (offset < f.Start || offset > f.End) {
-		err = kerr.OffsetOutOfRange
+		err = p.outOfRange()
 	}
 	if err != nil && !p.Leads() {
 		err = kerr.NotLeaderForPartition // The leader may have what this replica lacks.
@@ -56,6 +56,15 @@ func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLea
 		f.Records = nil
 	}
 	return f, err
+}
+
+// outOfRange is the answer for an offset that the log lacks. A leader that may have been deposed cannot know that its
+// successor lacks it too, and a consumer would reset its position on its word.
+func (p *Partition) outOfRange() error {
+	if !p.manager.opts.InContact() {
+		return kerr.NotLeaderForPartition
+	}
+	return kerr.OffsetOutOfRange
 }
 
 // checkRead follows a look at the log, and returns its error. If the epoch has ended, the log may have been

@@ -57,7 +57,7 @@ func (t Trim) resolve() (offset int64, err error) {
 	case p.belowMinISR.Load():
 		return 0, errTrimBelowMinISR
 	case t.Offset < -1 || t.Offset > max(highWatermark, p.leading.epochStart):
-		return 0, kerr.OffsetOutOfRange
+		return 0, p.outOfRange()
 	case t.Offset == -1 || t.Offset > highWatermark:
 		return highWatermark, p.checkHighWatermarkKnown(highWatermark)
 	}
