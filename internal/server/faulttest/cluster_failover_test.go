@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -51,6 +52,28 @@ func (c *trial) strike(o outage, leader int32) int32 {
 	o.begin(c, leader)
 	c.within(o.limit-time.Since(began), "a new leader", func() bool { return c.state().Leader != leader && !c.leaderless() })
 	return c.leader()
+}
+
+func TestLeadershipLeavesANodeWhoseDiskHangs(t *testing.T) {
+	for name, value := range map[string]string{"in the journal": "small", "in a segment": strings.Repeat("large", 100_000)} {
+		t.Run(name, func(t *testing.T) {
+			tryEach(t, threeNodes, victims, func(c *trial, choose func(*trial) int32) {
+				victim := choose(c)
+				c.create(c.ledBy(victim))
+				c.write("before")
+				c.SlowDisk(victim, time.Minute)
+				began := time.Now()
+				reply := c.send(victim, sequenced(value, 0, 0))()
+				c.require(reply.ErrorCode == kerr.NotLeaderForPartition.Code, "the write got error %d", reply.ErrorCode)
+				c.within(atOnce, "a new leader", func() bool { return c.state().Leader != victim })
+				c.noteAck(c.put(sequenced(value, 0, 0)), value)
+				c.require(time.Since(began) < 20*time.Second, "writes stood still for %v", time.Since(began))
+				c.SlowDisk(victim, 0)
+				c.WaitHealthy()
+				c.checkCopies()
+			})
+		})
+	}
 }
 
 func TestLeadershipLeavesALostNodeInTimeAndReturnsByItself(t *testing.T) {

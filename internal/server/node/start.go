@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/server/api"
 	"github.com/klamm-io/klamm/internal/server/controller"
@@ -57,9 +58,17 @@ func (n *Node) openMetadata() (err error) {
 	n.reception = api.NewReception(cfg, n.links)
 	n.quorum, err = quorum.Open(quorum.Options{
 		FS: n.opts.FS, Dir: n.dir, Config: cfg, Links: n.links, Address: address, Logger: logger,
-		OnFatal: n.quorumFailed, Publish: n.publish,
+		OnFatal: n.quorumFailed, Publish: n.publish, Stalled: n.stalled,
 	})
 	return err
+}
+
+// stalled is first called once the store, if there is to be one, is open.
+func (n *Node) stalled() time.Duration {
+	if n.store == nil {
+		return 0
+	}
+	return n.store.Stalled()
 }
 
 func (n *Node) acceptConnections() {

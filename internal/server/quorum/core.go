@@ -149,6 +149,7 @@ func (c *core) isSoleMember() bool {
 }
 
 func (c *core) onTick() error {
+	c.sitOutStall()
 	c.clock++
 	if c.promiseVote(); !c.awaitsBallots() {
 		c.node.Tick()

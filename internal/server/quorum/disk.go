@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"slices"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
@@ -72,6 +73,22 @@ func (c *core) tendDisk() error {
 		c.startSave()
 	}
 	return nil
+}
+
+// sitOutStall keeps the node silent for as long as the disk hangs under its records.
+func (c *core) sitOutStall() {
+	limit := c.ticks(stallTicks)
+	if c.opts.Stalled() < limit {
+		return
+	}
+	c.opts.Logger.Error("a write of records has not ended, so this node is silent until it does; check the disk", "waited", limit)
+	for c.opts.Stalled() >= limit {
+		select {
+		case <-time.After(c.tick):
+		case <-c.ctx.Done():
+			return
+		}
+	}
 }
 
 // mustSave reports whether messages and answers may rest on something that is not yet durable.

@@ -177,7 +177,8 @@ func (m *machine) open() error {
 	links := link.New(link.Options{Dial: p.dial, Self: func() link.Identity { return p.Identity() }, Logger: logger})
 	onPublish := m.onPublish
 	p.Quorum, err = Open(Options{
-		FS: m.disk, Dir: dir, Config: m.config, Links: links, Address: m.address, Logger: logger,
+		Stalled: func() time.Duration { return 0 },
+		FS:      m.disk, Dir: dir, Config: m.config, Links: links, Address: m.address, Logger: logger,
 		OnFatal: func(err error) { m.fail(p, err) },
 		Publish: func(image *metadata.Image, delta metadata.Delta) {
 			if onPublish != nil {

@@ -59,6 +59,8 @@ type Options struct {
 	// Publish is given the committed images in order, on a goroutine of its own, which must not wait for the quorum.
 	// The first comes whole, and a later one may stand for several entries.
 	Publish func(*metadata.Image, metadata.Delta)
+	// Stalled returns for how long the node's other work has been waiting for its disk. It must be quick.
+	Stalled func() time.Duration
 }
 
 // Quorum is this node's part in the metadata quorum. Its methods are safe for concurrent use.

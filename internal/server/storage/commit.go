@@ -12,6 +12,8 @@ type committer struct {
 	urgent    queue // These have something for the next round.
 	synced    queue // These have synced their own files, which a round should record but need not hurry for.
 	syncSlots chan struct{}
+
+	rounds, selfSyncs stall
 }
 
 // enqueue asks for the log's new bytes to be made durable.
@@ -89,6 +91,8 @@ func (s *Store) runCommitter() {
 // commit runs one round over the first logs of a queue, and returns how many it took. A round that would
 // make nothing durable is written only to seal the journal.
 func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) {
+	s.committer.rounds.begin()
+	defer s.committer.rounds.end()
 	s.journal.takeTurn()
 	defer s.journal.endTurn()
 	r.reset()

@@ -14,7 +14,9 @@ func (l *Log) selfSync() {
 	s, c := l.store, &l.store.committer
 	c.syncSlots <- struct{}{}
 	l.takeTurn()
+	c.selfSyncs.begin()
 	err := l.syncFiles()
+	c.selfSyncs.end()
 	l.endTurn()
 	<-c.syncSlots
 	if err != nil && !errors.Is(err, ErrDeleted) {
