@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/klamm-io/klamm/client/internal/bufferpool"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/transport"
 )
@@ -146,7 +147,7 @@ func (a *RecordAccumulator) AddTopic(name string) *Topic {
 }
 
 // Wake ends the Sender's sleep, or its next one.
-func (a *RecordAccumulator) Wake() { signal(a.wake) }
+func (a *RecordAccumulator) Wake() { notify.Send(a.wake) }
 
 // announce passes a new batch to the Sender, unless the accumulator is closed.
 func (a *RecordAccumulator) announce(b *ProducerBatch) bool {

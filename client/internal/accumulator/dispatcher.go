@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // dispatcher runs callbacks on a goroutine of its own, so that a slow one holds up no request.
@@ -36,14 +38,7 @@ func (d *dispatcher) push(t task) {
 	d.mu.Lock()
 	d.tasks = append(d.tasks, t)
 	d.mu.Unlock()
-	signal(d.wake)
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	notify.Send(d.wake)
 }
 
 // stop returns when all tasks have been run.
@@ -51,7 +46,7 @@ func (d *dispatcher) stop() {
 	d.mu.Lock()
 	d.stopped = true
 	d.mu.Unlock()
-	signal(d.wake)
+	notify.Send(d.wake)
 	<-d.done
 }
 
