@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm" //nolint:depguard // Only tests import this package.
-	"github.com/twmb/franz-go/pkg/kgo"  //nolint:depguard // Only tests import this package.
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo" //nolint:depguard // Only tests import this package.
 
 	"github.com/klamm-io/klamm/internal/memnet"
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -150,12 +151,16 @@ func (m *Machine) Records(topic string, partition int32) (records []*kgo.Record)
 	client := m.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().AtStart()}}))
 	defer client.Close()
 	offset := func(list func(context.Context, ...string) (kadm.ListedOffsets, error)) int64 {
-		listed, err := list(ctx, topic)
-		found, ok := listed.Lookup(topic, partition)
-		if err != nil || !ok || found.Err != nil {
-			m.t.Fatalf("list the offsets of %s-%d: %+v, %v", topic, partition, listed, err)
+		for ; ; time.Sleep(10 * time.Millisecond) { // A new leader may have yet to hear from its followers.
+			listed, err := list(ctx, topic)
+			found, ok := listed.Lookup(topic, partition)
+			if ok && found.Err == nil {
+				return found.Offset
+			}
+			if !ok || !kerr.IsRetriable(found.Err) || ctx.Err() != nil {
+				m.t.Fatalf("list the offsets of %s-%d: %+v, %v", topic, partition, listed, err)
+			}
 		}
-		return found.Offset
 	}
 	admin := kadm.NewClient(client)
 	for next, end := offset(admin.ListStartOffsets), offset(admin.ListEndOffsets); next < end; {
