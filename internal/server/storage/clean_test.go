@@ -89,6 +89,25 @@ func TestCompactionKeepsTheLatestOfEachKeyAndTombstonesForAWhile(t *testing.T) {
 	})
 }
 
+func TestCompactionKeepsAProducersPlaceWhileItsLastBatchesMayBeTruncated(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		l := f.log("t", compacted)
+		f.write(l, from(4, 0, 0, batchOf("first", "stays")))
+		f.write(l, from(4, 0, 1, batchOf("k", "old")))
+		f.write(l, batchOf("k", "new"))
+		time.Sleep(time.Hour) // So that the next batch begins a segment.
+		committed := f.write(l, batchOf("other", "x")).EndOffset
+		for sequence := range int32(rememberedBatches) {
+			f.write(l, from(4, 0, 2+sequence, batchOf("k", "uncommitted")))
+		}
+		l.SetCommitted(committed)
+		must(f, l.planCompaction(time.Now().UnixMilli()).run())
+		must(f, l.Truncate(committed))
+		f.write(l, from(4, 0, 2, batchOf("k", "again")))
+		f.wantContents(l, stored{0, "first", "stays"}, stored{2, "k", "new"}, stored{3, "other", "x"}, stored{4, "k", "again"})
+	})
+}
+
 func TestCompactionKeepsTheBatchesThatAProducerMayRetryAsHeaders(t *testing.T) {
 	withStore(t, defaultLimits(), func(f *fixture) {
 		l := f.log("t", compacted)

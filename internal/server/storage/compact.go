@@ -104,7 +104,10 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
 	}
 	for id, p := range l.producers {
-		c.retriable[id] = p.batches[0].baseOffset
+		// If all that are remembered may yet be truncated, the producer's state rests on an earlier one, wherever that is.
+		if c.retriable[id] = 0; p.batches[0].endOffset <= committed {
+			c.retriable[id] = p.batches[0].baseOffset
+		}
 	}
 	return c
 }
