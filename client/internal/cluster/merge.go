@@ -99,6 +99,10 @@ func (tracked *trackedTopic) accept(name string, described *kmsg.MetadataRespons
 	if known != nil {
 		t.Generation = known.Generation
 	}
+	if known != nil && errors.Is(t.Err, kerr.InvalidReplicationFactor) {
+		// Kafka 2.8, while it starts, may try to create a topic that it has yet to load, and find no broker for it.
+		t.Err = Refusal(kerr.LeaderNotAvailable.Code, new("The broker does not know the topic, and has too few brokers to create it."))
+	}
 	if t.Err != nil {
 		tracked.missing = wasMissing || errors.Is(t.Err, kerr.UnknownTopicOrPartition)
 		return t

@@ -88,6 +88,19 @@ func TestRefusedTopicFailsAtOnceAndIsAskedAboutAgainLater(t *testing.T) {
 	}
 }
 
+func TestFailureToCreateATopicThatIsKnownToExistPasses(t *testing.T) {
+	inBubble(t, cluster.Config{}, func(w *world) {
+		w.fresh("t")
+		w.editMetadata(func(r *kmsg.MetadataResponse) {
+			r.Topics[0].ErrorCode, r.Topics[0].Partitions = kerr.InvalidReplicationFactor.Code, nil
+		})
+		s, err := w.Update(w.Context())
+		if err != nil || !transport.Retriable(s.Topics["t"].Err) {
+			w.Fatalf("got %+v, %v; want a topic whose error may pass", s, err)
+		}
+	})
+}
+
 func TestCloseReleasesWaiters(t *testing.T) {
 	inBubble(t, cluster.Config{}, func(w *world) {
 		w.brokers.StopBroker(0)
