@@ -29,7 +29,7 @@ func (s *Server) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Respons
 	fetch := func(ctx context.Context, i int) kmsg.OffsetFetchResponseGroup {
 		reply, err := kmsg.OffsetFetchResponseGroup{Group: asked[i].Group}, errs[i]
 		if err == nil {
-			reply.Topics, err = s.fetchGroupOffsets(ctx, c, asked[i])
+			reply.Topics, err = s.fetchGroupOffsets(ctx, c, asked[i], req.RequireStable)
 		}
 		reply.ErrorCode = codeFor(err)
 		return reply
@@ -46,7 +46,7 @@ func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kms
 		}
 	}
 	c.Yield()
-	topics, err := s.fetchGroupOffsets(c.Context(), c, asked)
+	topics, err := s.fetchGroupOffsets(c.Context(), c, asked, req.RequireStable)
 	if err != nil && req.Version < firstOffsetFetchWithGroupError {
 		for _, t := range asked.Topics {
 			topics = append(topics, unfetchedTopic(t, err))
@@ -64,14 +64,15 @@ func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kms
 }
 
 // fetchGroupOffsets takes a null list of topics, though not an empty one, for all that the group has.
-func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.OffsetFetchRequestGroup) ([]fetchedTopic, error) {
+func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.OffsetFetchRequestGroup, stable bool) ([]fetchedTopic, error) {
 	if err := c.permit(asked.Group); err != nil {
 		return nil, err
 	}
-	if asked.Topics == nil {
-		return s.fetchAllOffsets(ctx, c, asked.Group)
+	fetch := &group.FetchOffsets{Group: asked.Group, All: asked.Topics == nil, RequireStable: stable}
+	if fetch.All {
+		return s.fetchAllOffsets(ctx, c, fetch)
 	}
-	image, fetch := s.image(), &group.FetchOffsets{Group: asked.Group}
+	image := s.image()
 	topics := make([]fetchedTopic, len(asked.Topics))
 	places := make(map[group.TopicPartition]int) // In topics.
 	for i, t := range asked.Topics {
@@ -95,14 +96,14 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 	}
 	for _, f := range fetched {
 		t := &topics[places[f.TopicPartition]]
-		t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, nil))
+		t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, f.Err))
 	}
 	return topics, nil
 }
 
 // fetchAllOffsets leaves out the topics that the caller may not see.
-func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, id string) (topics []fetchedTopic, err error) {
-	fetched, err := s.groups.FetchOffsets(ctx, &group.FetchOffsets{Group: id, All: true})
+func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, fetch *group.FetchOffsets) (topics []fetchedTopic, err error) {
+	fetched, err := s.groups.FetchOffsets(ctx, fetch)
 	image, visible := s.image(), false
 	for i, f := range fetched {
 		if i == 0 || f.Topic != fetched[i-1].Topic {
@@ -114,7 +115,7 @@ func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, id string) (topic
 		}
 		if visible {
 			t := &topics[len(topics)-1]
-			t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, nil))
+			t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, f.Err))
 		}
 	}
 	return topics, err

@@ -1,9 +1,6 @@
 package group
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/wire"
@@ -79,9 +76,7 @@ func (s *Shard) delete(in *Delete) error {
 	if g.state != Empty {
 		return g.errNotEmpty()
 	}
-	for _, topic := range slices.Sorted(maps.Keys(g.offsets)) {
-		g.dropOffsets(topic, func(committed) bool { return true })
-	}
+	g.dropOffsets(anyTopic, func(TopicPartition, committed) bool { return true })
 	for id := range g.pending {
 		g.dropPending(id)
 	}

@@ -1,7 +1,7 @@
 package group
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 )
 
@@ -9,7 +9,7 @@ import (
 func (s *Shard) expireOffsets() {
 	for _, g := range s.sortedGroups() {
 		g.expireOffsets()
-		if g.state == Empty && len(g.offsets) == 0 && len(g.pending) == 0 {
+		if g.state == Empty && !g.hasOffsets() && len(g.pending) == 0 {
 			g.writeGroup(nil)
 		}
 	}
@@ -26,18 +26,16 @@ func (g *group) expireOffsets() {
 		return // There is no telling what the members use.
 	}
 	nowMs, retentionMs := g.shard.turn.Now.UnixMilli(), g.shard.config.OffsetsRetention.Milliseconds()
-	expired := func(c committed) bool {
-		if c.expireMs != 0 {
+	subscribed := g.subscription()
+	g.dropOffsets(func(topic string) bool { return !subscribed.includes(topic) }, func(tp TopicPartition, c committed) bool {
+		switch {
+		case g.pendingOffsets[tp] != nil:
+			return false
+		case c.expireMs != 0:
 			return nowMs >= c.expireMs
 		}
 		return nowMs-max(c.commitMs, emptySinceMs) >= retentionMs
-	}
-	subscribed := g.subscription()
-	for _, topic := range slices.Sorted(maps.Keys(g.offsets)) {
-		if !subscribed.includes(topic) {
-			g.dropOffsets(topic, expired)
-		}
-	}
+	})
 }
 
 func (s *Shard) dropOffsetsOfTopics(deleted []string) {
@@ -45,40 +43,51 @@ func (s *Shard) dropOffsetsOfTopics(deleted []string) {
 	for _, name := range deleted {
 		names[name] = true
 	}
-	affected := make(map[string][]string) // Topics by group. Only these are sorted.
-	for id, g := range s.groups {
-		for topic := range g.offsets {
-			if names[topic] {
-				affected[id] = append(affected[id], topic)
+	var stale []offsetPlace // Only these are sorted.
+	for _, g := range s.groups {
+		stale = g.findOffsets(stale, func(topic string) bool { return names[topic] }, s.isStale)
+	}
+	dropOffsetsAt(stale)
+}
+
+// isStale reports whether an offset is for a topic that no longer exists.
+func (s *Shard) isStale(tp TopicPartition, c committed) bool {
+	topic := s.turn.Topics.Topic(tp.Topic)
+	return topic == nil || c.topicID != topic.ID && c.topicID != noTopicID
+}
+
+func anyTopic(string) bool { return true }
+
+// dropOffsets removes the offsets that [group.findOffsets] finds.
+func (g *group) dropOffsets(inTopic func(string) bool, matches func(TopicPartition, committed) bool) {
+	dropOffsetsAt(g.findOffsets(nil, inTopic, matches))
+}
+
+// findOffsets appends the partitions whose latest offset, pending or not, matches.
+func (g *group) findOffsets(found []offsetPlace, inTopic func(string) bool, matches func(TopicPartition, committed) bool) []offsetPlace {
+	for topic, partitions := range g.offsets {
+		if !inTopic(topic) {
+			continue
+		}
+		for partition, c := range partitions {
+			if tp := (TopicPartition{Topic: topic, Partition: partition}); g.pendingOffsets[tp] == nil && matches(tp, c) {
+				found = append(found, offsetPlace{g, tp})
 			}
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(affected)) {
-		slices.Sort(affected[id])
-		s.groups[id].dropStaleOffsets(affected[id])
-	}
-}
-
-// dropStaleOffsets removes those offsets under the given names whose topic no longer exists.
-func (g *group) dropStaleOffsets(names []string) {
-	for _, name := range names {
-		topic := g.shard.turn.Topics.Topic(name)
-		g.dropOffsets(name, func(c committed) bool {
-			return topic == nil || c.topicID != topic.ID && c.topicID != noTopicID
-		})
-	}
-}
-
-// dropOffsets removes the topic's offsets that match.
-func (g *group) dropOffsets(topic string, matches func(committed) bool) {
-	var partitions []int32
-	for partition, c := range g.offsets[topic] {
-		if matches(c) {
-			partitions = append(partitions, partition)
+	for tp := range g.pendingOffsets {
+		if c, _ := g.latestOffset(tp); inTopic(tp.Topic) && matches(tp, c) {
+			found = append(found, offsetPlace{g, tp})
 		}
 	}
-	slices.Sort(partitions)
-	for _, partition := range partitions {
-		g.writeOffsetTombstone(TopicPartition{Topic: topic, Partition: partition})
+	return found
+}
+
+func dropOffsetsAt(places []offsetPlace) {
+	slices.SortFunc(places, func(a, b offsetPlace) int {
+		return cmp.Or(cmp.Compare(a.group.id, b.group.id), a.compare(b.TopicPartition))
+	})
+	for _, place := range places {
+		place.group.writeOffsetTombstone(place.TopicPartition)
 	}
 }

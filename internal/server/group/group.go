@@ -29,8 +29,9 @@ type group struct {
 	id    string
 
 	// The durable state.
-	offsets map[string]map[int32]committed
-	stored  *kmsg.GroupMetadataValue // Nil until a generation has become stable or empty.
+	offsets        map[string]map[int32]committed
+	pendingOffsets map[TopicPartition][]pendingOffset // In the log's order.
+	stored         *kmsg.GroupMetadataValue           // Nil until a generation has become stable or empty.
 
 	state        State
 	stateSinceMs int64

@@ -25,12 +25,20 @@ type world struct {
 	now           time.Time
 	image         *metadata.Image
 	coder         *record.Coder
-	log           []record.Record
+	log           []entry
+	producer      int64 // Whose transaction the current step writes, or zero.
 	clients       map[string]*client
 	serial        uint32 // The last number used for a call or an id.
 	nonces        uint32
 	waiting       map[machine.Call]waiter
 	lines         []string
+}
+
+// entry is a record in the log, or the marker that ends a transaction.
+type entry struct {
+	record.Record
+	producer       int64 // Zero outside a transaction.
+	marker, commit bool
 }
 
 // client remembers what a real client would.
@@ -104,7 +112,7 @@ func (w *world) step(call machine.Call, input any) {
 
 func (w *world) append(b record.Batch) error {
 	for r, err := range w.coder.Records(slices.Clone(b)) {
-		w.log = append(w.log, must(r, err))
+		w.log = append(w.log, entry{Record: must(r, err), producer: w.producer})
 		w.printf("record %s", showRecord(r))
 	}
 	return nil
@@ -136,10 +144,17 @@ func (w *world) advance(d time.Duration) {
 	w.now = end
 }
 
-func replayed(config Config, log []record.Record) *Shard {
+func replayed(config Config, log []entry) *Shard {
 	s := NewShard(config)
-	for _, r := range log {
-		must(0, s.Replay(r))
+	for _, e := range log {
+		switch {
+		case e.marker:
+			s.EndTransaction(e.producer, e.commit)
+		case e.producer != 0:
+			must(0, s.ReplayPending(e.producer, e.Record))
+		default:
+			must(0, s.Replay(e.Record))
+		}
 	}
 	return s
 }
@@ -196,6 +211,9 @@ func showValue(value any) string {
 	case []Fetched:
 		for _, f := range v {
 			fmt.Fprintf(&b, " %s/%d=%v", f.Topic, f.Partition, f.Position)
+			if f.Err != nil {
+				b.WriteString(codeName(f.Err))
+			}
 		}
 	case []Summary:
 		fmt.Fprintf(&b, " %v", v)

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -14,6 +15,10 @@ import (
 type TopicPartition struct {
 	Topic     string
 	Partition int32
+}
+
+func (tp TopicPartition) compare(other TopicPartition) int {
+	return cmp.Or(cmp.Compare(tp.Topic, other.Topic), cmp.Compare(tp.Partition, other.Partition))
 }
 
 // Position is what a consumer commits for one partition.
@@ -46,6 +51,9 @@ type CommitOffsets struct {
 	Generation  int32
 	RetentionMs int64 // Replaces the broker's retention, unless negative.
 	Commits     []Commit
+	// Transaction, unless nil, keeps the positions pending until that producer's transaction ends.
+	// The step then writes no other records.
+	Transaction *Producer
 }
 
 // Commit is one partition of [CommitOffsets].
@@ -73,7 +81,7 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 			errs.set(i, len(in.Commits), kerr.OffsetMetadataTooLarge)
 		default:
 			size += offsetRecordBytes(g.id, c)
-			if _, exists := g.offsets[c.Topic][c.Partition]; !exists {
+			if !g.hasPlaceFor(c.TopicPartition, in.Transaction) {
 				added++
 			}
 		}
@@ -90,7 +98,7 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 	}
 	for i := range in.Commits {
 		if c := &in.Commits[i]; errs.At(i) == nil {
-			g.writeOffset(c.TopicPartition, s.stamp(c, in.RetentionMs))
+			g.writeOffset(c.TopicPartition, s.stamp(c, in.RetentionMs), in.Transaction)
 		}
 	}
 	return errs, nil
@@ -104,12 +112,14 @@ func (s *Shard) groupToCommit(in *CommitOffsets) (*group, error) {
 		}
 	}
 	g, err := s.groupOrNew(in.Group)
-	if err != nil || in.Generation < 0 && g.state == Empty {
+	// Producers from before KIP-447 cannot say for which member they commit.
+	anonymous := in.Transaction != nil && in.Identity == Identity{}
+	if err != nil || in.Generation < 0 && (g.state == Empty || anonymous) {
 		return g, err
 	}
 	m, err := g.findInGeneration(in.Identity, in.Generation)
-	if err != nil {
-		return nil, err
+	if err != nil || in.Transaction != nil {
+		return g, err
 	}
 	if g.state == CompletingRebalance {
 		return nil, kerr.RebalanceInProgress // It does not yet know what it owns in this generation.
@@ -145,39 +155,47 @@ func (s *Shard) stamp(c *Commit, retentionMs int64) committed {
 
 // FetchOffsets reads a group's positions. The reply is a [][Fetched].
 type FetchOffsets struct {
-	Group      string
-	All        bool             // Every position that the group has, sorted by topic and partition.
-	Partitions []TopicPartition // Otherwise these, in this order.
+	Group         string
+	All           bool             // Every position that the group has, sorted by topic and partition.
+	Partitions    []TopicPartition // Otherwise these, in this order.
+	RequireStable bool             // Refuse the partitions that have a pending offset (KIP-447).
 }
 
 // Fetched is one partition's position.
 type Fetched struct {
 	TopicPartition
 	Position
+	Err error
 }
 
 func (s *Shard) fetchOffsets(in *FetchOffsets) []Fetched {
-	var offsets map[string]map[int32]committed
-	if g := s.groups[in.Group]; g != nil {
-		offsets = g.offsets
+	g, partitions := s.groups[in.Group], in.Partitions
+	if g == nil {
+		g = new(group)
 	}
-	partitions := in.Partitions
 	if in.All {
-		partitions = nil
-		for _, topic := range slices.Sorted(maps.Keys(offsets)) {
-			for _, partition := range slices.Sorted(maps.Keys(offsets[topic])) {
-				partitions = append(partitions, TopicPartition{Topic: topic, Partition: partition})
-			}
-		}
+		partitions = g.committedPartitions()
 	}
 	fetched := make([]Fetched, len(partitions))
 	for i, tp := range partitions {
 		fetched[i] = Fetched{TopicPartition: tp, Position: NoPosition}
-		if c, ok := offsets[tp.Topic][tp.Partition]; ok {
+		// A stale offset lingers if a pending one, for a new topic of that name, kept its tombstone away.
+		if c, ok := g.offsets[tp.Topic][tp.Partition]; in.RequireStable && g.pendingOffsets[tp] != nil {
+			fetched[i].Err = kerr.UnstableOffsetCommit
+		} else if ok && !s.isStale(tp, c) {
 			fetched[i].Position = c.Position
 		}
 	}
 	return fetched
+}
+
+func (g *group) committedPartitions() (partitions []TopicPartition) {
+	for _, topic := range slices.Sorted(maps.Keys(g.offsets)) {
+		for _, partition := range slices.Sorted(maps.Keys(g.offsets[topic])) {
+			partitions = append(partitions, TopicPartition{Topic: topic, Partition: partition})
+		}
+	}
+	return partitions
 }
 
 // DeleteOffsets removes positions in topics that the group is not consuming (KIP-496). The reply is [Errors].
@@ -205,7 +223,7 @@ func (s *Shard) deleteOffsets(in *DeleteOffsets) (Errors, error) {
 			err = kerr.GroupSubscribedToTopic
 		}
 		errs.set(i, len(in.Partitions), err)
-		if _, exists := g.offsets[tp.Topic][tp.Partition]; exists && err == nil {
+		if _, exists := g.latestOffset(tp); exists && err == nil {
 			g.writeOffsetTombstone(tp)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 )
 
@@ -20,7 +19,8 @@ var genCommand = rapid.Custom(func(t *rapid.T) string {
 	// Each client keeps to one group, so that what it remembers is of use. Two share an instance id.
 	who := pick("a", "b", "c instance=I", "d instance=I", "e instance=J", "f group=h")
 	topic, group := pick("x", "y"), pick("", "group=h")
-	switch verb := pick("join", "join", "join", "sync", "sync", "commit", "commit", "advance", "other"); verb {
+	producer := pick("producer=1", "producer=2", "producer=3")
+	switch verb := pick("join", "join", "join", "sync", "sync", "commit", "commit", "end", "advance", "other"); verb {
 	case "join":
 		return strings.Join([]string{
 			verb, who, pick("", "", "id="), pick("version=3", "version=5", "version=9"), "topics=" + topic,
@@ -30,7 +30,9 @@ var genCommand = rapid.Custom(func(t *rapid.T) string {
 		return fmt.Sprint("sync ", who, " a=p0 c=p1 ", pick("", "", "", "b=p*5000"))
 	case "commit":
 		return fmt.Sprint("commit ", who, " ", topic, "/", pick("0", "1"), ":", pick("1", "2", "3"), " ",
-			pick("", "generation=-1"), " ", pick("", "epoch=4", "metadata=m", "retention=20m", "timestamp=5"))
+			pick("", "generation=-1"), " ", pick("", "epoch=4", "metadata=m", "retention=20m", "timestamp=5"), " ", pick("", "", producer))
+	case "end":
+		return pick("commit-transaction ", "abort-transaction ") + producer
 	case "advance":
 		return "advance " + pick("1s", "3s", "9s", "1m", "45m")
 	}
@@ -50,24 +52,35 @@ func durable(s *Shard) (lines []string) {
 		if g.stored != nil {
 			lines = append(lines, fmt.Sprintf("%s %q", g.id, g.stored.AppendTo(nil)))
 		}
-		if len(g.offsets) > 0 {
-			lines = append(lines, fmt.Sprint(g.id, g.offsets))
+		if g.hasOffsets() {
+			lines = append(lines, fmt.Sprint(g.id, g.offsets, g.pendingOffsets))
 		}
 	}
 	return append(lines, fmt.Sprint(s.offsetCount, " offsets"))
 }
 
-// compacted keeps the last record of each key, unless that is a tombstone.
-func compacted(log []record.Record) (kept []record.Record) {
-	seen := map[string]bool{}
-	for _, r := range slices.Backward(log) {
-		if !seen[string(r.Key)] && r.Value != nil {
-			kept = append(kept, r)
+// compacted keeps the last record of each key, unless that is a tombstone or was aborted.
+// Like the log's cleaner, it stops at the first open transaction.
+func compacted(log []entry) (kept []entry) {
+	stable, aborted, markers := len(log), make([]bool, len(log)), map[int64]entry{}
+	for i, e := range slices.Backward(log) {
+		if marker, ended := markers[e.producer]; e.marker {
+			markers[e.producer] = e
+		} else if e.producer != 0 && !ended {
+			stable = i
+		} else {
+			aborted[i] = ended && !marker.commit
 		}
-		seen[string(r.Key)] = true
+	}
+	seen := map[string]bool{}
+	for i, e := range slices.Backward(log[:stable]) {
+		if e.marker || !aborted[i] && !seen[string(e.Key)] && e.Value != nil {
+			kept = append(kept, e)
+		}
+		seen[string(e.Key)] = seen[string(e.Key)] || !aborted[i]
 	}
 	slices.Reverse(kept)
-	return kept
+	return append(kept, log[stable:]...)
 }
 
 func TestReplayRebuildsTheDurableState(t *testing.T) {
@@ -75,7 +88,7 @@ func TestReplayRebuildsTheDurableState(t *testing.T) {
 		w := newWorld()
 		for _, line := range drawScript(t) {
 			w.run(line)
-			for _, log := range [][]record.Record{w.log, compacted(w.log)} {
+			for _, log := range [][]entry{w.log, compacted(w.log)} {
 				if diff := cmp.Diff(durable(w.shard), durable(replayed(w.config, log))); diff != "" {
 					t.Fatalf("after %q, with %d of %d records (-live +replayed):\n%s", line, len(log), len(w.log), diff)
 				}
@@ -108,6 +121,9 @@ func TestSilenceAnswersEveryCallAndLeavesNothingBehind(t *testing.T) {
 					t.Fatalf("after %q, group %s in state %s: %s", line, g.id, g.state, problem)
 				}
 			}
+		}
+		for id := range w.shard.transactions {
+			w.shard.EndTransaction(id, true)
 		}
 		w.advance(24 * time.Hour)
 		if len(w.waiting) > 0 || len(w.shard.groups) > 0 || !w.shard.Deadline().IsZero() {

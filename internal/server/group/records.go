@@ -37,7 +37,7 @@ func (s *Shard) Replay(r record.Record) error {
 	}
 	switch version := binary.BigEndian.Uint16(r.Key); version {
 	case 0, offsetKeyVersion:
-		return s.replayOffset(r)
+		return s.replayOffset(r, nil)
 	case groupKeyVersion:
 		return s.replayGroup(r)
 	default:
@@ -45,7 +45,7 @@ func (s *Shard) Replay(r record.Record) error {
 	}
 }
 
-func (s *Shard) replayOffset(r record.Record) error {
+func (s *Shard) replayOffset(r record.Record, producer *Producer) error {
 	var key kmsg.OffsetCommitKey
 	if err := key.ReadFrom(r.Key); err != nil {
 		return fmt.Errorf("read the key of an offset: %w", err)
@@ -76,7 +76,7 @@ func (s *Shard) replayOffset(r record.Record) error {
 			copy(c.topicID[:], h.Value)
 		}
 	}
-	s.replayedGroup(key.Group).applyOffset(tp, c)
+	s.replayedGroup(key.Group).applyOffset(tp, c, producer)
 	return nil
 }
 
@@ -112,7 +112,7 @@ func (s *Shard) replayedGroup(id string) *group {
 	return newGroup(s, id)
 }
 
-func (g *group) writeOffset(tp TopicPartition, c committed) {
+func (g *group) writeOffset(tp TopicPartition, c committed, producer *Producer) {
 	v := kmsg.OffsetCommitValue{
 		Version: offsetValueVersion, Offset: c.Offset, LeaderEpoch: c.LeaderEpoch, Metadata: c.Metadata,
 		CommitTimestamp: c.commitMs, ExpireTimestamp: c.expireMs,
@@ -123,7 +123,7 @@ func (g *group) writeOffset(tp TopicPartition, c committed) {
 	s := g.shard
 	s.value = v.AppendTo(s.value[:0])
 	s.turn.Write(g.offsetKey(tp), s.value, record.Header{Key: topicIDHeader, Value: c.topicID[:]})
-	g.applyOffset(tp, c)
+	g.applyOffset(tp, c, producer)
 }
 
 func (g *group) writeOffsetTombstone(tp TopicPartition) {
@@ -164,7 +164,17 @@ func groupRecordBytes(id string, v *kmsg.GroupMetadataValue) int {
 	return machine.RecordOverhead + len(key) + len(value)
 }
 
-func (g *group) applyOffset(tp TopicPartition, c committed) {
+// applyOffset takes a nil producer for an offset that is part of no transaction.
+func (g *group) applyOffset(tp TopicPartition, c committed, producer *Producer) {
+	if producer != nil {
+		g.applyPending(tp, c, producer.ID)
+		return
+	}
+	g.setOffset(tp, c)
+	overtake(g.pendingOffsets[tp])
+}
+
+func (g *group) setOffset(tp TopicPartition, c committed) {
 	partitions := g.offsets[tp.Topic]
 	if partitions == nil {
 		partitions = make(map[int32]committed)
@@ -180,7 +190,8 @@ func (g *group) applyOffsetTombstone(tp TopicPartition) {
 	partitions := g.offsets[tp.Topic]
 	before := len(partitions)
 	delete(partitions, tp.Partition)
-	g.shard.offsetCount -= before - len(partitions)
+	g.shard.offsetCount -= before - len(partitions) + len(g.pendingOffsets[tp])
+	delete(g.pendingOffsets, tp)
 	if len(partitions) == 0 {
 		delete(g.offsets, tp.Topic)
 	}
@@ -188,7 +199,7 @@ func (g *group) applyOffsetTombstone(tp TopicPartition) {
 
 func (g *group) applyGroup(v *kmsg.GroupMetadataValue) {
 	g.stored = v
-	if v == nil && len(g.offsets) == 0 {
+	if v == nil && !g.hasOffsets() {
 		delete(g.shard.groups, g.id)
 	} else {
 		g.shard.groups[g.id] = g

@@ -39,14 +39,14 @@ func TestReplayReadsEveryVersionOfAnOffset(t *testing.T) {
 		w := runAll("create-topic x")
 		key := kmsg.OffsetCommitKey{Version: min(version, 1), Group: "g", Topic: "x"}
 		value := kmsg.OffsetCommitValue{Version: version, Offset: 7, LeaderEpoch: 3, Metadata: "m", TopicID: w.image.Topic("x").ID}
-		w.log = []record.Record{{Key: key.AppendTo(nil), Value: value.AppendTo(nil)}}
+		w.log = []entry{{Record: record.Record{Key: key.AppendTo(nil), Value: value.AppendTo(nil)}}}
 		w.reload()
 
 		want := Position{Offset: 7, LeaderEpoch: 3, Metadata: "m"}
 		if version < 3 {
 			want.LeaderEpoch = -1
 		}
-		if got := w.shard.fetchOffsets(&FetchOffsets{Group: "g", All: true}); len(got) != 1 || got[0].Position != want {
+		if got := w.shard.groups["g"].offsets["x"][0].Position; got != want {
 			t.Errorf("version %d gave %v, want %v", version, got, want)
 		}
 	}
@@ -138,7 +138,7 @@ func FuzzReplay(f *testing.F) {
 			return
 		}
 		w := runAll("create-topic x")
-		w.log = []record.Record{r}
+		w.log = []entry{{Record: r}}
 		for _, line := range []string{"reload", "list", "describe", "fetch", "join n instance=B", "sync n", "advance 2h"} {
 			w.run(line)
 		}

@@ -114,7 +114,13 @@ func (w *world) run(line string) {
 	case "notify-deleted":
 		w.step(machine.NoCall, machine.TopicsDeleted{Names: c.words})
 	case "fetch":
-		w.call(nil, c.verb, &FetchOffsets{Group: c.group(), All: len(c.words) == 0, Partitions: partitions(c.words)})
+		w.call(nil, c.verb, &FetchOffsets{Group: c.group(), All: len(c.words) == 0, Partitions: partitions(c.words), RequireStable: c.text("stable", "") != ""})
+	case "commit-transaction", "abort-transaction":
+		marker := entry{producer: int64(c.number("producer", 0)), marker: true, commit: c.verb == "commit-transaction"}
+		w.log = append(w.log, marker)
+		w.shard.EndTransaction(marker.producer, marker.commit)
+	case "compact":
+		w.log = compacted(w.log)
 	case "delete-offsets":
 		w.call(nil, c.verb, &DeleteOffsets{Group: c.group(), Partitions: partitions(c.words)})
 	case "list":
@@ -157,6 +163,8 @@ func (w *world) runClient(c command) {
 		input = &Leave{Group: c.group(), Members: []Identity{who}}
 	case "commit":
 		input = commitRequest(c, who, generation)
+		w.producer = int64(c.number("producer", 0))
+		defer func() { w.producer = 0 }()
 	default:
 		panic("unknown command " + c.verb)
 	}
@@ -200,6 +208,9 @@ func commitRequest(c command, who Identity, generation int32) *CommitOffsets {
 	in := &CommitOffsets{
 		Group: c.group(), Identity: who, Generation: generation,
 		RetentionMs: c.duration("retention", -time.Millisecond).Milliseconds(),
+	}
+	if id := c.number("producer", 0); id != 0 {
+		in.Transaction = &Producer{ID: int64(id)}
 	}
 	for _, word := range c.words[1:] {
 		partition, offset, _ := strings.Cut(word, ":")

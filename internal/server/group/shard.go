@@ -53,11 +53,12 @@ const (
 // Shard is the [machine.Machine] for groups. Its inputs are pointers to this package's request types,
 // each of which names its reply.
 type Shard struct {
-	config      Config
-	groups      map[string]*group
-	offsetCount int
-	timers      machine.Timers
-	expiry      machine.Timer // Runs while there are groups.
+	config       Config
+	groups       map[string]*group
+	offsetCount  int                     // Pending ones included.
+	transactions map[int64][]offsetPlace // The open ones, by producer id.
+	timers       machine.Timers
+	expiry       machine.Timer // Runs while there are groups.
 
 	turn       *machine.Turn // That of the input being handled.
 	key, value []byte        // Scratch space for records.
@@ -120,7 +121,7 @@ func (s *Shard) resume() {
 	for _, g := range s.sortedGroups() {
 		g.restore()
 		// The topic may have been deleted, or made anew, with no chance to record that here.
-		g.dropStaleOffsets(slices.Sorted(maps.Keys(g.offsets)))
+		g.dropOffsets(anyTopic, s.isStale)
 	}
 }
 
