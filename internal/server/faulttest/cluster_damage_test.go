@@ -201,7 +201,9 @@ func TestLeaderWithAFlippedBitStepsDownInsteadOfServingIt(t *testing.T) {
 		c.prefer()
 		c.must(c.find(1, segmentFolder, "old...").flip())
 		_, err := c.read(1)
-		c.require(errors.Is(err, kerr.KafkaStorageError), "the read ended with %v, want an error that clients retry", err)
+		// The leader may have stepped down before it answers.
+		retried := errors.Is(err, kerr.KafkaStorageError) || errors.Is(err, kerr.NotLeaderForPartition)
+		c.require(retried, "the read ended with %v, want an error that clients retry", err)
 		c.checkLog()
 		c.checkCopies()
 	})
