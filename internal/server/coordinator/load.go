@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -96,6 +97,7 @@ func (s *shard) load() error {
 		}
 	}
 	s.log, s.machine, s.end, s.unwatch = log, m, offsets.End, log.Watch(s.wake)
+	s.loaded, s.unload = context.WithCancel(s.ctx)
 	return nil
 }
 

@@ -9,7 +9,9 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"log/slog"
 	"math"
@@ -46,10 +48,12 @@ type runtimeOptions struct {
 	commitTimeout time.Duration
 	newMachine    func() machine.Machine
 	onlyReads     func(input any) bool
-	inContact     func() bool
-	openLog       func(topic string, partition int32) (partitionLog, error)
-	coder         *record.Coder
-	logger        *slog.Logger
+	// onEffect carries out what a machine has emitted, now that its log is committed up to end. It must not block.
+	onEffect  func(s *shard, effect any, end int64)
+	inContact func() bool
+	openLog   func(topic string, partition int32) (partitionLog, error)
+	coder     *record.Coder
+	logger    *slog.Logger
 }
 
 // runtime runs one kind of machine over one topic.
@@ -139,15 +143,29 @@ func (r *runtime) ownShards() iter.Seq[*shard] {
 	}
 }
 
-// submit hands an input to the shard for the key.
-func (r *runtime) submit(key string, input any, done answer) {
-	if shards := *r.shards.Load(); len(shards) > 0 {
-		if s := shards[PartitionFor(key, len(shards))]; s != nil {
-			s.call(input, done)
-			return
+// owner returns the broker that coordinates a key.
+func (r *runtime) owner(key string) (broker int32, err error) {
+	if image := r.image.Load(); image != nil {
+		if topic := image.Topic(r.topic); topic != nil {
+			if leader := topic.Partitions[PartitionFor(key, len(topic.Partitions))].Leader; leader != metadata.NoLeader {
+				return leader, nil
+			}
 		}
 	}
-	done(nil, kerr.NotCoordinator)
+	return metadata.NoLeader, kerr.CoordinatorNotAvailable
+}
+
+// submit hands an input to the shard for the key.
+func (r *runtime) submit(key string, input any, done answer) {
+	r.submitTo(PartitionFor(key, max(len(*r.shards.Load()), 1)), input, done)
+}
+
+func (r *runtime) submitTo(partition int, input any, done answer) {
+	if shards := *r.shards.Load(); partition < len(shards) && shards[partition] != nil {
+		shards[partition].call(input, done)
+	} else {
+		done(nil, kerr.NotCoordinator)
+	}
 }
 
 // outcome is a reply whose value has its type back.
@@ -181,6 +199,28 @@ func ask[T any](ctx context.Context, r *runtime, key string, input any) (T, erro
 	f := newFuture[T]()
 	r.submit(key, input, f.answer)
 	return f.wait(ctx)
+}
+
+// askAll gives each of this node's shards an input, and joins the lists that they reply with.
+// With an error, those are the lists of the shards that could answer.
+func askAll[T any](ctx context.Context, r *runtime, input any) (all []T, failure error) {
+	var futures []future[[]T]
+	for s := range r.ownShards() {
+		f := newFuture[[]T]()
+		s.call(input, f.answer)
+		futures = append(futures, f)
+	}
+	for _, f := range futures {
+		list, err := f.wait(ctx)
+		all, failure = append(all, list...), cmp.Or(failure, err)
+	}
+	switch {
+	case errors.Is(failure, errDamaged):
+		return all, kerr.KafkaStorageError // Damage lasts, so a tool should report it and not try until it times out.
+	case errors.Is(failure, kerr.NotCoordinator):
+		return all, kerr.CoordinatorNotAvailable // A listing has no coordinator to look for, so clients retry only this.
+	}
+	return all, failure
 }
 
 // PartitionFor returns the partition of a coordinator's topic that holds the key. As in Kafka, it comes

@@ -49,6 +49,9 @@ type shard struct {
 	lastCall machine.Call
 	calls    map[machine.Call]answer // Those that the machine has yet to answer.
 	held     []heldReply             // In order of end, and of deadline.
+	effects  []heldEffect            // In order of end.
+	loaded   context.Context         // Ends when the machine is dropped.
+	unload   context.CancelFunc
 }
 
 // heldReply is a reply that waits until the high watermark reaches end.
@@ -57,6 +60,12 @@ type heldReply struct {
 	done     answer
 	end      int64
 	deadline time.Time
+}
+
+// heldEffect waits as a reply does, but for as long as it takes.
+type heldEffect struct {
+	effect any
+	end    int64
 }
 
 func startShard(r *runtime, t term) *shard {
@@ -78,7 +87,7 @@ func (s *shard) run() {
 	for s.ctx.Err() == nil {
 		s.work()
 		s.setAlarm()
-		if len(s.held) == 0 && s.rest() {
+		if len(s.held)+len(s.effects) == 0 && s.rest() {
 			return
 		}
 		<-s.wake
@@ -150,6 +159,10 @@ func (s *shard) append(batch record.Batch) error {
 }
 
 func (s *shard) hold(r machine.Reply) {
+	if r.To == machine.NoCall {
+		s.effects = append(s.effects, heldEffect{r.Value, s.end})
+		return
+	}
 	s.held = append(s.held, heldReply{
 		Reply: r, done: s.calls[r.To], end: s.end, deadline: s.turn.Now.Add(s.runtime.commitTimeout),
 	})
@@ -164,7 +177,11 @@ func (s *shard) release() error {
 		return kerr.NotCoordinator
 	}
 	n := 0
-	for ; n < len(s.held) && s.held[n].end <= highWatermark; n++ {
+	for ; n < len(s.effects) && s.effects[n].end <= highWatermark; n++ {
+		s.runtime.onEffect(s, s.effects[n].effect, s.effects[n].end)
+	}
+	s.effects = slices.Delete(s.effects, 0, n)
+	for n = 0; n < len(s.held) && s.held[n].end <= highWatermark; n++ {
 		s.held[n].done(s.held[n].Value, s.held[n].Err)
 	}
 	for now := time.Now(); n < len(s.held) && !s.held[n].deadline.After(now); n++ {
@@ -209,6 +226,7 @@ func (s *shard) drop(err error) {
 	s.refuse(err)
 	if s.log != nil {
 		s.unwatch()
+		s.unload()
 	}
-	s.log, s.machine, s.held = nil, nil, nil
+	s.log, s.machine, s.held, s.effects = nil, nil, nil, nil
 }

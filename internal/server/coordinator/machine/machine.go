@@ -2,7 +2,7 @@
 // Inputs, the time and the cluster's topics go in; records and replies come out. The runtime promises that:
 //   - A machine is used by one goroutine at a time.
 //   - Records reach the log in the order written, and those covered by one Reserve share a batch.
-//   - A reply is sent only once every record written before it is committed.
+//   - A reply is sent, and an effect carried out, only once every record written before it is committed.
 //   - If records cannot be appended, the machine is thrown away and its unanswered calls fail.
 package machine
 
@@ -24,6 +24,14 @@ type Machine interface {
 	Deadline() time.Time
 }
 
+// Transactional is a machine whose log also holds records that count only if a producer's transaction commits.
+type Transactional interface {
+	// ReplayPending is Replay for such a record.
+	ReplayPending(producerID int64, r record.Record) error
+	// EndTransaction applies a marker, in replay or between turns. It writes nothing.
+	EndTransaction(producerID int64, commit bool)
+}
+
 // The inputs that every machine gets, all with NoCall.
 type (
 	// Loaded is the first input: the whole log has been replayed.
@@ -40,7 +48,7 @@ type Call uint64
 // NoCall marks an input that takes no reply.
 const NoCall Call = 0
 
-// Reply is the answer to a call.
+// Reply is the answer to a call. One to [NoCall] carries an effect.
 type Reply struct {
 	To    Call
 	Value any
@@ -95,6 +103,10 @@ func (t *Turn) Write(key, value []byte, headers ...record.Header) {
 func (t *Turn) Reply(to Call, value any, err error) {
 	t.replies = append(t.replies, Reply{To: to, Value: value, Err: err})
 }
+
+// Emit asks the runtime to act outside the log. It will, unless the machine is thrown away first,
+// so a machine that has just loaded emits again whatever it finds unfinished.
+func (t *Turn) Emit(effect any) { t.Reply(NoCall, effect, nil) }
 
 // End hands the turn's batches to appendBatch and then, if none failed, its replies to reply.
 // Either way the turn is left empty.
