@@ -165,6 +165,12 @@ func (b Batch) SetProducer(id int64, epoch int16, baseSequence int32) {
 	b.seal()
 }
 
+// SetTransactional marks a whole batch as part of its producer's transaction.
+func (b Batch) SetTransactional() {
+	b.setAttributes(b.attributes() | transactionalBit)
+	b.seal()
+}
+
 // seal makes the length and the CRC agree with the bytes.
 func (b Batch) seal() {
 	b.putInt32(lengthAt, int32(len(b)-leaderEpochAt))

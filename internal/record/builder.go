@@ -103,6 +103,16 @@ func (b *Builder) Build() Batch { return b.BuildFor(-1, -1, -1) }
 
 // BuildFor is Build for an idempotent producer.
 func (b *Builder) BuildFor(producerID int64, epoch int16, baseSequence int32) Batch {
+	return b.build(0, producerID, epoch, baseSequence)
+}
+
+// BuildInTransaction is BuildFor for a batch that belongs to the producer's transaction. A coordinator that writes on
+// the producer's behalf gives the sequence -1.
+func (b *Builder) BuildInTransaction(producerID int64, epoch int16, baseSequence int32) Batch {
+	return b.build(transactionalBit, producerID, epoch, baseSequence)
+}
+
+func (b *Builder) build(attributes uint16, producerID int64, epoch int16, baseSequence int32) Batch {
 	if b.count == 0 {
 		return nil
 	}
@@ -110,7 +120,7 @@ func (b *Builder) BuildFor(producerID int64, epoch int16, baseSequence int32) Ba
 	batch.SetBaseOffset(0)
 	batch.SetLeaderEpoch(-1)
 	batch[magicAt] = magic
-	batch.setAttributes(0)
+	batch.setAttributes(attributes)
 	batch.putInt32(lastOffsetDeltaAt, b.count-1)
 	batch.putInt64(baseTimestampAt, b.baseTimestamp)
 	batch.putInt64(maxTimestampAt, b.maxTimestamp)

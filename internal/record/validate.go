@@ -99,7 +99,7 @@ func (r *Rules) checkEnvelope(b Batch) error {
 	case b.ProducerID() >= 0 && b.BaseSequence() < 0:
 		return invalidf("it has producer id %d but no sequence", b.ProducerID())
 	case b.ProducerID() < 0 && b.IsTransactional():
-		return invalidf("it is transactional but has no producer id")
+		return invalidf("it is transactional but has no producer id; get one with InitProducerId, and number the batches from 0")
 	}
 	return nil
 }
