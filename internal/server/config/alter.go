@@ -15,9 +15,16 @@ import (
 // ValidateTopic checks a topic's overrides. Its error is an INVALID_CONFIG.
 func ValidateTopic(overrides map[string]string) error {
 	var t Topic
-	keys := t.keys()
+	if err := checkEach(overrides, t.keys(), topicKey); err != nil {
+		return err
+	}
+	return withCode(kerr.InvalidConfig, t.check())
+}
+
+// checkEach fills the keys' fields from the overrides of a topic or a group, up to the first that is not valid.
+func checkEach(overrides map[string]string, keys []key, find func([]key, string) (*key, error)) error {
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
-		k, err := topicKey(keys, name)
+		k, err := find(keys, name)
 		if err != nil {
 			return err
 		}
@@ -25,7 +32,7 @@ func ValidateTopic(overrides map[string]string) error {
 			return withCode(kerr.InvalidConfig, invalid(name, overrides[name], err))
 		}
 	}
-	return withCode(kerr.InvalidConfig, t.check())
+	return nil
 }
 
 // ValidateBroker checks the settings made at run time for one node, or for the cluster.
@@ -77,8 +84,11 @@ func topicKey(keys []key, name string) (*key, error) {
 	if k := findKey(keys, name); k != nil {
 		return k, nil
 	}
-	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, nearestAtTopic(keys, name))
+	return nil, wire.Errorf(kerr.InvalidConfig, "unknown topic config %.200q; the nearest known one is %s", name, nearestOverride(keys, name))
 }
+
+// staticKeys are those that are read once, at the start.
+func staticKeys() []key { return append(new(draft).keys(), new(Group).keys()...) }
 
 // dynamicKeys are those that change at broker level while the node runs.
 func dynamicKeys(t *Topic) []key { return append(t.keys(), new(tuning).keys()...) }
@@ -92,7 +102,7 @@ func dynamicKey(keys []key, name string) (*key, error) {
 	if k != nil {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; change %s instead", name, k.broker[0].name)
 	}
-	if k, _ := findAlias(new(draft).keys(), name); k != nil {
+	if k, _ := findAlias(staticKeys(), name); k != nil {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; set it where the node starts, and restart", name)
 	}
 	if family := findIgnored(name); family != nil {

@@ -23,7 +23,11 @@ func (d *draft) sections() []section {
 		{"Cluster", d.clusterKeys()},
 		{"Requests and connections", d.requestKeys()},
 		{"Topics and storage", d.storageKeys()},
-		{"Consumer groups", d.groupKeys()},
+		{"Classic groups and committed offsets", d.groupKeys()},
+		{"Groups of the consumer protocol (KIP-848)", d.consumerGroupKeys()},
+		{"Share groups (KIP-932)", d.shareGroupKeys()},
+		{"Limits on the settings of groups", d.groups.limitKeys()},
+		{"Transactions", d.transactionKeys()},
 		{"Protections that klamm cannot give", refusedKeys()},
 	}
 	for _, s := range sections {
@@ -176,7 +180,7 @@ func (d *draft) storageKeys() []key {
 }
 
 func (d *draft) groupKeys() []key {
-	return []key{
+	return append([]key{
 		{
 			name: "group.initial.rebalance.delay.ms", def: "0", value: millis(&d.GroupInitialRebalanceDelay, 0, maxInt),
 			doc: "How long an empty group waits for more members after the first joins. Kafka's default is 3000.",
@@ -191,7 +195,7 @@ func (d *draft) groupKeys() []key {
 		},
 		{
 			name: "group.max.size", def: "2147483647", value: number(&d.GroupMaxSize, 1, maxInt),
-			doc: "The most members in one group.",
+			doc: "The most members in one classic group.",
 		},
 		{
 			name: "offset.metadata.max.bytes", def: "4096", value: number(&d.OffsetMetadataMaxBytes, 0, maxInt),
@@ -209,19 +213,7 @@ func (d *draft) groupKeys() []key {
 			name: "offsets.retention.check.interval.ms", def: "600000", value: millis(&d.OffsetsRetentionCheckInterval, 1, maxLong),
 			doc: "How often expired offsets are looked for.",
 		},
-		{
-			name: "offsets.topic.num.partitions", def: "50", value: number(&d.OffsetsTopicPartitions, 1, MaxNewPartitions),
-			doc: "The partitions of `__consumer_offsets`, when it is created.",
-		},
-		{
-			name: "offsets.topic.segment.bytes", def: "104857600", value: number(&d.OffsetsTopicSegmentBytes, 1<<20, maxInt),
-			doc: "The `segment.bytes` of `__consumer_offsets`, when it is created.",
-		},
-		{
-			name: "offsets.topic.replication.factor", def: "1", value: number(&d.OffsetsTopicReplicationFactor, 1, math.MaxInt16),
-			doc: "The replicas of `__consumer_offsets`. If it is not set, there is one on each broker up to three. With fewer brokers than it asks for, groups still work.",
-		},
-	}
+	}, d.InternalTopics.Offsets.keys(offsetsTopicKeys, "__consumer_offsets")...)
 }
 
 const noJava = "klamm cannot load Java plug-ins"
@@ -252,6 +244,7 @@ func refusedKeys() []key {
 		refuse("max.connection.creation.rate", count, noLimit, noQuotas),
 		refuse("remote.log.storage.system.enable", flag, "false", "klamm has no remote storage"),
 		refuse("log.cleaner.enable", flag, "true", "klamm always compacts the topics that ask for it"),
+		refuse("transaction.two.phase.commit.enable", flag, "false", "klamm has no two-phase commit (KIP-939), and aborts any transaction that outlasts its timeout"),
 		refuse("zookeeper.connect", text, "", "klamm does not use ZooKeeper"),
 	}
 }

@@ -211,8 +211,14 @@ func (l *loader) noteClusterSurprises() {
 		l.note(slog.LevelWarn, "topics that take this default are refused unless that many brokers have joined", "default.replication.factor")
 	}
 	const oneCopy = "there is only one copy of the data unless other brokers have joined"
-	if l.OffsetsTopicReplicationFactor > 1 {
-		l.note(slog.LevelWarn, oneCopy, "offsets.topic.replication.factor")
+	internal := l.InternalTopics.byPrefix()
+	for _, prefix := range slices.Sorted(maps.Keys(internal)) {
+		if internal[prefix].ReplicationFactor > 1 {
+			l.note(slog.LevelWarn, oneCopy, prefix+".replication.factor")
+		}
+		if internal[prefix].MinISR > 1 {
+			l.note(slog.LevelWarn, oneCopy, prefix+".min.isr")
+		}
 	}
 	if l.topic.minInSyncReplicas > 1 {
 		l.note(slog.LevelWarn, oneCopy, "min.insync.replicas")

@@ -1,4 +1,4 @@
-// Package config holds a node's settings and those of its topics, under Kafka's names.
+// Package config holds a node's settings and those of its topics and groups, under Kafka's names.
 // One table of keys drives parsing, validation, DescribeConfigs and the reference page.
 // Invariants:
 //   - A Config that Load returns is valid, and nothing changes it afterwards.
@@ -12,7 +12,7 @@ import "time"
 // MaxNewPartitions bounds the partitions that one request may add, and so those of a new topic. Kafka has the same limit.
 const MaxNewPartitions = 10_000
 
-// Config is the settings that a node starts with. brokerkeys.go and cluster.go give each field's key and meaning.
+// Config is the settings that a node starts with. brokerkeys.go, cluster.go and coordinators.go give each field's key and meaning.
 type Config struct {
 	NodeID    int32
 	NodeIDSet bool   // If not, a node that joins takes its folder's id or the lowest free one: see WithNodeID.
@@ -72,10 +72,13 @@ type Config struct {
 	OffsetsCommitTimeout          time.Duration
 	OffsetsRetention              time.Duration
 	OffsetsRetentionCheckInterval time.Duration
-	OffsetsTopicPartitions        int32
-	OffsetsTopicReplicationFactor int16 // 0 if not set, likewise.
-	OffsetsTopicSegmentBytes      int64
 
+	Transactions   Transactions
+	ConsumerGroups ConsumerGroups
+	ShareGroups    ShareGroups
+	InternalTopics InternalTopics
+
+	groups  groupRules
 	static  map[string]string // The keys that were set and have an effect.
 	secrets []string          // The names of keys that were set and may hold a secret.
 }
@@ -88,6 +91,7 @@ type Topic struct {
 	Delete, Compact bool // cleanup.policy. With neither, records stay for ever.
 	LogAppendTime   bool
 	WriteCaching    bool
+	DeadLetters     bool // Share groups may use it as their dead-letter topic.
 
 	LeaderThrottled, FollowerThrottled ThrottledReplicas
 

@@ -27,9 +27,17 @@ type Synonym struct {
 
 // DescribeTopic lists a topic's settings, sorted by name.
 func (c *Config) DescribeTopic(dyn Dynamic, overrides map[string]string) []Entry {
-	from := layers{topic: overrides, dynamic: dyn, static: c.static}
+	return describeAll(new(Topic).keys(), layers{topic: overrides, dynamic: dyn, static: c.static})
+}
+
+// DescribeGroup lists a group's settings, sorted by name.
+func (c *Config) DescribeGroup(overrides map[string]string) []Entry {
+	return describeAll(new(Group).keys(), layers{group: c.groups.clamp(overrides), static: c.static})
+}
+
+func describeAll(keys []key, from layers) []Entry {
 	var entries []Entry
-	for _, k := range new(Topic).keys() {
+	for _, k := range keys {
 		if e := k.describe(from); e.Value != nil {
 			entries = append(entries, e)
 		}
@@ -42,7 +50,7 @@ func (c *Config) DescribeTopic(dyn Dynamic, overrides map[string]string) []Entry
 func (c *Config) DescribeBroker(dyn Dynamic) []Entry {
 	from := layers{dynamic: dyn, static: c.static}
 	var entries []Entry
-	for _, k := range new(draft).keys() {
+	for _, k := range staticKeys() {
 		for _, a := range k.broker {
 			entries = append(entries, k.describeAs(a, from, true))
 		}

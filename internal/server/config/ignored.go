@@ -25,6 +25,7 @@ var ignoredKeys = []ignored{
 		patterns: []string{
 			"num.network.threads", "num.recovery.threads.per.data.dir", "background.threads", "log.cleaner.threads",
 			"group.coordinator.*", "socket.listen.backlog.size", "*.purgatory.purge.interval.requests",
+			"share.coordinator.threads", "share.coordinator.append.linger.ms", "share.coordinator.cached.buffer.max.bytes",
 		},
 	},
 	{
@@ -34,6 +35,8 @@ var ignoredKeys = []ignored{
 			"log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms", "producer.id.expiration.check.interval.ms",
 			"offsets.load.buffer.size", "offsets.topic.compression.codec", "alter.log.dirs.*", "num.replica.alter.log.dirs.threads",
 			"replica.alter.log.dirs.io.max.bytes.per.second", "replica.high.watermark.checkpoint.interval.ms",
+			"transaction.state.log.load.buffer.size", "share.coordinator.load.buffer.size", "share.coordinator.*snapshot*",
+			"share.coordinator.state.topic.compression.codec", "share.coordinator.state.topic.prune.interval.ms",
 		},
 	},
 	{
@@ -69,12 +72,20 @@ var ignoredKeys = []ignored{
 		patterns: []string{"early.start.listeners", "server.max.startup.time.ms"},
 	},
 	{
-		because:  "klamm has no transactions",
-		patterns: []string{"transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*"},
+		because:  "each transaction and transactional id has its own timer, and a write waits for the transaction before it to end",
+		patterns: []string{"transaction.*.cleanup.interval.ms", "add.partitions.to.txn.*"},
 	},
 	{
-		because:  "klamm has only classic consumer groups",
-		patterns: []string{"group.consumer.*", "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*"},
+		because:  "a group's assignor runs in its coordinator, which sees new topics at once and sets up no state beforehand",
+		patterns: []string{"group.*.assignor.offload.enable", "group.consumer.regex.refresh.interval.ms", "group.share.initialize.retry.interval.ms"},
+	},
+	{
+		because:  "klamm has no Streams groups (KIP-1071); Kafka Streams works with group.protocol=classic, which is its default",
+		patterns: []string{"group.streams.*"},
+	},
+	{
+		because:  "the feature share.version turns share groups on and off",
+		patterns: []string{"group.share.enable"},
 	},
 	{
 		because:  "klamm has no quotas",
@@ -88,7 +99,7 @@ var ignoredKeys = []ignored{
 		because: "it belongs to the JVM, a plug-in or a vendor's edition",
 		patterns: []string{
 			"metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes", "config.providers*", "unstable.*", "confluent.*",
-			"controller.performance.*",
+			"controller.performance.*", "group.share.*.class.name",
 		},
 	},
 	{

@@ -22,7 +22,7 @@ type key struct {
 	value    value
 	doc      string
 
-	// broker is the key's names at broker level, strongest first: for a topic key, those that set
+	// broker is the key's names at broker level, strongest first: for a topic or group key, those that set
 	// its default. Only the first of a topic key's can change at run time.
 	broker []alias
 }
@@ -95,6 +95,7 @@ func invalid(name, text string, reason error) error {
 // layers is the places where a value may be set. Any may be nil.
 type layers struct {
 	topic   map[string]string
+	group   map[string]string
 	dynamic Dynamic
 	static  map[string]string
 }
@@ -111,6 +112,9 @@ func (k *key) candidates(from layers) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		own := alias{name: k.name}
 		if text, ok := from.topic[k.name]; ok && !yield(candidate{own, text, kmsg.ConfigSourceDynamicTopicConfig}) {
+			return
+		}
+		if text, ok := from.group[k.name]; ok && !yield(candidate{own, text, kmsg.ConfigSourceGroupConfig}) {
 			return
 		}
 		for _, layer := range [...]struct {

@@ -43,7 +43,7 @@ type loader struct {
 func load(settings map[string]setting) (*Config, []Notice, error) {
 	l := &loader{}
 	l.static = map[string]string{}
-	l.table = slices.Concat(l.keys(), l.tuning.keys(), l.topic.keys())
+	l.table = slices.Concat(l.keys(), l.tuning.keys(), l.topic.keys(), l.groups.defaults.keys())
 
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
@@ -109,7 +109,7 @@ func refuseInDisguise(name, text string) error {
 
 // reconcile checks the keys that depend on each other.
 func (l *loader) reconcile() error {
-	var errs []error
+	errs := []error{l.groups.check(l.static, nil)}
 	l.NodeIDSet = l.IsSet("node.id") || l.IsSet("broker.id")
 	if l.GroupMinSessionTimeout > l.GroupMaxSessionTimeout {
 		errs = append(errs, errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms"))
@@ -117,8 +117,10 @@ func (l *loader) reconcile() error {
 	if !l.IsSet("default.replication.factor") {
 		l.DefaultReplicationFactor = 0
 	}
-	if !l.IsSet("offsets.topic.replication.factor") {
-		l.OffsetsTopicReplicationFactor = 0
+	for prefix, topic := range l.InternalTopics.byPrefix() {
+		if !l.IsSet(prefix + ".replication.factor") {
+			topic.ReplicationFactor = 0
+		}
 	}
 	switch largest := int64(l.SocketRequestMaxBytes); {
 	case l.QueuedMaxRequestBytes <= 0:

@@ -55,7 +55,7 @@ func wantError(t *testing.T, what string, err error, want string) {
 
 func TestEveryRowOfTheTableIsSound(t *testing.T) {
 	seen := map[string]bool{}
-	for _, k := range slices.Concat(new(draft).keys(), dynamicKeys(new(Topic))) {
+	for _, k := range slices.Concat(staticKeys(), dynamicKeys(new(Topic))) {
 		if text, _, ok := k.resolve(layers{}); ok == k.optional || text != k.def {
 			t.Errorf("%s: the default %q resolves to %q, %v", k.name, k.def, text, ok)
 		}

@@ -36,10 +36,10 @@ func nearestAtBroker(keys []key, name string) (best string, likely bool) {
 	return nearest(name, names)
 }
 
-// nearestAtTopic is nearest among the names that topics use.
-func nearestAtTopic(keys []key, name string) string {
+// nearestOverride is nearest among the names that topics, or groups, use.
+func nearestOverride(keys []key, name string) string {
 	if k, _ := findAlias(keys, name); k != nil {
-		return k.name // The default's name, where the topic's key belongs.
+		return k.name // The default's name, where the override's belongs.
 	}
 	names := make([]string, len(keys))
 	for i, k := range keys {

@@ -41,19 +41,24 @@ func reference() string {
 			fmt.Fprintf(&b, "| %s | %s |\n", aliasCell(k), valueCells(k))
 		}
 	}
-	b.WriteString("\n## Topic settings\n")
-	for _, s := range new(Topic).sections() {
-		fmt.Fprintf(&b, "\n### %s\n\n| Key | Default set by | Default | Values | Meaning |\n|---|---|---|---|---|\n", s.title)
-		for _, k := range s.keys {
-			fmt.Fprintf(&b, "| `%s` | %s | %s |\n", k.name, aliasCell(k), valueCells(k))
-		}
-	}
+	writeOverrides(&b, "Topic settings", new(Topic).sections())
+	writeOverrides(&b, "Group settings", new(Group).sections())
 	b.WriteString("\n## Node settings that are ignored\n\nA key in the tables above is not ignored, even if it fits a pattern here.\n")
 	b.WriteString("\n| Keys | Ignored because |\n|---|---|\n")
 	for _, family := range ignoredKeys {
 		fmt.Fprintf(&b, "| `%s` | %s |\n", strings.Join(family.patterns, "`, `"), family.because)
 	}
 	return b.String()
+}
+
+func writeOverrides(b *strings.Builder, title string, sections []section) {
+	fmt.Fprintf(b, "\n## %s\n", title)
+	for _, s := range sections {
+		fmt.Fprintf(b, "\n### %s\n\n| Key | Default set by | Default | Values | Meaning |\n|---|---|---|---|---|\n", s.title)
+		for _, k := range s.keys {
+			fmt.Fprintf(b, "| `%s` | %s | %s |\n", k.name, aliasCell(k), valueCells(k))
+		}
+	}
 }
 
 func aliasCell(k key) string {

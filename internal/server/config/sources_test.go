@@ -55,7 +55,7 @@ func TestFileLoadsHoweverItWasSaved(t *testing.T) {
 		got, _, err := Load(Sources{File: writeFile(t, saved)})
 		if err != nil {
 			t.Errorf("%s: %v", name, err)
-		} else if diff := cmp.Diff(want, got, cmp.AllowUnexported(Config{})); diff != "" {
+		} else if diff := cmp.Diff(want, got, cmp.AllowUnexported(Config{}, groupRules{}, bounds{})); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}

@@ -154,6 +154,10 @@ func (t *Topic) appendKeys() []key {
 			def: "3", value: number(&t.ZstdLevel, -131072, 22),
 			doc: "The level at which the broker recompresses to zstd. The encoder takes the nearest of its four speeds.",
 		},
+		{
+			name: "errors.deadletterqueue.group.enable", def: "false", value: boolean{&t.DeadLetters},
+			doc: "Let share groups use the topic for their dead letters (KIP-1191).",
+		},
 	}
 }
 
@@ -206,10 +210,6 @@ func idleTopicKeys() []key {
 		{
 			name: "preallocate", broker: named("log.preallocate"), def: "false", value: flag,
 			doc: "No effect, because segment files grow as they are written.",
-		},
-		{
-			name: "errors.deadletterqueue.group.enable", def: "false", value: flag,
-			doc: "No effect, because klamm has no share groups.",
 		},
 		{
 			name: "remote.storage.enable", def: "false", value: only{flag, "false", "klamm has no remote storage"},

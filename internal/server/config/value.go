@@ -177,6 +177,11 @@ func (v choice) accepts() string {
 
 func (choice) configType() kmsg.ConfigType { return kmsg.ConfigTypeString }
 
+// anyCase takes a value in upper case too.
+type anyCase struct{ value }
+
+func (v anyCase) set(text string) (string, error) { return v.value.set(strings.ToLower(text)) }
+
 // list is a set of items with commas between, which store checks and keeps.
 type list struct {
 	form  string

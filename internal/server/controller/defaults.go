@@ -15,7 +15,7 @@ import (
 )
 
 // reservedNames are those of Kafka's internal topics. Clients and tools treat them specially.
-var reservedNames = []string{metadata.OffsetsTopic, "__transaction_state", "__share_group_state", "__cluster_metadata"}
+var reservedNames = []string{metadata.OffsetsTopic, metadata.TransactionsTopic, metadata.ShareStateTopic, "__cluster_metadata"}
 
 // checkNotReserved refuses an ordinary topic that would take the place of an internal one.
 func checkNotReserved(name string) error {
@@ -31,23 +31,29 @@ func DefaultsOf(cfg *config.Config) Defaults {
 	if !cfg.IsSet("num.partitions") {
 		d.Partitions = 0
 	}
-	if !cfg.IsSet("offsets.topic.num.partitions") {
-		d.OffsetsPartitions = 0
-	}
-	if !cfg.IsSet("offsets.topic.segment.bytes") {
-		d.OffsetsSegmentBytes = 0
-	}
+	d.Internal = cfg.ChosenInternalTopics()
 	return d
 }
 
 // or fills what is not set from cfg.
 func (d Defaults) or(cfg *config.Config) Defaults {
 	return Defaults{
-		Partitions:               cmp.Or(d.Partitions, int(cfg.NumPartitions)),
-		ReplicationFactor:        cmp.Or(d.ReplicationFactor, int(cfg.DefaultReplicationFactor)),
-		OffsetsPartitions:        cmp.Or(d.OffsetsPartitions, int(cfg.OffsetsTopicPartitions)),
-		OffsetsReplicationFactor: cmp.Or(d.OffsetsReplicationFactor, int(cfg.OffsetsTopicReplicationFactor)),
-		OffsetsSegmentBytes:      cmp.Or(d.OffsetsSegmentBytes, cfg.OffsetsTopicSegmentBytes),
+		Partitions:        cmp.Or(d.Partitions, int(cfg.NumPartitions)),
+		ReplicationFactor: cmp.Or(d.ReplicationFactor, int(cfg.DefaultReplicationFactor)),
+		Internal: config.InternalTopics{
+			Offsets:      internalOr(d.Internal.Offsets, cfg.InternalTopics.Offsets),
+			Transactions: internalOr(d.Internal.Transactions, cfg.InternalTopics.Transactions),
+			ShareState:   internalOr(d.Internal.ShareState, cfg.InternalTopics.ShareState),
+		},
+	}
+}
+
+func internalOr(t, fallback config.InternalTopic) config.InternalTopic {
+	return config.InternalTopic{
+		Partitions:        cmp.Or(t.Partitions, fallback.Partitions),
+		ReplicationFactor: cmp.Or(t.ReplicationFactor, fallback.ReplicationFactor),
+		SegmentBytes:      cmp.Or(t.SegmentBytes, fallback.SegmentBytes),
+		MinISR:            cmp.Or(t.MinISR, fallback.MinISR),
 	}
 }
 
@@ -62,20 +68,35 @@ type topicDefaults struct {
 func (d Defaults) forTopic(name string) topicDefaults {
 	switch {
 	case name == metadata.OffsetsTopic:
-		return topicDefaults{
-			partitions: d.OffsetsPartitions,
-			// Groups must work on a cluster that is smaller than its settings expect.
-			growTo: cmp.Or(d.OffsetsReplicationFactor, fullReplicas),
-			configs: map[string]string{
-				"cleanup.policy":   "compact",
-				"compression.type": "producer",
-				"segment.bytes":    strconv.FormatInt(d.OffsetsSegmentBytes, 10),
-			},
-		}
+		return internalDefaults(d.Internal.Offsets)
+	case name == metadata.ShareStateTopic:
+		return internalDefaults(d.Internal.ShareState)
+	case name == metadata.TransactionsTopic:
+		defaults := internalDefaults(d.Internal.Transactions)
+		// A leader that had lost a decision could abort what some partitions have committed.
+		defaults.configs["unclean.leader.election.enable"] = "false"
+		return defaults
 	case d.ReplicationFactor == 0:
 		return topicDefaults{partitions: d.Partitions, growTo: fullReplicas}
 	}
 	return topicDefaults{partitions: d.Partitions, replicationFactor: d.ReplicationFactor}
+}
+
+func internalDefaults(t config.InternalTopic) topicDefaults {
+	configs := map[string]string{
+		"cleanup.policy":   "compact",
+		"compression.type": "producer",
+		"segment.bytes":    strconv.FormatInt(t.SegmentBytes, 10),
+	}
+	if t.MinISR > 0 {
+		configs["min.insync.replicas"] = strconv.Itoa(t.MinISR)
+	}
+	return topicDefaults{
+		partitions: int(t.Partitions),
+		// A coordinator must work on a cluster that is smaller than its settings expect.
+		growTo:  cmp.Or(int(t.ReplicationFactor), fullReplicas),
+		configs: configs,
+	}
 }
 
 // overlay returns the default settings with configs on top.
@@ -93,7 +114,7 @@ func (d topicDefaults) overlay(configs map[string]string) map[string]string {
 func checkInternalConfigs(name string, configs map[string]string) error {
 	if metadata.IsInternal(name) && strings.TrimSpace(configs["cleanup.policy"]) != "compact" {
 		return wire.Errorf(kerr.InvalidConfig,
-			"%s must keep cleanup.policy=compact; any other policy would lose committed offsets", name)
+			"%s must keep cleanup.policy=compact; any other policy would lose a coordinator's state", name)
 	}
 	return nil
 }

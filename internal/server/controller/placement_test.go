@@ -144,7 +144,7 @@ func TestDefaultTopicsGrowEvenlyAsBrokersJoin(t *testing.T) {
 
 func TestTheOffsetsTopicGrowsToItsConfiguredFactor(t *testing.T) {
 	c := newCluster(t, 1)
-	c.config.OffsetsTopicReplicationFactor = 4
+	c.config.InternalTopics.Offsets.ReplicationFactor = 4
 	c.must(c.create(plain(metadata.OffsetsTopic, 1))...)
 	c.join(2, 3, 4, 5)
 	if got := c.replicas(metadata.OffsetsTopic)[0]; len(got) != 4 {

@@ -1,6 +1,9 @@
 package controller
 
-import "github.com/klamm-io/klamm/internal/server/metadata"
+import (
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
 
 // None is the request or the reply of a call that needs none.
 type None struct{}
@@ -18,9 +21,8 @@ type CreateTopicsRequest struct {
 
 // Defaults holds the settings for new topics that are set on a node. Zero means not set.
 type Defaults struct {
-	Partitions, ReplicationFactor               int
-	OffsetsPartitions, OffsetsReplicationFactor int
-	OffsetsSegmentBytes                         int64
+	Partitions, ReplicationFactor int
+	Internal                      config.InternalTopics
 }
 
 // CreateTopicsReply has an outcome for each topic, in order.

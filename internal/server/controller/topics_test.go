@@ -21,7 +21,7 @@ func TestBadTopicsAreRefused(t *testing.T) {
 		kerr.TopicAlreadyExists: {plain("a.b", 1)},
 		kerr.InvalidTopicException: {
 			plain("..", 1), plain("", 1), plain("a_b", 1),
-			plain("__consumer.offsets", 1), plain("__transaction_state", 1), plain("__cluster_metadata", 1),
+			plain("__consumer.offsets", 1), plain("__cluster_metadata", 1), plain("__cluster_metadata", 1),
 		},
 		kerr.InvalidPartitions: {plain("t", 0), plain("t", -2)},
 		kerr.PolicyViolation:   {plain("t", config.MaxNewPartitions+1), plain("t", math.MaxInt32)},
@@ -148,7 +148,7 @@ func TestDeletionByNameAndByID(t *testing.T) {
 func TestOffsetsTopicIsCompactedAndKeepsItsShape(t *testing.T) {
 	const name = metadata.OffsetsTopic
 	c := newCluster(t, 1)
-	c.config.OffsetsTopicReplicationFactor = 5
+	c.config.InternalTopics.Offsets.ReplicationFactor = 5
 	wantErrors(t, c.create(plain(name, Default)), nil)
 	wantErrors(t, c.extend(NewPartitions{Topic: name, Count: 99}), kerr.InvalidTopicException)
 	for _, change := range []ConfigChange{
@@ -163,8 +163,27 @@ func TestOffsetsTopicIsCompactedAndKeepsItsShape(t *testing.T) {
 	want := map[string]string{
 		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600", "segment.ms": "1000",
 	}
-	if len(topic.Partitions) != int(c.config.OffsetsTopicPartitions) || topic.GrowTo != 5 || !maps.Equal(topic.Configs, want) {
+	if len(topic.Partitions) != int(c.config.InternalTopics.Offsets.Partitions) || topic.GrowTo != 5 || !maps.Equal(topic.Configs, want) {
 		t.Errorf("%d partitions, growing to %d, %v", len(topic.Partitions), topic.GrowTo, topic.Configs)
+	}
+}
+
+func TestEachInternalTopicFollowsItsOwnSettings(t *testing.T) {
+	c := newCluster(t, 1)
+	c.config.InternalTopics.Transactions = config.InternalTopic{Partitions: 3, SegmentBytes: 1 << 20, MinISR: 2}
+	c.config.InternalTopics.ShareState = config.InternalTopic{Partitions: 4, ReplicationFactor: 2, SegmentBytes: 1 << 21}
+	wantErrors(t, c.create(plain(metadata.TransactionsTopic, Default), plain(metadata.ShareStateTopic, Default)), nil, nil)
+	topic := c.image.Topic(metadata.TransactionsTopic)
+	want := map[string]string{
+		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "1048576",
+		"min.insync.replicas": "2", "unclean.leader.election.enable": "false",
+	}
+	if len(topic.Partitions) != 3 || topic.GrowTo != fullReplicas || !maps.Equal(topic.Configs, want) {
+		t.Errorf("transactions: %d partitions, growing to %d, %v", len(topic.Partitions), topic.GrowTo, topic.Configs)
+	}
+	topic = c.image.Topic(metadata.ShareStateTopic)
+	if len(topic.Partitions) != 4 || topic.GrowTo != 2 || topic.Configs["segment.bytes"] != "2097152" {
+		t.Errorf("share state: %d partitions, growing to %d, %v", len(topic.Partitions), topic.GrowTo, topic.Configs)
 	}
 }
 

@@ -44,10 +44,13 @@ func (c *codec) int64(v *int64) {
 }
 
 // int32 is a zigzag varint.
-func (c *codec) int32(v *int32) {
+func (c *codec) int32(v *int32) { codeNarrow(c, v) }
+
+// codeNarrow is a zigzag varint that must fit its type.
+func codeNarrow[T int16 | int32](c *codec, v *T) {
 	wide := int64(*v)
 	if c.int64(&wide); c.reading {
-		if *v = int32(wide); int64(*v) != wide {
+		if *v = T(wide); int64(*v) != wide {
 			c.fail()
 		}
 	}

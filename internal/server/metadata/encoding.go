@@ -60,6 +60,12 @@ func (im *Image) Snapshot() []byte {
 	for id, configs := range im.brokerConfigs.Scan {
 		records = append(records, &BrokerConfigsRecord{BrokerID: id, Configs: configs})
 	}
+	for id, configs := range im.groupConfigs.Scan {
+		records = append(records, &GroupConfigsRecord{GroupID: id, Configs: configs})
+	}
+	for name, level := range im.features.Scan {
+		records = append(records, &FeatureRecord{Name: name, Level: level})
+	}
 	for topic := range im.Topics() {
 		records = append(records, &TopicRecord{*topic})
 	}

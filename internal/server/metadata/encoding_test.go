@@ -59,6 +59,8 @@ var stored = []struct {
 	{"0c00" + storedID + "06", &GrowToRecord{TopicID: [16]byte{7}, GrowTo: 3}},
 	{"0500" + storedID + "00", &TopicConfigsRecord{TopicID: [16]byte{7}}},
 	{"0600 01 01 016b 0176", &BrokerConfigsRecord{BrokerID: AllBrokers, Configs: map[string]string{"k": "v"}}},
+	{"0d00 0167 01 016b 0176", &GroupConfigsRecord{GroupID: "g", Configs: map[string]string{"k": "v"}}},
+	{"0e00 0166 04", &FeatureRecord{Name: "f", Level: 2}},
 	{"0700 d00f", &ProducerIDsRecord{Next: 1000}},
 	{"0300" + storedID, &RemoveTopicRecord{ID: [16]byte{7}}},
 }

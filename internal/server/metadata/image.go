@@ -35,6 +35,8 @@ type Image struct {
 	members       btree.Map[uint64, *Member]
 	brokers       btree.Map[int32, *Broker]
 	brokerConfigs btree.Map[int32, map[string]string]
+	groupConfigs  btree.Map[string, map[string]string]
+	features      btree.Map[string, int16] // Only those that a record has set.
 }
 
 // Empty returns the image of a cluster with no history.
@@ -114,6 +116,8 @@ func (im *Image) clone() *Image {
 	next.members = *next.members.Copy()
 	next.brokers = *next.brokers.Copy()
 	next.brokerConfigs = *next.brokerConfigs.Copy()
+	next.groupConfigs = *next.groupConfigs.Copy()
+	next.features = *next.features.Copy()
 	return &next
 }
 

@@ -31,6 +31,8 @@ var (
 	removeMemberV0  = kind{typ: 10}
 	versionV0       = kind{typ: 11}
 	growToV0        = kind{typ: 12}
+	groupConfigsV0  = kind{typ: 13}
+	featureV0       = kind{typ: 14}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -60,6 +62,10 @@ func newRecord(k kind) Record {
 		return new(VersionRecord)
 	case growToV0:
 		return new(GrowToRecord)
+	case groupConfigsV0:
+		return new(GroupConfigsRecord)
+	case featureV0:
+		return new(FeatureRecord)
 	}
 	return nil
 }

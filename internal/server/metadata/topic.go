@@ -9,8 +9,12 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// OffsetsTopic holds the state of consumer groups and their committed offsets.
-const OffsetsTopic = "__consumer_offsets"
+// The topics that hold the coordinators' state.
+const (
+	OffsetsTopic      = "__consumer_offsets"  // The members of groups, and their committed offsets.
+	TransactionsTopic = "__transaction_state" // Transactional ids and their transactions.
+	ShareStateTopic   = "__share_group_state" // What share groups have delivered.
+)
 
 // maxTopicNameLength leaves room for a partition's number in a folder name of 255 bytes.
 const maxTopicNameLength = 249
@@ -34,7 +38,9 @@ type Topic struct {
 func (t *Topic) Internal() bool { return IsInternal(t.Name) }
 
 // IsInternal reports whether name is that of a topic that holds a coordinator's state.
-func IsInternal(name string) bool { return name == OffsetsTopic }
+func IsInternal(name string) bool {
+	return name == OffsetsTopic || name == TransactionsTopic || name == ShareStateTopic
+}
 
 // FormatID prints a topic id as Kafka does.
 func FormatID(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
