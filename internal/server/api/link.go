@@ -67,7 +67,7 @@ func checkRemoteLink(cfg *config.Config, on config.Listener, p link.Purpose, mem
 	switch {
 	case on.Controller:
 		return nil
-	case control.Controller && p != link.Replication:
+	case control.Controller && !p.BetweenBrokers():
 		return fmt.Errorf("listener %s is not for controllers; use the address of its listener %s", on.Name, control.Name)
 	case !TakesRemoteLinks(cfg):
 		return errors.New("it takes other nodes only over loopback; on every node, set controller.listener.names and " +

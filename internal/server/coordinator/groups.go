@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/server/group"
 	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -25,6 +26,7 @@ type Options struct {
 	NodeID   int32
 	Config   *config.Config
 	Replicas *replica.Manager
+	Brokers  *peer.Brokers
 	Coder    *record.Coder
 	Logger   *slog.Logger
 	// InContact reports whether the node is sure that it still leads what its image says. Nil stands for always.

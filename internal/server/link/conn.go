@@ -29,9 +29,12 @@ func (c *Conn) Send(frame []byte) error {
 }
 
 // Receive reads one frame into new memory. After an error the link is of no more use.
-func (c *Conn) Receive(maxBytes int) ([]byte, error) {
+func (c *Conn) Receive(maxBytes int) ([]byte, error) { return ReadFrame(c.Conn, maxBytes) }
+
+// ReadFrame is [Conn.Receive] for a link that is read through a buffer.
+func ReadFrame(r io.Reader, maxBytes int) ([]byte, error) {
 	var length [lengthBytes]byte
-	if _, err := io.ReadFull(c.Conn, length[:]); err != nil {
+	if _, err := io.ReadFull(r, length[:]); err != nil {
 		return nil, err
 	}
 	size := int64(binary.BigEndian.Uint32(length[:]))
@@ -39,7 +42,7 @@ func (c *Conn) Receive(maxBytes int) ([]byte, error) {
 		return nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxBytes)
 	}
 	frame := make([]byte, size)
-	if _, err := io.ReadFull(c.Conn, frame); err != nil {
+	if _, err := io.ReadFull(r, frame); err != nil {
 		return nil, err
 	}
 	return frame, nil

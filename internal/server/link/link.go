@@ -29,13 +29,17 @@ const (
 	Raft                           // The metadata log.
 	Control                        // Calls to the controller.
 	Replication                    // The records of partitions.
+	Calls                          // Calls from one broker to another.
 )
 
+// BetweenBrokers reports whether a link for p goes to the inter-broker listener.
+func (p Purpose) BetweenBrokers() bool { return p == Replication || p == Calls }
+
 func (p Purpose) String() string {
-	if p < Join || p > Replication {
+	if p < Join || p > Calls {
 		return fmt.Sprintf("purpose %d", uint8(p))
 	}
-	return [...]string{Join: "join", Raft: "raft", Control: "control", Replication: "replication"}[p]
+	return [...]string{Join: "join", Raft: "raft", Control: "control", Replication: "replication", Calls: "calls"}[p]
 }
 
 // Identity is who is at one end of a link.
@@ -49,7 +53,7 @@ type Identity struct {
 	Directory, Incarnation [16]byte
 }
 
-// maxAccepted bounds the links that others have open to one node. A peer needs about five.
+// maxAccepted bounds the links that others have open to one node. A peer needs about six.
 const maxAccepted = 4096
 
 // Options configures [Links].

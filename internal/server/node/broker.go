@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/coordinator"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/replica"
 )
 
@@ -25,6 +26,7 @@ type broker struct {
 	node     *Node
 	self     link.Identity
 	replicas *replica.Manager
+	brokers  *peer.Brokers
 	groups   *coordinator.Groups
 	sender   controller.Sender // Set by register.
 
@@ -40,8 +42,12 @@ func newBroker(n *Node) *broker {
 	b.replicas = replica.NewManager(replica.Options{
 		Config: cfg, Store: n.store, Links: n.links, Controller: n.peers, InContact: n.quorum.InContact, Logger: logger,
 	})
+	b.brokers = peer.NewBrokers(peer.Options{
+		NodeID: cfg.NodeID, Links: n.links, Image: b.replicas.Image, Silence: cfg.SessionTimeout, Logger: logger,
+	})
 	b.groups = coordinator.NewGroups(coordinator.Options{
-		NodeID: cfg.NodeID, Config: cfg, Replicas: b.replicas, InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
+		NodeID: cfg.NodeID, Config: cfg, Replicas: b.replicas, Brokers: b.brokers,
+		InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
 	})
 	return b
 }
@@ -65,6 +71,7 @@ func (b *broker) register(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("register as broker %d: %w", cfg.NodeID, err)
 	}
+	b.brokers.Start()
 	if err := n.dir.ClearSuspect(); err != nil {
 		return err
 	}
@@ -87,6 +94,9 @@ func (b *broker) apply(image *metadata.Image, delta metadata.Delta) bool {
 		b.registered, delta = true, metadata.Whole(image)
 	}
 	b.replicas.Apply(image, delta)
+	if delta.Brokers {
+		b.brokers.Review()
+	}
 	b.groups.Apply(image, delta)
 	if own.Fenced {
 		notify.Send(b.fenced)
@@ -139,6 +149,7 @@ func (b *broker) wantsUnfencing() bool {
 // close is called once the node has stopped running, and no more images come.
 func (b *broker) close() {
 	b.unfencer.Wait()
+	b.brokers.Close()
 	b.groups.Close()
 	b.replicas.Close()
 }

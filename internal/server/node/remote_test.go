@@ -66,6 +66,8 @@ func TestOnlySettingsOpenAListenerToOtherHosts(t *testing.T) {
 		"joining at the clients'":              {separated, clients, link.Join, false, "its listener CONTROLLER"},
 		"control at the brokers'":              {separated, brokers, link.Control, true, "its listener CONTROLLER"},
 		"replication at the brokers'":          {separated, brokers, link.Replication, true, ""},
+		"calls at the brokers'":                {separated, brokers, link.Calls, true, ""},
+		"calls at the clients'":                {separated, clients, link.Calls, true, "its listener INTERNAL"},
 		"replication at the clients'":          {separated, clients, link.Replication, true, "its listener INTERNAL"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -167,7 +167,7 @@ func (n *Node) newServer() *api.Server {
 		Logger:     n.opts.Logger,
 	}
 	if b := n.broker.Load(); b != nil {
-		opts.Replicas, opts.Groups = b.replicas, b.groups
+		opts.Replicas, opts.Brokers, opts.Groups = b.replicas, b.brokers, b.groups
 	}
 	return api.NewServer(opts)
 }

@@ -1,5 +1,5 @@
-// Package peer carries calls to the active controller, wherever it runs, and serves them when that is here.
-// Invariants:
+// Package peer carries calls between nodes: from one broker to another (see [Brokers]), and to the active controller,
+// wherever it runs. Invariants of calls to the controller:
 //   - A call waits for a leader until its context ends. It is sent again only if it surely did nothing, or if doing
 //     it twice does no harm.
 //   - When a call returns the controller's answer, this node's image is at least as new as the decision.

@@ -66,7 +66,9 @@ func (d *decoder) value(v reflect.Value) {
 func (d *decoder) nonNil(v reflect.Value, length uint64) {
 	switch t := v.Type(); t.Kind() {
 	case reflect.Slice:
-		if d.reserve(length, t.Elem().Size()) {
+		if t == bytesType {
+			v.SetBytes(append([]byte{}, d.take(length)...))
+		} else if d.reserve(length, t.Elem().Size()) {
 			v.Set(reflect.MakeSlice(t, int(length), int(length)))
 			d.elements(v)
 		}

@@ -15,6 +15,7 @@ import (
 //	string           uvarint length, bytes
 //	array            its elements
 //	slice, map       uvarint length + 1, or 0 for nil; then elements, or keys and values
+//	[]byte           the same, with each element a plain byte
 //	pointer, error   0 for nil; or 1, then the value, or a wireError
 //	time.Time        varint Unix milliseconds
 //	struct           4-byte length, then its fields in order
@@ -25,6 +26,7 @@ const structLengthBytes = 4
 
 var (
 	errorType = reflect.TypeFor[error]()
+	bytesType = reflect.TypeFor[[]byte]()
 	timeType  = reflect.TypeFor[time.Time]()
 )
 
@@ -49,6 +51,8 @@ func appendValue(dst []byte, v reflect.Value) []byte {
 		return appendStruct(dst, v)
 	case v.IsNil():
 		return append(dst, 0)
+	case v.Type() == bytesType:
+		return append(binary.AppendUvarint(dst, uint64(v.Len())+1), v.Bytes()...)
 	case kind == reflect.Slice:
 		return appendElements(binary.AppendUvarint(dst, uint64(v.Len())+1), v)
 	case kind == reflect.Map:

@@ -55,7 +55,11 @@ func (c *Controller) answer(ctx context.Context, frame []byte) []byte {
 	if err != nil || servers[name] == nil {
 		return refusal(wire.Errorf(kerr.UnsupportedVersion, "the controller has no call %.50q; upgrade it first", name))
 	}
-	answer := servers[name](ctx, c, request)
+	return bounded(servers[name](ctx, c, request))
+}
+
+// bounded puts a refusal in place of an answer that is too large to send.
+func bounded(answer []byte) []byte {
 	if len(answer) > maxMessageBytes {
 		return refusal(errTooLarge("reply", len(answer)))
 	}
