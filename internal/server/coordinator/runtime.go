@@ -21,6 +21,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
@@ -56,6 +57,18 @@ type runtimeOptions struct {
 	logger    *slog.Logger
 }
 
+// forTopic fills in what every coordinator has alike.
+func (o Options) forTopic(topic string) runtimeOptions {
+	if o.InContact == nil {
+		o.InContact = func() bool { return true }
+	}
+	return runtimeOptions{
+		topic: topic, nodeID: o.NodeID, commitTimeout: o.Config.OffsetsCommitTimeout, inContact: o.InContact,
+		openLog: func(topic string, n int32) (partitionLog, error) { return o.Replicas.Partition(topic, n) },
+		coder:   o.Coder, logger: o.Logger,
+	}
+}
+
 // runtime runs one kind of machine over one topic.
 type runtime struct {
 	runtimeOptions
@@ -63,6 +76,7 @@ type runtime struct {
 	shards     atomic.Pointer[[]*shard] // By partition, nil where another node leads. Replaced, never changed.
 	loadSlots  chan struct{}
 	goroutines sync.WaitGroup
+	warnings   rate.Sometimes
 
 	mu     sync.Mutex // Orders apply and close.
 	closed bool
@@ -70,6 +84,7 @@ type runtime struct {
 
 func newRuntime(opts runtimeOptions) *runtime {
 	r := &runtime{runtimeOptions: opts, loadSlots: make(chan struct{}, maxParallelLoads)}
+	r.warnings.First, r.warnings.Interval = 10, 10*time.Second
 	r.shards.Store(new([]*shard))
 	return r
 }
