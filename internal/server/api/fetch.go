@@ -150,7 +150,10 @@ func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) error {
 	}
 	p.found.HighWatermark, p.found.LastStableOffset, p.found.LogStartOffset = fetched.HighWatermark, fetched.LastStable, fetched.Start
 	if f.isolation == replica.ReadCommitted {
-		p.found.AbortedTransactions = []wire.AbortedTransaction{}
+		p.found.AbortedTransactions = make([]wire.AbortedTransaction, len(fetched.Aborted)) // Never null, even if empty.
+	}
+	for i, a := range fetched.Aborted {
+		p.found.AbortedTransactions[i] = wire.AbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset}
 	}
 	p.caughtUp = fetched.Records == nil && !fetched.More && !p.redirected()
 	if p.found.Records = fetched.Records; fetched.Records != nil {

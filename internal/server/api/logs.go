@@ -142,7 +142,7 @@ func activeProducers(
 	for _, p := range producers {
 		active = append(active, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
 			ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.LastTimestamp,
-			CoordinatorEpoch: -1, CurrentTxnStartOffset: -1,
+			CoordinatorEpoch: p.CoordinatorEpoch, CurrentTxnStartOffset: p.TransactionStart,
 		})
 	}
 	return active, nil

@@ -46,13 +46,31 @@ func (p *Partition) Append(b record.Batch, leaderEpoch int32) (storage.AppendRes
 // Produce adds a validated batch, and returns at once with the acknowledgement to wait for.
 // A batch that is already there has the acknowledgement of its original.
 func (p *Partition) Produce(b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {
-	return p.append((*storage.Log).Append, b, acks)
+	return p.ProduceVerified(b, acks, storage.Unverified)
 }
 
-type appendFunc func(log *storage.Log, b record.Batch, leaderEpoch int32) (storage.AppendResult, error)
+// ProduceVerified is Produce for a batch that may open a transaction. verifiedAt is the partition's End as it was before
+// the coordinator was asked about that. If the producer has had a marker since, the batch gets [storage.ErrUnverified].
+func (p *Partition) ProduceVerified(b record.Batch, acks Acks, verifiedAt int64) (storage.AppendResult, Ack, error) {
+	return p.append(acks, func() (storage.AppendResult, error) { return p.log.AppendVerified(b, p.epoch, verifiedAt) })
+}
 
-func (p *Partition) append(add appendFunc, b record.Batch, acks Acks) (storage.AppendResult, Ack, error) {
-	result, err := p.appendInEpoch(add, b, acks)
+// CheckTransaction returns what ProduceVerified would say to a transactional batch that is new and in sequence:
+// nil, [storage.ErrProducerFenced] or [storage.ErrUnverified].
+func (p *Partition) CheckTransaction(producerID int64, epoch int16, verifiedAt int64) error {
+	return p.log.CheckTransaction(producerID, epoch, verifiedAt)
+}
+
+// WriteMarker ends a producer's transaction as [storage.Log.WriteMarker] does, with [AcksAll].
+// A late copy has the acknowledgement of the producer's last marker.
+func (p *Partition) WriteMarker(m record.Marker, serial int64) (storage.AppendResult, Ack, error) {
+	return p.append(AcksAll, func() (storage.AppendResult, error) { return p.log.WriteMarker(m, serial, p.epoch) })
+}
+
+type appendFunc func() (storage.AppendResult, error)
+
+func (p *Partition) append(acks Acks, add appendFunc) (storage.AppendResult, Ack, error) {
+	result, err := p.appendInEpoch(acks, add)
 	if err != nil {
 		return result, Ack{}, err
 	}
@@ -65,7 +83,7 @@ func (p *Partition) append(add appendFunc, b record.Batch, acks Acks) (storage.A
 	return result, Ack{partition: p, offset: result.EndOffset, acks: acks}, nil
 }
 
-func (p *Partition) appendInEpoch(add appendFunc, b record.Batch, acks Acks) (storage.AppendResult, error) {
+func (p *Partition) appendInEpoch(acks Acks, add appendFunc) (storage.AppendResult, error) {
 	p.appending.RLock()
 	defer p.appending.RUnlock()
 	switch {
@@ -77,7 +95,7 @@ func (p *Partition) appendInEpoch(add appendFunc, b record.Batch, acks Acks) (st
 		p.isStranded():
 		return storage.AppendResult{}, errOutOfContact
 	}
-	return add(p.log, b, p.epoch)
+	return add()
 }
 
 // Ack is the wait for one batch to become safe. It is for one goroutine at a time.

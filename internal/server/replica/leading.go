@@ -17,6 +17,7 @@ type leading struct {
 	followers  []*follower
 	replicated int64 // Every replica has the log below this.
 	throttled  bool
+	caching    bool
 	// proposal is the change to the in-sync set that the controller may be about to make. There is one at a time.
 	proposal *controller.ISRChange
 }
@@ -52,7 +53,7 @@ func (l *leading) follower(id int32) *follower {
 // configureLeader follows the partition's state. Within an epoch, replicas are only ever added. The caller holds mu.
 func (p *Partition) configureLeader(cfg *config.Topic) {
 	l, self := p.leading, p.manager.nodeID
-	l.throttled = cfg.LeaderThrottled.Has(p.id().Partition, self)
+	l.throttled, l.caching = cfg.LeaderThrottled.Has(p.id().Partition, self), cfg.WriteCaching
 	if len(p.state.Replicas) == 1 {
 		return
 	}
@@ -91,6 +92,9 @@ func (p *Partition) countReplicas() (committed int64) {
 	l.replicated = committed
 	for _, f := range l.followers {
 		l.replicated = max(0, min(l.replicated, f.synced))
+		if l.caching && !f.connected() { // A power cut may have taken some of what it reported.
+			l.replicated = 0
+		}
 		if f.counted() {
 			committed = min(committed, f.synced)
 		}

@@ -48,7 +48,7 @@ type Offsets struct {
 	// Start is the first offset that can be read, and End the next that will be written.
 	Start, End int64
 	// Below Synced, records are on this node's disk. Below HighWatermark, they are on that of every in-sync
-	// replica. Below LastStable, none belongs to an open transaction either.
+	// replica. Below LastStable, each transaction also has its marker below HighWatermark.
 	Synced, HighWatermark, LastStable int64
 }
 
@@ -121,12 +121,9 @@ func (p *Partition) Offsets() Offsets {
 	highWatermark = max(highWatermark, log.Start)
 	return Offsets{
 		Start: log.Start, End: log.End, Synced: log.Synced,
-		HighWatermark: highWatermark, LastStable: p.lastStable(highWatermark),
+		HighWatermark: highWatermark, LastStable: max(p.log.LastStable(highWatermark), log.Start),
 	}
 }
-
-// lastStable returns the last stable offset. Transactional batches are refused, so none holds it back.
-func (p *Partition) lastStable(highWatermark int64) int64 { return highWatermark }
 
 // configure takes in a change that does not end the epoch.
 func (p *Partition) configure(state *metadata.Partition, cfg *config.Topic) {
@@ -183,8 +180,8 @@ func (p *Partition) settle() {
 		committed = min(p.following.leader.highWatermark, p.synced.Load())
 	}
 	if committed > p.highWatermark.Load() {
+		p.log.SetCommitted(committed) // First, so that whoever finds a marker committed finds its transaction stable.
 		p.highWatermark.Store(committed)
-		p.log.SetCommitted(p.lastStable(committed))
 		p.announce()
 		if p.leading != nil {
 			p.leading.promptFeedsSoon()

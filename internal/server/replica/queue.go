@@ -26,11 +26,17 @@ func newQueue[T any]() *queue[T] { return &queue[T]{wake: make(chan struct{}, 1)
 
 // push adds an item, unless the flag that it keeps for this queue says that it is there.
 func (q *queue[T]) push(item T, queued *atomic.Bool) {
-	if queued.Load() || queued.Swap(true) {
-		return
+	if !queued.Load() && !queued.Swap(true) {
+		q.enter(entry[T]{item, queued})
 	}
+}
+
+// add is push for an item that comes only once, and so needs no flag.
+func (q *queue[T]) add(item T) { q.enter(entry[T]{item: item}) }
+
+func (q *queue[T]) enter(e entry[T]) {
 	q.mu.Lock()
-	q.entries = append(q.entries, entry[T]{item, queued})
+	q.entries = append(q.entries, e)
 	first := len(q.entries) == 1
 	q.mu.Unlock()
 	if first {
@@ -46,7 +52,10 @@ func (q *queue[T]) drain(yield func(T) bool) {
 	q.mu.Unlock()
 	defer clear(q.taken)
 	for _, e := range q.taken {
-		if e.queued.Store(false); !yield(e.item) {
+		if e.queued != nil {
+			e.queued.Store(false)
+		}
+		if !yield(e.item) {
 			return
 		}
 	}

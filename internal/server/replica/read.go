@@ -33,6 +33,8 @@ type Fetched struct {
 	Offsets
 	// Records is nil if there are none. Otherwise the caller must release it.
 	Records wire.Records
+	// Aborted lists, for [ReadCommitted], the aborted transactions that overlap the records.
+	Aborted []storage.Abort
 	// More says that records after these could be fetched right now.
 	More bool
 }
@@ -43,17 +45,22 @@ func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLea
 	f := Fetched{Offsets: p.Offsets()}
 	limit := f.Limit(isolation)
 	var err error
-	if f.Start <= offset && offset < limit {
+	switch {
+	case offset < f.Start || offset > f.End:
+		err = cmp.Or(p.log.Err(), p.outOfRange())
+	case offset >= limit:
+		err = p.log.Err()
+	case isolation == ReadCommitted:
+		f.Records, f.Aborted, f.More, err = p.log.ReadCommitted(offset, limit, maxBytes, atLeastOne)
+	default:
 		f.Records, f.More, err = p.log.Read(offset, limit, maxBytes, atLeastOne)
-	} else if err = p.log.Err(); err == nil && (offset < f.Start || offset > f.End) {
-		err = p.outOfRange()
 	}
 	if err != nil && !p.Leads() {
 		err = kerr.NotLeaderForPartition // The leader may have what this replica lacks.
 	}
 	if err = p.checkRead(err); err != nil && f.Records != nil {
 		f.Records.Release()
-		f.Records = nil
+		f.Records, f.Aborted = nil, nil
 	}
 	return f, err
 }

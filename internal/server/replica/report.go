@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -32,7 +31,7 @@ func Damaged(store *storage.Store) (ids []controller.PartitionID) {
 
 // NoteDamage has the controller told that a log has gone offline. It does not block.
 func (m *Manager) NoteDamage(log *storage.Log) {
-	m.damagedLogs.push(log, new(atomic.Bool))
+	m.damagedLogs.add(log)
 }
 
 func (p *Partition) damaged() bool { return errors.Is(p.log.Err(), storage.ErrDamaged) }

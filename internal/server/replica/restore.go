@@ -16,7 +16,8 @@ func (p *Partition) Restore(batches []record.Batch) (Ack, error) {
 		return Ack{}, err
 	}
 	for _, b := range batches[present:] {
-		if _, _, err := p.append((*storage.Log).AppendAt, b, AcksAll); err != nil {
+		add := func() (storage.AppendResult, error) { return p.log.AppendAt(b, p.epoch) }
+		if _, _, err := p.append(AcksAll, add); err != nil {
 			return Ack{}, err
 		}
 	}

@@ -29,8 +29,8 @@ type Watch struct {
 	position int
 }
 
-// Arm asks to hear when p's high watermark moves, its start or its in-sync set changes, or the epoch ends.
-// If one of these has happened since seen, it returns false instead, so no change can be missed.
+// Arm asks to hear when p's high watermark or last stable offset moves, its start or its in-sync set changes,
+// or the epoch ends. If one of these has happened since seen, it returns false instead, so no change can be missed.
 func (w *Watch) Arm(p *Partition, seen Version) bool {
 	if w.partition != p {
 		w.Disarm()

@@ -23,6 +23,12 @@ type AppendResult struct {
 // Append gives a validated batch the next offsets and the leader epoch, in place, and copies it into the log.
 // It does not wait for a sync.
 func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
+	return l.AppendVerified(b, leaderEpoch, Unverified)
+}
+
+// AppendVerified is Append for a batch that may open a transaction. verifiedAt is where the log ended before the
+// coordinator was asked about that. A transactional batch with no sequence is a coordinator's own.
+func (l *Log) AppendVerified(b record.Batch, leaderEpoch int32, verifiedAt int64) (AppendResult, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.writable(); err != nil {
@@ -32,8 +38,8 @@ func (l *Log) Append(b record.Batch, leaderEpoch int32) (AppendResult, error) {
 		return AppendResult{}, fmt.Errorf("%w: %d bytes, and segment.bytes of topic %q is %d",
 			ErrLargerThanSegment, len(b), l.id.Topic, l.config.SegmentBytes)
 	}
-	if id := b.ProducerID(); id >= 0 {
-		original, err := l.producers[id].check(b, l.end == 0)
+	if b.ProducerID() >= 0 {
+		original, err := l.checkProducer(b, verifiedAt)
 		if err != nil {
 			return AppendResult{}, err
 		}
@@ -72,7 +78,9 @@ func (l *Log) appendOwn(b record.Batch, leaderEpoch int32) (AppendResult, error)
 
 // extend adds batches that have their offsets and epochs, with one write for each segment that they go to.
 func (l *Log) extend(batches []byte) error {
-	if err := l.store.admit(int64(len(batches)), l.internal, l.caching()); err != nil {
+	// Without its marker, a transaction would keep retention from freeing any space.
+	onlyMarker := record.Batch(batches).IsControl() && record.Batch(batches).Size() == len(batches)
+	if err := l.store.admit(int64(len(batches)), l.internal || onlyMarker, l.caching()); err != nil {
 		return err
 	}
 	for len(batches) > 0 {
@@ -127,17 +135,19 @@ func (l *Log) add(batches []byte) error {
 	}
 	l.appended += int64(len(batches))
 	for b := record.Batch(batches); len(b) > 0; b = b[b.Size():] {
-		l.account(b)
+		l.account(b[:b.Size()])
 	}
 	return nil
 }
 
-// account moves the log's state past a batch at the end of the active segment. Recovery calls it too.
+// account moves the log's state past a whole batch at the end of the active segment. Recovery calls it too.
 func (l *Log) account(b record.Batch) {
 	l.active().add(b, l.config.IndexIntervalBytes)
 	// The epoch began before any gap, because compaction keeps the last batch of the one before.
 	l.epochs = l.epochs.with(b.LeaderEpoch(), min(l.end, b.BaseOffset()))
-	l.producers.remember(b)
+	if l.producers.remember(b); b.IsTransactional() {
+		l.accountTransaction(b)
+	}
 	l.end = b.LastOffset() + 1
 	l.touch()
 }
@@ -161,7 +171,11 @@ func (l *Log) roll() error {
 		return err
 	}
 	l.dropTail(len(l.tail))
-	l.segments = append(l.segments, l.newSegment(newSummary(l.end)))
-	l.touch()
+	l.beginSegment()
 	return nil
+}
+
+func (l *Log) beginSegment() {
+	l.segments = append(l.segments, l.newSegment(newSummary(l.end, min(l.end, l.transactions.firstOpen()))))
+	l.touch()
 }

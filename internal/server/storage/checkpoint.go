@@ -143,6 +143,7 @@ type capture struct {
 	plan             *syncPlan // Nil if the log has not changed.
 	garbage          int       // How many of the log's garbage segments the checkpoint does without.
 	cleaned          []*segment
+	aborts           []abortsOf // The indexes that have entries to store.
 	pause            pause
 	start, committed int64
 }
@@ -193,6 +194,9 @@ func (c *capture) take() error {
 			err = l.storeIndex(seg, index)
 		}
 	}
+	for i := 0; i < len(c.aborts) && err == nil; i++ {
+		err = l.storeAborts(c.aborts[i])
+	}
 	if err == nil && c.plan.folder == folderDurable {
 		c.plan.finish()
 	}
@@ -218,6 +222,9 @@ func (c *capture) snapshot() (map[*segment]index, error) {
 	for _, seg := range l.segments {
 		if seg.index.count > seg.index.stored && l.err == nil {
 			indexes[seg] = seg.index
+		}
+		if len(seg.aborts.recent) > 0 && l.err == nil {
+			c.aborts = append(c.aborts, abortsOf{seg, seg.aborts})
 		}
 		if seg.staged {
 			c.cleaned = append(c.cleaned, seg)

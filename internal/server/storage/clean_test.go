@@ -97,7 +97,7 @@ func TestCompactionKeepsAProducersPlaceWhileItsLastBatchesMayBeTruncated(t *test
 		f.write(l, batchOf("k", "new"))
 		time.Sleep(time.Hour) // So that the next batch begins a segment.
 		committed := f.write(l, batchOf("other", "x")).EndOffset
-		for sequence := range int32(rememberedBatches) {
+		for sequence := range int32(RememberedBatches) {
 			f.write(l, from(4, 0, 2+sequence, batchOf("k", "uncommitted")))
 		}
 		l.SetCommitted(committed)

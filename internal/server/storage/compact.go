@@ -4,8 +4,6 @@ import (
 	"hash/maphash"
 	"slices"
 	"time"
-
-	"github.com/klamm-io/klamm/internal/record"
 )
 
 // keyMapEntryBytes is about what one key costs in a compaction's map, spare slots included.
@@ -45,10 +43,9 @@ type compaction struct {
 	segments          []*segment
 	segmentBytes      int64
 	indexInterval     int64
-	// retriable is where the batches begin that each known producer may still send again. They stay, even if only as
-	// headers, so that a copy of the log can tell a retry.
-	retriable map[int64]int64
-	// So does the last batch of each epoch. Otherwise a copy of the log would place the epoch's end too early, and as
+	// needed is what stays of each known producer, so that a copy of the log comes to the same state.
+	needed map[int64]needed
+	// The last batch of each epoch stays too. Otherwise a copy of the log would place the epoch's end too early, and as
 	// leader would have consumers read again, and followers drop tombstones that it no longer has.
 	epochs epochs
 
@@ -56,13 +53,21 @@ type compaction struct {
 	latest map[[2]uint64]int64
 	seeds  [2]maphash.Seed
 
-	// A tombstone that is first met in this pass may go at newHorizonMs. Of all that stay, the first may go at nextHorizonMs.
+	// aborted serves the reading of keys, and then the rewriting.
+	aborted abortCursor
+	// met has the transactions whose records the rewriting has met since their producers' last markers, and says
+	// whether any of those stays.
+	met map[int64]bool
+
+	// A tombstone that is first met in this pass may go at newHorizonMs, and so may a marker whose last records go in it.
+	// Of all that stay, the first may go at nextHorizonMs.
 	newHorizonMs, nextHorizonMs int64
-	// Of the tombstones whose time has come, all that went are below droppedBelow, and held is the first that stays.
+	// Of those whose time has come, all that went are below droppedBelow, and held is the first that stays.
 	droppedBelow, held int64
 }
 
-// planCompaction returns nil unless the log is due: dirty enough, dirty for too long, or with tombstones that may go.
+// planCompaction returns nil unless the log is due: dirty enough, dirty for too long, or with tombstones or
+// markers that may go.
 func (l *Log) planCompaction(nowMs int64) *compaction {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -73,14 +78,14 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	if seg := l.active(); seg.size > 0 && nowMs-seg.firstMs > cfg.MaxCompactionLagMs && l.roll() != nil {
 		return nil
 	}
-	dirty, committed := max(l.cleanedBelow, l.start), min(l.committed.Load(), l.synced)
+	dirty, stable := max(l.cleanedBelow, l.start), l.stable()
 	var cleanCount, count int
 	var cleanBytes, dirtyBytes int64
 	overdue := false
 	for i, seg := range l.segments[:len(l.segments)-1] {
 		if end := l.endOf(i); end <= dirty {
 			cleanCount, cleanBytes = cleanCount+1, cleanBytes+seg.size
-		} else if end <= committed && (cfg.MinCompactionLagMs == 0 || nowMs-seg.newestMs >= cfg.MinCompactionLagMs) {
+		} else if end <= stable && (cfg.MinCompactionLagMs == 0 || nowMs-seg.newestMs >= cfg.MinCompactionLagMs) {
 			dirtyBytes += seg.size
 			overdue = overdue || nowMs-seg.firstMs > cfg.MaxCompactionLagMs
 		} else {
@@ -97,19 +102,13 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 	if count == 0 || !due {
 		return nil
 	}
-	c := &compaction{
+	return &compaction{
 		log: l, generation: l.generation, held: -1, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
-		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, retriable: map[int64]int64{}, epochs: l.epochs,
+		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, epochs: l.epochs,
+		needed: l.producers.needed(min(l.committed.Load(), l.synced)), aborted: abortCursor{log: l}, met: map[int64]bool{},
 		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
 	}
-	for id, p := range l.producers {
-		// If all that are remembered may yet be truncated, the producer's state rests on an earlier one, wherever that is.
-		if c.retriable[id] = 0; p.batches[0].endOffset <= committed {
-			c.retriable[id] = p.batches[0].baseOffset
-		}
-	}
-	return c
 }
 
 func (c *compaction) run() error {
@@ -166,6 +165,13 @@ func (c *compaction) mapKeys() error {
 		if s.stopping() {
 			return ErrClosed
 		}
+		aborted, err := c.aborted.has(b)
+		if err != nil {
+			return err
+		}
+		if aborted || b.IsControl() {
+			continue
+		}
 		for r, err := range s.coder.Records(b) {
 			if err != nil {
 				return err
@@ -194,69 +200,4 @@ func (c *compaction) nextGroup(segments []*segment) []*segment {
 		}
 	}
 	return segments[:count]
-}
-
-// filter returns what stays of a batch, in scratch or as it is, or nil if nothing does.
-func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, error) {
-	if b.BaseOffset() >= c.end {
-		return b, nil
-	}
-	end, replicated := b.LastOffset()+1, c.log.replicated.Load()
-	horizonMs, stamped := b.DeleteHorizon()
-	stamped = stamped && end <= c.dirty // A copied batch has the leader's horizon, but this log may still have the values.
-	keep := func(r record.Record) bool {
-		switch {
-		case r.Offset >= c.end:
-			return true
-		case r.Key == nil || r.Offset < c.start: // A record with no key is from before the topic was compacted.
-			return false
-		case c.latest[c.hash(r.Key)] > r.Offset:
-			return false
-		case r.Value == nil && stamped && c.nowMs >= horizonMs:
-			return c.holdBack(r.Offset, replicated)
-		}
-		return true
-	}
-	var kept int32
-	tombstones := false
-	for r, err := range c.log.store.coder.Records(b) {
-		if err != nil {
-			return nil, err
-		}
-		if keep(r) {
-			kept++
-			tombstones = tombstones || r.Value == nil
-		}
-	}
-	// The last batch stays too, so that a consumer can always read up to the next segment.
-	from, known := c.retriable[b.ProducerID()]
-	if kept == 0 && end < c.end && (!known || end <= from) && c.epochs.at(end) <= b.LeaderEpoch() {
-		return nil, nil
-	}
-	// A tombstone's time starts once all that it deletes is gone (KIP-534), so only if its whole batch was mapped.
-	newHorizonMs := int64(-1)
-	if tombstones && !stamped && end <= c.end {
-		horizonMs, newHorizonMs, stamped = c.newHorizonMs, c.newHorizonMs, true
-	}
-	if tombstones && stamped && (c.nextHorizonMs == 0 || horizonMs < c.nextHorizonMs) {
-		c.nextHorizonMs = horizonMs
-	}
-	if kept == b.Count() && newHorizonMs < 0 {
-		return b, nil
-	}
-	filtered, err := c.log.store.coder.Filter(*scratch, b, keep, newHorizonMs)
-	*scratch = filtered
-	return filtered, err
-}
-
-// holdBack reports whether a tombstone whose time has come must stay, because a replica may lack it.
-func (c *compaction) holdBack(offset, replicated int64) bool {
-	if offset < replicated {
-		c.droppedBelow = offset + 1
-		return false
-	}
-	if c.held < 0 {
-		c.held = offset
-	}
-	return true
 }

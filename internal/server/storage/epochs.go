@@ -50,6 +50,7 @@ func (l *Log) BeginEpoch(epoch int32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.begun = max(l.begun, epoch)
+	l.producers.forgetSerials()
 }
 
 // Tip returns the leader epoch of the last batch, or -1, and the end of the log. Retention does not change it.

@@ -32,6 +32,8 @@ type Log struct {
 	id                    ID
 	folder                string
 	committed, replicated atomic.Int64
+	// firstUnstable repeats what the transactions say, for those who hold no lock.
+	firstUnstable atomic.Int64
 	// turn is held while the log's files are synced, cut or moved. Of two syncs at once, only one would hear of a failure.
 	turn chan struct{}
 
@@ -53,8 +55,10 @@ type Log struct {
 	pause       pause
 	// generation counts truncations and resets. Work that began before one must not touch the log after it.
 	generation uint64
-	begun      int32 // The epoch that BeginEpoch was last given, or noEpoch.
-	// heldTombstone is the first tombstone that the last compaction kept only because a replica lacked it, or 0.
+	// layout counts the changes that take batches away, or replace an index of aborts.
+	layout uint64
+	begun  int32 // The epoch that BeginEpoch was last given, or noEpoch.
+	// heldTombstone is the first tombstone or marker that the last compaction kept only because a replica lacked it, or 0.
 	heldTombstone int64
 	savedStart    int64 // The start in the last checkpoint.
 	// saved is this log's part of the last checkpoint. It is out of date unless the two counts are equal.
@@ -66,12 +70,13 @@ type Log struct {
 
 // logState is what a checkpoint keeps of a log, beside its segments.
 type logState struct {
-	start, end int64
-	epochs     epochs
-	producers  producers
+	start, end   int64
+	epochs       epochs
+	producers    producers
+	transactions transactions
 	// cleanedBelow is where the part that compaction has not seen begins.
 	cleanedBelow int64
-	// deleteHorizonMs is when the first tombstone below cleanedBelow may go, or 0.
+	// deleteHorizonMs is when the first tombstone or marker below cleanedBelow may go, or 0.
 	deleteHorizonMs int64
 }
 
@@ -120,15 +125,20 @@ func (l *Log) OnSynced(notify func(synced int64)) {
 	l.onSynced = notify
 }
 
-// SetCommitted tells the log its last stable offset. Retention and compaction stay below it.
-// The next checkpoint remembers it.
+// SetCommitted tells the log its high watermark, which the next checkpoint remembers. The last stable offset follows
+// from it, and retention and compaction stay below that.
 func (l *Log) SetCommitted(offset int64) {
 	if l.committed.Swap(offset) != offset && !l.store.changed.Load() {
 		l.store.changed.Store(true)
 	}
+	if l.firstUnstable.Load() < offset {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.settle()
+	}
 }
 
-// Committed returns the last stable offset, within the log's bounds. After a crash it can be an earlier one.
+// Committed returns the high watermark, within the log's bounds. After a crash it can be an earlier one.
 func (l *Log) Committed() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -136,7 +146,8 @@ func (l *Log) Committed() int64 {
 }
 
 // SetReplicated says that every replica holds the log below offset. It starts at 0, and may go down.
-// Compaction drops no tombstone at or above it, or a replica would keep the deleted key for ever.
+// Compaction drops no tombstone or marker at or above it, or a replica would keep the deleted key, or the open
+// transaction, for ever.
 func (l *Log) SetReplicated(offset int64) { l.replicated.Store(offset) }
 
 // Offsets returns the log's bounds.

@@ -73,6 +73,9 @@ type savedSegment struct {
 	summary
 	indexEntries int
 	lastIndexPos int64
+	abortsSalt   uint32
+	aborts       int
+	abortsEnd    int64
 }
 
 // save encodes the log as it is. It is called with the mutex held.
@@ -84,29 +87,68 @@ func (l *Log) save() []byte {
 	for _, seg := range l.segments {
 		b = kbin.AppendUint32(b, seg.salt)
 		b = appendInt64s(b, seg.base, seg.size, seg.maxTimestamp, seg.firstMs, seg.newestMs, int64(seg.index.count), seg.index.lastPos)
+		b = appendInt64s(kbin.AppendUint32(b, seg.aborts.salt), int64(seg.aborts.count()), seg.aborts.end, seg.firstOpen)
 	}
 	b = kbin.AppendArrayLen(b, len(l.epochs))
 	for _, e := range l.epochs {
 		b = kbin.AppendInt64(kbin.AppendInt32(b, e.epoch), e.offset)
 	}
-	b = kbin.AppendArrayLen(b, len(l.producers))
-	nowMs := time.Now().UnixMilli()
-	for id, p := range l.producers {
-		if p.idleSinceMs == 0 {
-			p.idleSinceMs = nowMs
-		}
-		b = kbin.AppendInt8(kbin.AppendInt16(appendInt64s(b, id, p.idleSinceMs), p.epoch), int8(p.count))
-		for _, known := range p.batches[:p.count] {
-			b = kbin.AppendInt32(kbin.AppendInt32(b, known.baseSequence), known.lastSequence)
-			b = appendInt64s(b, known.baseOffset, known.endOffset, known.maxTimestamp)
-		}
-	}
+	l.transactions.sweep(l.committed.Load())
+	b = l.transactions.appendTo(l.producers.appendTo(b))
 	damage, damaged := errors.AsType[*DamageError](l.err)
 	if b = kbin.AppendBool(b, damaged); damaged {
 		b = kbin.AppendString(kbin.AppendString(b, filepath.Base(damage.Path)), damage.Cause)
 		b = appendInt64s(b, damage.Position, l.durable)
 	}
 	return b
+}
+
+// appendTo also starts the clock of each producer that has written since the last call.
+func (all *producers) appendTo(b []byte) []byte {
+	b = kbin.AppendArrayLen(b, len(*all))
+	nowMs := time.Now().UnixMilli()
+	for id, p := range *all {
+		if p.idleSinceMs == 0 {
+			p.idleSinceMs = nowMs
+		}
+		b = appendInt64s(b, id, p.idleSinceMs, p.lastTimestamp, p.epochEnd, p.markerEnd)
+		b = kbin.AppendInt8(kbin.AppendInt16(kbin.AppendInt32(b, p.coordinatorEpoch), p.epoch), int8(p.count))
+		for _, known := range p.batches[:p.count] {
+			b = kbin.AppendInt32(kbin.AppendInt32(b, known.baseSequence), known.lastSequence)
+			b = appendInt64s(b, known.baseOffset, known.endOffset, known.maxTimestamp)
+		}
+	}
+	return b
+}
+
+func (all *producers) read(r *kbin.Reader) error {
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		id, p := r.Int64(), &producer{idleSinceMs: r.Int64(), lastTimestamp: r.Int64(), epochEnd: r.Int64(), markerEnd: r.Int64()}
+		p.coordinatorEpoch, p.epoch, p.count = r.Int32(), r.Int16(), int(r.Int8())
+		if p.count < 0 || p.count > RememberedBatches {
+			return errMalformed
+		}
+		for i := range p.count {
+			p.batches[i] = producerBatch{r.Int32(), r.Int32(), r.Int64(), r.Int64(), r.Int64()}
+		}
+		all.put(id, p)
+	}
+	return nil
+}
+
+func (t *transactions) appendTo(b []byte) []byte {
+	b = kbin.AppendArrayLen(kbin.AppendInt64(b, t.forgottenBelow), len(t.unstable))
+	for _, txn := range t.unstable {
+		b = appendInt64s(b, txn.producerID, txn.first, txn.marker)
+	}
+	return b
+}
+
+func (t *transactions) read(r *kbin.Reader) {
+	t.forgottenBelow = r.Int64()
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		t.add(&transaction{r.Int64(), r.Int64(), r.Int64()})
+	}
 }
 
 func appendInt64s(b []byte, values ...int64) []byte {
@@ -122,24 +164,17 @@ func decodeSavedLog(data []byte) (s savedLog, err error) {
 	s.start, s.end, s.cleanedBelow, s.deleteHorizonMs = r.Int64(), r.Int64(), r.Int64(), r.Int64()
 	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
 		sum := summary{salt: r.Uint32(), base: r.Int64(), size: r.Int64(), maxTimestamp: r.Int64(), firstMs: r.Int64(), newestMs: r.Int64()}
-		s.segments = append(s.segments, savedSegment{sum, int(r.Int64()), r.Int64()})
+		seg := savedSegment{sum, int(r.Int64()), r.Int64(), r.Uint32(), int(r.Int64()), r.Int64()}
+		seg.firstOpen = r.Int64()
+		s.segments = append(s.segments, seg)
 	}
 	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
 		s.epochs = append(s.epochs, epochStart{r.Int32(), r.Int64()})
 	}
-	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
-		id, p := r.Int64(), &producer{idleSinceMs: r.Int64(), epoch: r.Int16(), count: int(r.Int8())}
-		if p.count < 1 || p.count > rememberedBatches {
-			return s, errMalformed
-		}
-		for i := range p.count {
-			p.batches[i] = producerBatch{r.Int32(), r.Int32(), r.Int64(), r.Int64(), r.Int64()}
-		}
-		if s.producers == nil {
-			s.producers = producers{}
-		}
-		s.producers[id] = p
+	if err := s.producers.read(r); err != nil {
+		return s, err
 	}
+	s.transactions.read(r)
 	if s.durable = s.end; r.Bool() {
 		s.damage = &DamageError{Path: r.String(), Cause: r.String(), Position: r.Int64()}
 		s.durable = r.Int64()

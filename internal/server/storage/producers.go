@@ -9,16 +9,26 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 )
 
-// rememberedBatches is how many requests an idempotent producer may have in flight.
-const rememberedBatches = 5
+// RememberedBatches is how many batches an idempotent producer may have in flight to one partition.
+const RememberedBatches = 5
 
-// producers is what a log knows of its idempotent producers, by producer id.
+// producers is what a log knows of its idempotent producers, by producer id. It has each whose transaction is open.
 type producers map[int64]*producer
 
 type producer struct {
-	epoch   int16
+	epoch int16
+	// epochEnd is the end offset of the first batch or marker with that epoch.
+	epochEnd int64
+	// The first count of batches are the last of the epoch that have sequences, oldest first.
 	count   int
-	batches [rememberedBatches]producerBatch // The first count, oldest first.
+	batches [RememberedBatches]producerBatch
+
+	// These describe the last marker. Without one, they are -1 and 0.
+	coordinatorEpoch int32
+	markerEnd        int64
+	nextSerial       int64 // It is only in memory, and lasts for one leader epoch.
+
+	lastTimestamp int64
 	// idleSinceMs is 0 after a write, until the next checkpoint reads the clock. A producer expires by the clock and
 	// not by its timestamps, or one that loads old records would be forgotten while it is still retrying.
 	idleSinceMs int64
@@ -30,119 +40,155 @@ type producerBatch struct {
 	maxTimestamp               int64
 }
 
-func (p *producer) last() *producerBatch { return &p.batches[p.count-1] }
-
-// check returns the earlier batch that b repeats, or why b may not follow. A nil producer is an unknown one.
-func (p *producer) check(b record.Batch, neverWritten bool) (*producerBatch, error) {
-	epoch, sequence, want := b.ProducerEpoch(), b.BaseSequence(), int32(0)
-	switch {
-	case p == nil && !neverWritten:
-		return nil, nil // Its state may have expired, so it can start anywhere.
-	case p != nil && epoch < p.epoch:
-		return nil, fmt.Errorf("%w: producer %d sent epoch %d after epoch %d", ErrProducerFenced, b.ProducerID(), epoch, p.epoch)
-	case p != nil && epoch == p.epoch:
-		for i := range p.count {
-			if known := &p.batches[i]; known.baseSequence == sequence && known.lastSequence == b.LastSequence() {
-				return known, nil
-			}
-		}
-		want = (p.last().lastSequence + 1) & math.MaxInt32
+// lastSequence is -1 if the epoch has none.
+func (p *producer) lastSequence() int32 {
+	if p.count == 0 {
+		return -1
 	}
-	if sequence != want {
-		return nil, fmt.Errorf("%w: producer %d at epoch %d sent sequence %d, and the next is %d",
-			ErrOutOfOrderSequence, b.ProducerID(), epoch, sequence, want)
-	}
-	return nil, nil
+	return p.batches[p.count-1].lastSequence
 }
 
-// remember notes a batch that is in the log.
-func (all *producers) remember(b record.Batch) {
+// restsOn returns the end offset of the batch without which nothing that is remembered of the producer would be left.
+func (p *producer) restsOn() int64 {
+	if p.count > 0 && p.batches[0].baseSequence != 0 {
+		return p.batches[0].endOffset
+	}
+	return p.epochEnd
+}
+
+// checkProducer returns the earlier batch that a producer's batch repeats, or why it may not be appended.
+func (l *Log) checkProducer(b record.Batch, verifiedAt int64) (original *producerBatch, err error) {
 	id := b.ProducerID()
+	p := l.producers[id]
+	if err := p.checkEpoch(id, b.ProducerEpoch()); err != nil {
+		return nil, err
+	}
+	if original := p.original(b); original != nil {
+		return original, nil
+	}
+	if b.IsTransactional() {
+		err = l.checkVerified(id, b.ProducerEpoch(), verifiedAt)
+	} else if open := l.transactions.open[id]; open != nil {
+		err = fmt.Errorf("%w: producer %d sent a batch outside of the transaction that it began at offset %d; end that first",
+			ErrTransactionOpen, id, open.first)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case b.IsTransactional() && b.BaseSequence() < 0: // It is a coordinator's.
+	case p == nil && l.end > 0: // Its state may have expired, so it can start anywhere.
+	default:
+		err = p.checkSequence(b)
+	}
+	return nil, err
+}
+
+// checkEpoch refuses an epoch that is over. Here and in the other checks, a nil producer is an unknown one.
+func (p *producer) checkEpoch(id int64, epoch int16) error {
+	if p != nil && epoch < p.epoch {
+		return fmt.Errorf("%w: producer %d sent epoch %d after epoch %d", ErrProducerFenced, id, epoch, p.epoch)
+	}
+	return nil
+}
+
+func (p *producer) checkMarker(m record.Marker) error {
+	if m.ProducerID < 0 {
+		return fmt.Errorf("%w: a marker cannot have the producer id %d", record.ErrInvalid, m.ProducerID)
+	}
+	err := p.checkEpoch(m.ProducerID, m.ProducerEpoch)
+	if err == nil && p != nil && m.CoordinatorEpoch < p.coordinatorEpoch {
+		return fmt.Errorf("%w: the marker for producer %d is from coordinator epoch %d, and the last was from %d",
+			ErrCoordinatorFenced, m.ProducerID, m.CoordinatorEpoch, p.coordinatorEpoch)
+	}
+	return err
+}
+
+// original returns the earlier batch that b repeats, or nil.
+func (p *producer) original(b record.Batch) *producerBatch {
+	if p == nil || p.epoch != b.ProducerEpoch() {
+		return nil
+	}
+	for i := range p.count {
+		if known := &p.batches[i]; known.baseSequence == b.BaseSequence() && known.lastSequence == b.LastSequence() {
+			return known
+		}
+	}
+	return nil
+}
+
+func (p *producer) checkSequence(b record.Batch) error {
+	want := int32(0)
+	if p != nil && p.epoch == b.ProducerEpoch() {
+		want = (p.lastSequence() + 1) & math.MaxInt32
+	}
+	if b.BaseSequence() != want {
+		return fmt.Errorf("%w: producer %d at epoch %d sent sequence %d, and the next is %d",
+			ErrOutOfOrderSequence, b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), want)
+	}
+	return nil
+}
+
+// remember notes a whole batch that is in the log.
+func (all *producers) remember(b record.Batch) {
+	id, end := b.ProducerID(), b.LastOffset()+1
 	if id < 0 {
 		return
 	}
 	p := (*all)[id]
 	if p == nil {
-		if *all == nil {
-			*all = producers{}
-		}
-		p = new(producer)
-		(*all)[id] = p
+		p = &producer{epoch: b.ProducerEpoch(), epochEnd: end, coordinatorEpoch: -1}
+		all.put(id, p)
 	}
-	switch {
-	case p.epoch != b.ProducerEpoch():
-		p.epoch, p.count = b.ProducerEpoch(), 0
-	case p.count == rememberedBatches:
-		p.count = copy(p.batches[:], p.batches[1:])
+	if p.epoch != b.ProducerEpoch() {
+		p.epoch, p.epochEnd, p.count = b.ProducerEpoch(), end, 0
 	}
-	p.batches[p.count] = producerBatch{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.LastOffset() + 1, b.MaxTimestamp()}
-	p.count++
-	p.idleSinceMs = 0
-}
-
-// truncate forgets the batches from offset on. A producer can only retry what it has in flight, so the
-// batches that it may still send again are among those that remain.
-func (all *producers) truncate(offset int64) {
-	for id, p := range *all {
-		for p.count > 0 && p.last().endOffset > offset {
-			p.count--
+	p.lastTimestamp, p.idleSinceMs = b.MaxTimestamp(), 0
+	if b.BaseSequence() >= 0 {
+		if p.count == RememberedBatches {
+			p.count = copy(p.batches[:], p.batches[1:])
 		}
-		if p.count == 0 {
-			delete(*all, id)
+		p.batches[p.count] = producerBatch{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), end, b.MaxTimestamp()}
+		p.count++
+	} else if m, ok := b.Marker(); ok {
+		if p.markerEnd = end; p.coordinatorEpoch != m.CoordinatorEpoch {
+			p.coordinatorEpoch, p.nextSerial = m.CoordinatorEpoch, 0
 		}
 	}
 }
 
-// recallBytes is how far back from a cut the log is searched for the producers that the cut would make it forget.
-// One that is not found there had its last batch answered long ago, and is treated like one that has expired.
-const recallBytes = 4 << 20
+func (all *producers) put(id int64, p *producer) {
+	if *all == nil {
+		*all = producers{}
+	}
+	(*all)[id] = p
+}
 
-// recallProducers reads the earlier batches of the producers that have no remembered one before a cut.
-func (l *Log) recallProducers(at cutPoint) (recalled producers, err error) {
-	l.mu.Lock()
-	wanted := map[int64]bool{}
+// forgetSerials keeps the retry of a marker that may have been truncated from being taken for a late copy.
+func (all *producers) forgetSerials() {
+	for _, p := range *all {
+		p.nextSerial = 0
+	}
+}
+
+// expireProducers forgets the producers that have been idle since before cutoffMs, and have no open transaction.
+func (l *Log) expireProducers(cutoffMs int64) {
 	for id, p := range l.producers {
-		if first := p.batches[0]; first.endOffset > at.end && (first.baseSequence != 0 || p.epoch != 0) {
-			wanted[id] = true
+		if p.idleSinceMs != 0 && p.idleSinceMs < cutoffMs && l.transactions.open[id] == nil {
+			delete(l.producers, id)
+			l.touch()
 		}
 	}
-	i, pos := slices.Index(l.segments, at.segment), at.rest.size-recallBytes
-	for ; pos < 0 && i > 0; i-- {
-		pos += l.segments[i-1].size
-	}
-	v := l.view(i)
-	l.mu.Unlock()
-	if len(wanted) == 0 {
-		return nil, nil
-	}
-	for b, err := range l.Batches(v.floor(func(e indexEntry) bool { return e.pos <= pos }).offset, at.end) {
-		if err != nil {
-			return nil, err
-		}
-		if wanted[b.ProducerID()] {
-			recalled.remember(b)
-		}
-	}
-	return recalled, nil
 }
 
-// expire forgets the producers that have been idle since before cutoffMs, and reports whether there were any.
-func (all *producers) expire(cutoffMs int64) bool {
-	before := len(*all)
-	for id, p := range *all {
-		if p.idleSinceMs != 0 && p.idleSinceMs < cutoffMs {
-			delete(*all, id)
-		}
-	}
-	return len(*all) < before
-}
-
-// Producer is the state of one idempotent producer in a log.
+// Producer is the state of one idempotent producer in a log. What it does not have is -1.
 type Producer struct {
 	ID            int64
 	Epoch         int16
 	LastSequence  int32
 	LastTimestamp int64
+	// CoordinatorEpoch is that of its last marker, and TransactionStart the first offset of its open transaction.
+	CoordinatorEpoch int32
+	TransactionStart int64
 }
 
 // Producers lists the log's producers by id.
@@ -151,7 +197,11 @@ func (l *Log) Producers() []Producer {
 	defer l.mu.Unlock()
 	list := make([]Producer, 0, len(l.producers))
 	for id, p := range l.producers {
-		list = append(list, Producer{id, p.epoch, p.last().lastSequence, p.last().maxTimestamp})
+		start := int64(-1)
+		if open := l.transactions.open[id]; open != nil {
+			start = open.first
+		}
+		list = append(list, Producer{id, p.epoch, p.lastSequence(), p.lastTimestamp, p.coordinatorEpoch, start})
 	}
 	slices.SortFunc(list, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
 	return list

@@ -50,14 +50,23 @@ func (h *hints) position(v *view, offset int64) int64 {
 type span struct {
 	view
 	from, to  int64
-	next      int64 // The offset at which a read that follows this one starts.
-	inherited int64 // The segment's.
+	next      int64  // The offset at which a read that follows this one starts.
+	inherited int64  // The segment's.
+	layout    uint64 // The log's.
 }
 
 // Read locates whole batches, from the one that holds offset up to the offset limit, in at most maxBytes.
 // With atLeastOne, the first batch counts even if it is larger. The records are nil if there are none, and more
 // says that maxBytes or the end of a segment, and not the limit, ended them.
 func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (records wire.Records, more bool, err error) {
+	s, more, err := l.read(offset, limit, maxBytes, atLeastOne)
+	if s == nil {
+		return nil, more, err
+	}
+	return s, more, nil
+}
+
+func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool) (_ *span, more bool, err error) {
 	for {
 		s, err := l.locate(offset, limit)
 		if s == nil {
@@ -90,7 +99,7 @@ func (l *Log) locate(offset, limit int64) (*span, error) {
 		l.mu.Unlock()
 		return nil, err
 	}
-	s := &span{view: l.view(l.segmentFor(offset))}
+	s := &span{view: l.view(l.segmentFor(offset)), layout: l.layout}
 	s.from, s.to, s.next = l.hints.position(&s.view, offset), l.hints.position(&s.view, limit), min(limit, s.end)
 	if s.inherited = s.segment.inherited; s.from < s.written {
 		err = s.pin()

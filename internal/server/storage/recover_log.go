@@ -43,12 +43,14 @@ func (l *recoveringLog) restore(saved *savedLog, listed listedLog) {
 	l.logState, l.saved, l.folderState = saved.logState, listed.saved, folderDurable
 	l.savedStart = saved.start
 	l.committed.Store(listed.committed)
+	l.settle()
 	l.durable, l.recorded, l.declared = saved.durable, saved.end, true
 	l.fromSegment = saved.end
 	for _, s := range saved.segments {
 		seg := l.newSegment(s.summary)
 		seg.written, seg.synced, seg.named = s.size, s.size, true
 		seg.index.count, seg.index.stored, seg.index.lastPos = s.indexEntries, s.indexEntries, s.lastIndexPos
+		seg.aborts.salt, seg.aborts.stored, seg.aborts.end = s.abortsSalt, s.aborts, s.abortsEnd
 		l.segments = append(l.segments, seg)
 		l.fromSegment, l.fromPos = s.base, s.size
 	}
@@ -245,9 +247,8 @@ func (l *recoveringLog) readOn(bases []int64) error {
 		if !continues {
 			return nil
 		}
-		l.end = later[0]
-		l.segments, later = append(l.segments, l.newSegment(newSummary(l.end))), later[1:]
-		l.touch()
+		l.end, later = later[0], later[1:]
+		l.beginSegment()
 	}
 }
 
@@ -295,6 +296,9 @@ func (l *recoveringLog) readSegment() (stop *DamageError, err error) {
 	if err == nil && l.rebuilding { // The indexes of a whole log would not fit in memory.
 		err = l.storeIndex(seg, seg.index)
 	}
+	if err == nil && l.rebuilding && len(seg.aborts.recent) > 0 {
+		err = l.storeAborts(abortsOf{seg, seg.aborts})
+	}
 	return stop, err
 }
 
@@ -334,13 +338,16 @@ func (l *recoveringLog) cutTail(at *DamageError) error {
 func (l *recoveringLog) removeLeftovers(names []string) error {
 	live := map[string]bool{}
 	for _, seg := range l.segments {
-		live[seg.file.name()], live[seg.index.file.name()] = true, true
+		for _, f := range seg.files() {
+			live[f.name()] = true
+		}
 	}
 	removed := false
 	for _, name := range names {
 		path := l.path(name)
 		_, isSegment := segmentBase(name)
-		ours := isSegment || strings.HasSuffix(name, indexSuffix) || strings.HasSuffix(name, cleanedSuffix) && !l.rebuilding
+		isIndex := strings.HasSuffix(name, indexSuffix) || strings.HasSuffix(name, abortsSuffix)
+		ours := isSegment || isIndex || strings.HasSuffix(name, cleanedSuffix) && !l.rebuilding
 		var err error
 		switch {
 		case !ours || live[path]:

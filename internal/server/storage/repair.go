@@ -94,6 +94,7 @@ func (l *Log) reload(bases []int64, start int64) error {
 	}
 	l.segments, l.err, l.folderState, l.progress = nil, nil, folderAbsent, progress{declared: true}
 	l.logState = logState{end: reached}
+	l.settle()
 	l.touch()
 	r := &recoveringLog{Log: l, rebuilding: true}
 	if len(bases) > 0 {

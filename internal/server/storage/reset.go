@@ -83,7 +83,8 @@ func (l *Log) empty(offset int64) error {
 		seg.retire()
 	}
 	l.segments, l.garbage, l.folderState, l.foreign, l.err = nil, nil, folderAbsent, false, nil
-	l.start = offset
+	l.start, l.transactions = offset, transactions{} // With no record left, none has anything to hold back.
+	l.producers.truncate(offset)
 	l.endAt(offset, emptied)
 	return nil
 }

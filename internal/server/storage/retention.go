@@ -33,14 +33,12 @@ func (l *Log) retain(nowMs int64) (int, error) {
 	if l.writable() != nil {
 		return 0, nil //nolint:nilerr // An offline log keeps all that it has.
 	}
-	if l.producers.expire(nowMs - l.store.config.ProducerIDExpiration.Milliseconds()) {
-		l.touch()
-	}
-	count, size, committed := 0, sizeOf(l.segments), min(l.committed.Load(), l.synced)
+	l.expireProducers(nowMs - l.store.config.ProducerIDExpiration.Milliseconds())
+	count, size, stable := 0, sizeOf(l.segments), l.stable()
 	for i, seg := range l.segments {
 		end, cfg := l.endOf(i), &l.config
 		size -= seg.size
-		expired := cfg.Delete && end <= committed &&
+		expired := cfg.Delete && end <= stable &&
 			(cfg.RetentionMs >= 0 && nowMs-seg.newestMs > cfg.RetentionMs || cfg.RetentionBytes >= 0 && size >= cfg.RetentionBytes)
 		if end == seg.base || !expired && end > l.start {
 			break
@@ -57,6 +55,7 @@ func (l *Log) retain(nowMs int64) (int, error) {
 	}
 	l.garbage = append(l.garbage, l.segments[:count]...)
 	l.segments = slices.Clone(l.segments[count:])
+	l.layout++
 	l.moveStart(l.segments[0].base)
 	l.touch()
 	return count, nil

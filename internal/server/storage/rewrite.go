@@ -22,11 +22,14 @@ func (c *compaction) rewrite(group []*segment) error {
 	end := l.endOf(first + len(group) - 1)
 	l.mu.Unlock()
 
-	cleaned := l.newSegment(newSummary(group[0].base))
+	cleaned := l.newSegment(newSummary(group[0].base, group[0].firstOpen))
 	cleaned.file, cleaned.staged = s.files.file(l.cleanedPath(cleaned.summary)), true
 	err := c.whileCurrent(func() error { return cleaned.file.use(os.O_CREATE, func(vfs.File) error { return nil }) })
 	if err == nil {
 		err = cleaned.file.use(0, func(file vfs.File) error { return c.copy(file, cleaned, end) })
+	}
+	if err == nil {
+		err = c.carryAborts(cleaned, end)
 	}
 	if err == nil {
 		err = c.whileCurrent(func() error {
@@ -92,8 +95,21 @@ func (c *compaction) copy(file vfs.File, cleaned *segment, end int64) error {
 	return s.syncFile(file)
 }
 
+// carryAborts gives the cleaned segment the aborts whose markers lie past the end of the pass. The others have no
+// records left.
+func (c *compaction) carryAborts(cleaned *segment, end int64) error {
+	if end <= c.end {
+		return nil
+	}
+	aborts, err := c.log.abortsEnding(c.end, end)
+	for _, a := range aborts {
+		cleaned.aborts.add(a)
+	}
+	return err
+}
+
 // replace swaps the cleaned segment in for the group, unless meanwhile retention has changed that, compaction has been
-// turned off, or a new replica has come that needs its tombstones.
+// turned off, or a new replica has come that needs its tombstones or markers.
 func (c *compaction) replace(group []*segment, cleaned *segment) error {
 	l := c.log
 	l.mu.Lock()
@@ -115,6 +131,7 @@ func (c *compaction) replace(group []*segment, cleaned *segment) error {
 	}
 	l.garbage = append(l.garbage, group...)
 	l.segments = slices.Replace(l.segments, first, after, cleaned)
+	l.layout++
 	l.touch()
 	return nil
 }

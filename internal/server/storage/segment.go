@@ -14,14 +14,16 @@ import (
 const (
 	logSuffix     = ".log"
 	indexSuffix   = ".idx"
+	abortsSuffix  = ".aborts"
 	cleanedSuffix = ".cleaned"
 )
 
 // segment is one file of a log. Its log's mutex guards it.
 type segment struct {
 	summary
-	file  *file
-	index index
+	file   *file
+	index  index
+	aborts abortIndex
 	// Of the size, written bytes are in the file, and synced bytes are durable there.
 	written, synced int64
 	// named says that the file exists, and that a crash cannot undo its name.
@@ -36,6 +38,9 @@ type segment struct {
 // summary is what a checkpoint keeps of a segment, so that a restart need not read it.
 type summary struct {
 	base int64
+	// firstOpen is the base, or the first offset of the earliest transaction that was open there. No transaction that
+	// ends in this segment or a later one began before it.
+	firstOpen int64
 	// salt tells this file from others that had or will have its name.
 	salt         uint32
 	size         int64
@@ -44,16 +49,19 @@ type summary struct {
 	firstMs, newestMs int64
 }
 
-func newSummary(base int64) summary {
-	return summary{base: base, salt: rand.Uint32(), maxTimestamp: -1, newestMs: -1} //nolint:gosec // No secret.
+func newSummary(base, firstOpen int64) summary {
+	return summary{base: base, firstOpen: firstOpen, salt: newSalt(), maxTimestamp: -1, newestMs: -1}
 }
+
+func newSalt() uint32 { return rand.Uint32() } //nolint:gosec // No secret.
 
 func (l *Log) newSegment(sum summary) *segment {
 	files := &l.store.files
 	return &segment{
 		summary: sum,
 		file:    files.file(l.segmentPath(sum.base)),
-		index:   index{file: files.file(l.path(fmt.Sprintf("%020d.%08x%s", sum.base, sum.salt, indexSuffix))), salt: sum.salt},
+		index:   index{file: files.file(l.saltedPath(sum, indexSuffix)), salt: sum.salt},
+		aborts:  abortIndex{file: files.file(l.saltedPath(sum, abortsSuffix)), salt: sum.salt},
 	}
 }
 
@@ -62,8 +70,10 @@ func (l *Log) path(name string) string { return filepath.Join(l.store.dir, l.fol
 func (l *Log) segmentPath(base int64) string { return l.path(fmt.Sprintf("%020d%s", base, logSuffix)) }
 
 // cleanedPath is where compaction builds the segment, until a checkpoint has made it part of the log.
-func (l *Log) cleanedPath(sum summary) string {
-	return l.path(fmt.Sprintf("%020d.%08x%s", sum.base, sum.salt, cleanedSuffix))
+func (l *Log) cleanedPath(sum summary) string { return l.saltedPath(sum, cleanedSuffix) }
+
+func (l *Log) saltedPath(sum summary, suffix string) string {
+	return l.path(fmt.Sprintf("%020d.%08x%s", sum.base, sum.salt, suffix))
 }
 
 // segmentBase reads the base offset from the name of a segment file.
@@ -94,16 +104,22 @@ func batchMs(b record.Batch) int64 {
 	return time.Now().UnixMilli()
 }
 
+// files has the segment's own file last. The others need not exist.
+func (s *segment) files() [3]*file { return [...]*file{s.index.file, s.aborts.file, s.file} }
+
 func (s *segment) retire() {
-	s.file.retire()
-	s.index.file.retire()
+	for _, f := range s.files() {
+		f.retire()
+	}
 }
 
 // discard removes the files of a segment that has left its log.
 func (s *Store) discard(seg *segment) error {
 	seg.retire()
-	if err := s.remove(seg.index.file.name()); err != nil {
-		return err
+	for _, f := range seg.files() {
+		if err := s.remove(f.name()); err != nil {
+			return err
+		}
 	}
-	return s.remove(seg.file.name())
+	return nil
 }

@@ -7,6 +7,8 @@
 //   - The checkpoint says which segments a log has. A file is removed, cut or replaced only after a checkpoint that
 //     does without it, and that checkpoint voids the journal entries that came before.
 //   - Only damage past the durable end is cut. Other damage takes the log offline.
+//   - A transaction's marker stays for as long as any of its records does, and an aborted one is listed with every
+//     read that returns any of them. Retention and compaction stay below the last stable offset.
 //   - Once a sync has failed, nothing more becomes synced.
 package storage
 
@@ -59,6 +61,7 @@ type Store struct {
 	committer    committer
 	gathered     queue
 	gatheredTurn chan struct{} // Held while gathered logs are written and their listeners told.
+	abortsTurn   chan struct{} // Held while an index of aborts is rebuilt.
 	checkpoints
 
 	stopped          atomic.Pointer[error]
@@ -105,7 +108,7 @@ func newStore(opts Options, lim limits) *Store {
 		onFatal:   func(error) {}, // Until the store is open, the caller gets the error.
 		files:     fileCache{fs: opts.FS, limit: lim.openFiles},
 		committer: committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs)},
-		gathered:  queue{wanted: newSignal()}, gatheredTurn: make(chan struct{}, 1),
+		gathered:  queue{wanted: newSignal()}, gatheredTurn: make(chan struct{}, 1), abortsTurn: make(chan struct{}, 1),
 		checkpoints: checkpoints{checkpointWanted: newSignal(), checkpointTurn: make(chan struct{}, 1)},
 		sweepWanted: newSignal(), retentionWanted: newSignal(), reindexWanted: newSignal(),
 		stop: make(chan struct{}), logs: map[key]*Log{}, folders: map[string]claim{}, doomedFolders: map[key]string{},
@@ -158,6 +161,7 @@ func (s *Store) addLog(id ID, folder string) *Log {
 
 func (s *Store) newLog(id ID, folder string) *Log {
 	l := &Log{store: s, id: id, folder: folder, turn: make(chan struct{}, 1), begun: noEpoch}
+	l.firstUnstable.Store(noOffset)
 	// Until it is configured, the log keeps everything.
 	l.config = config.Topic{IndexIntervalBytes: 4096}
 	s.logs[id.key()] = l

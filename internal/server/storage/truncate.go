@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -121,10 +120,12 @@ func (l *Log) truncate(offset int64) (needsCheckpoint bool, err error) {
 
 // cutPoint is what stays of a log. Without a segment, that is nothing.
 type cutPoint struct {
-	segment   *segment
-	rest      segment // What stays of it.
-	end       int64
-	producers producers // Those that lose every batch that the log remembers, as they were before.
+	segment      *segment
+	rest         segment // What stays of it.
+	end          int64
+	aborts       int // How many of the segment's stay.
+	transactions transactions
+	producers    producers // Those that lose all that the log remembers of them, as they were before.
 }
 
 func (l *Log) findCut(offset, start int64) (at cutPoint, err error) {
@@ -145,8 +146,25 @@ func (l *Log) findCut(offset, start int64) (at cutPoint, err error) {
 	if err := l.syncFiles(); err != nil {
 		return at, err
 	}
+	if at.aborts, err = l.abortsBefore(at); err != nil {
+		return at, err
+	}
+	if at.transactions, err = l.transactionsAt(at); err != nil {
+		return at, err
+	}
 	at.producers, err = l.recallProducers(at)
 	return at, err
+}
+
+// abortsBefore counts the aborts that stay in the segment that is cut.
+func (l *Log) abortsBefore(at cutPoint) (int, error) {
+	l.mu.Lock()
+	end := l.endOf(slices.Index(l.segments, at.segment))
+	l.mu.Unlock()
+	lost, err := l.abortsEnding(at.end, end)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return at.segment.aborts.count() - len(lost), err
 }
 
 // findCut returns the segment's batches that end before offset.
@@ -166,22 +184,28 @@ func (v *view) findCut(offset int64) (at cutPoint, err error) {
 func (l *Log) cutAt(at cutPoint) {
 	seg, kept := at.segment, slices.Index(l.segments, at.segment)+1
 	seg.size, seg.written, seg.synced = at.rest.size, at.rest.size, at.rest.size
-	seg.maxTimestamp, seg.index = at.rest.maxTimestamp, at.rest.index
+	seg.maxTimestamp, seg.index, seg.aborts = at.rest.maxTimestamp, at.rest.index, seg.aborts.prefix(at.aborts, at.end)
 	l.garbage = append(l.garbage, l.segments[kept:]...)
 	l.segments = slices.Clone(l.segments[:kept])
+	l.producers.truncate(at.end)
+	for id, p := range at.producers {
+		l.producers.put(id, p)
+	}
+	l.transactions = at.transactions
+	l.transactions.drop(l.producers) // Those have no batch left in the log.
 	l.endAt(at.end, cutPending)
-	maps.Copy(l.producers, at.producers)
 }
 
-// endAt brings all but the segments in line with a new end.
+// endAt brings all but the segments, the producers and their transactions in line with a new end.
 func (l *Log) endAt(end int64, why pause) {
 	l.pause = why
 	l.generation++
+	l.layout++
 	l.end, l.durable, l.synced, l.recorded, l.flushThrough, l.covered = end, end, end, end, 0, l.appended
 	l.committed.Store(min(l.committed.Load(), end))
-	l.cleanedBelow, l.heldTombstone = min(l.cleanedBelow, end), 0
+	l.settle()
+	l.cleanedBelow, l.heldTombstone = min(l.cleanedBelow, end, l.transactions.firstOpen()), 0
 	l.epochs, l.begun = l.epochs.before(end), noEpoch
-	l.producers.truncate(end)
 	l.hints, l.tail = hints{}, l.tail[:0]
 	l.touch()
 }
