@@ -59,6 +59,8 @@ func (c *Call) Authorize(operation kmsg.ACLOperation, resource kmsg.ACLResourceT
 		return kerr.TopicAuthorizationFailed
 	case kmsg.ACLResourceTypeGroup:
 		return kerr.GroupAuthorizationFailed
+	case kmsg.ACLResourceTypeTransactionalId:
+		return kerr.TransactionalIDAuthorizationFailed
 	}
 	return kerr.ClusterAuthorizationFailed
 }

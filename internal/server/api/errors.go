@@ -83,5 +83,5 @@ func knownTo(h wire.RequestHeader, code int16) int16 {
 	case code == kerr.OffsetNotAvailable.Code && key == kmsg.ListOffsets && h.Version < 5:
 		return kerr.LeaderNotAvailable.Code // KIP-207.
 	}
-	return code
+	return knownToProducer(h, code)
 }

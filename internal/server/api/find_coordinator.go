@@ -57,9 +57,9 @@ func coordinatorTopic(c *Call, keyType int8, key string) (string, error) {
 	case groupKey:
 		return metadata.OffsetsTopic, c.permit(key)
 	case transactionKey:
-		return "", wire.Errorf(kerr.UnsupportedVersion, "this broker has no transactions; leave transactional.id unset")
+		return metadata.TransactionsTopic, c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTransactionalId, key)
 	case shareKey:
-		return "", wire.Errorf(kerr.UnsupportedVersion, "this broker has no share groups; use a consumer group")
+		return "", wire.Errorf(kerr.UnsupportedVersion, "only brokers talk to a share coordinator, and klamm's have their own way")
 	}
 	return "", wire.Errorf(kerr.InvalidRequest, "unknown coordinator key type %d", keyType)
 }

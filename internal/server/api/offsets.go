@@ -19,7 +19,7 @@ const (
 // offsetsTopic returns the name of a topic that a request about offsets gives by name or by id,
 // if the caller may do the operation on it.
 func offsetsTopic(c *Call, image *metadata.Image, op kmsg.ACLOperation, name string, id [16]byte) (string, error) {
-	if c.header.Version >= firstOffsetsByTopicID {
+	if v := c.header.Version; v >= firstOffsetsByTopicID || c.api.key == kmsg.TxnOffsetCommit && v >= firstTxnOffsetCommitByTopicID {
 		topic := image.TopicByID(id)
 		if topic == nil {
 			return "", kerr.UnknownTopicID

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -30,7 +31,6 @@ const (
 var (
 	errInvalidAcks   = wire.Errorf(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1 (all)")
 	errInternalTopic = wire.Errorf(kerr.InvalidTopicException, "only the broker may write to an internal topic")
-	errTransactional = wire.Errorf(kerr.InvalidRecord, "this broker has no transactions; unset transactional.id")
 )
 
 // produce is a Produce request from its appends to its reply, for which it is the network.Deferred.
@@ -40,6 +40,8 @@ type produce struct {
 	header  wire.RequestHeader
 	request wire.ProduceRequest
 	reply   wire.ProduceReply
+	// verification lasts while the batches are appended.
+	verification verification
 
 	// outcomes and acks have an element for each partition of each topic. The reply's topics point into outcomes.
 	outcomes []wire.ProduceReplyPartition
@@ -63,7 +65,11 @@ func (s *Server) produce(c *Call, body []byte) error {
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
 	}
+	if p.request.TransactionalID != "" {
+		p.verification = p.verify(c, len(body))
+	}
 	p.appendAll(c)
+	p.verification = verification{}
 	p.request.Reset()
 	p.reply.ThrottleMillis = c.throttle(len(body))
 	if c.refused.overflowed() {
@@ -143,15 +149,19 @@ func (p *produce) appendBatch(
 	if err != nil {
 		return replica.Ack{}, err
 	}
-	if batch.IsTransactional() {
-		return replica.Ack{}, errTransactional
-	}
-	result, ack, err := partition.Produce(batch, replica.Acks(p.request.Acks))
+	result, ack, err := p.store(partition, batch)
 	outcome.BaseOffset, outcome.LogStartOffset = result.BaseOffset, result.StartOffset
 	if rules.LogAppendTime {
 		outcome.LogAppendTime = result.MaxTimestamp
 	}
 	return ack, err
+}
+
+func (p *produce) store(partition *replica.Partition, b record.Batch) (storage.AppendResult, replica.Ack, error) {
+	if b.IsTransactional() {
+		return p.verification.produce(partition, b, replica.Acks(p.request.Acks))
+	}
+	return partition.Produce(b, replica.Acks(p.request.Acks))
 }
 
 func (p *produce) refuse(outcome *wire.ProduceReplyPartition, code int16, err error) {

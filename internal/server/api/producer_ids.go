@@ -1,11 +1,15 @@
 package api
 
 import (
+	"context"
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/txn"
 )
 
 // producerIDs is what is left of this node's block of producer ids. A start begins with none, so no id is
@@ -16,29 +20,41 @@ type producerIDs struct {
 	block controller.ProducerIDs
 }
 
-// initProducerID gives an idempotent producer a new id, even if it asks for a new epoch, as Kafka does.
 func (s *Server) initProducerID(c *Call, req *kmsg.InitProducerIDRequest) kmsg.Response {
-	resp := kmsg.NewPtrInitProducerIDResponse()
-	err := c.permit(auth.Cluster)
-	switch {
-	case err != nil:
-	case req.TransactionalID != nil:
-		err = kerr.UnsupportedVersion // There are no transactions, and every client gives up at this code.
-	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
-		err = kerr.InvalidRequest
-	default:
-		resp.ProducerID, err = s.nextProducerID(c)
-	}
+	producer, err := s.initProducer(c, req)
 	if err != nil {
-		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = c.code(err), -1, -1
+		producer = txn.NoProducer
 	}
-	return resp
+	return &kmsg.InitProducerIDResponse{ErrorCode: c.code(err), ProducerID: producer.ID, ProducerEpoch: producer.Epoch}
 }
 
-func (s *Server) nextProducerID(c *Call) (int64, error) {
+// initProducer gives a producer that is only idempotent a new id, even if it asks for a new epoch, as Kafka does.
+func (s *Server) initProducer(c *Call, req *kmsg.InitProducerIDRequest) (producer txn.Producer, err error) {
+	if req.TransactionalID == nil {
+		err = c.permit(auth.Cluster)
+	} else {
+		err = c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, *req.TransactionalID)
+	}
+	c.Yield()
+	switch {
+	case err != nil:
+	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
+		err = kerr.InvalidRequest
+	case req.TransactionalID == nil:
+		producer.ID, err = s.nextProducerID(c.Context())
+	default:
+		producer, err = s.transactions.Init(c.Context(), txn.Init{
+			ID: *req.TransactionalID, Timeout: time.Duration(req.TransactionTimeoutMillis) * time.Millisecond,
+			Producer: txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
+		}, s.nextProducerID)
+	}
+	return producer, err
+}
+
+func (s *Server) nextProducerID(ctx context.Context) (int64, error) {
 	ids := &s.producerIDs
-	const timeoutMillis = 5000 // Far less than a producer waits, so that it tries another broker.
-	ctx, cancel := c.within(timeoutMillis)
+	const timeout = 5 * time.Second // Far less than a producer waits, so that it tries another broker.
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	select {
 	case ids.turn <- struct{}{}:

@@ -28,37 +28,39 @@ import (
 )
 
 // Options are the parts of a node that requests reach. All are required, but a node that is only a controller
-// has no Replicas, Groups or Store.
+// has no Replicas, coordinators or Store.
 type Options struct {
-	Config     *config.Config
-	ClusterID  string
-	Image      *atomic.Pointer[metadata.Image] // The latest.
-	InContact  func() bool                     // Whether the node would have heard by now if it had been deposed.
-	Controller *peer.Controller
-	Brokers    *peer.Brokers
-	Replicas   *replica.Manager
-	Groups     *coordinator.Groups
-	Store      *storage.Store
-	Coder      *record.Coder
-	Authorizer auth.Authorizer
-	Throttler  quota.Throttler
-	Logger     *slog.Logger
+	Config       *config.Config
+	ClusterID    string
+	Image        *atomic.Pointer[metadata.Image] // The latest.
+	InContact    func() bool                     // Whether the node would have heard by now if it had been deposed.
+	Controller   *peer.Controller
+	Brokers      *peer.Brokers
+	Replicas     *replica.Manager
+	Groups       *coordinator.Groups
+	Transactions *coordinator.Transactions
+	Store        *storage.Store
+	Coder        *record.Coder
+	Authorizer   auth.Authorizer
+	Throttler    quota.Throttler
+	Logger       *slog.Logger
 }
 
 // Server answers the requests that a [Reception] lets through.
 type Server struct {
-	config     *config.Config
-	clusterID  string
-	latest     *atomic.Pointer[metadata.Image]
-	inContact  func() bool
-	controller *peer.Controller
-	replicas   *replica.Manager
-	groups     *coordinator.Groups
-	store      *storage.Store
-	coder      *record.Coder
-	authorizer auth.Authorizer
-	throttler  quota.Throttler
-	logger     *slog.Logger
+	config       *config.Config
+	clusterID    string
+	latest       *atomic.Pointer[metadata.Image]
+	inContact    func() bool
+	controller   *peer.Controller
+	replicas     *replica.Manager
+	groups       *coordinator.Groups
+	transactions *coordinator.Transactions
+	store        *storage.Store
+	coder        *record.Coder
+	authorizer   auth.Authorizer
+	throttler    quota.Throttler
+	logger       *slog.Logger
 
 	apis          []*api              // By key; nil where there is none.
 	produces      sync.Pool           // Of *produce.
@@ -78,6 +80,7 @@ func NewServer(opts Options) *Server {
 		controller:    opts.Controller,
 		replicas:      opts.Replicas,
 		groups:        opts.Groups,
+		transactions:  opts.Transactions,
 		store:         opts.Store,
 		coder:         opts.Coder,
 		authorizer:    opts.Authorizer,

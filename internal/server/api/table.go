@@ -60,6 +60,8 @@ func onTopic(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTy
 func onGroup(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeGroup} }
 func onCluster(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeCluster} }
 
+func onTransaction(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeTransactionalId} }
+
 func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
 	return &api{
 		key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: serve,
@@ -129,6 +131,14 @@ func table() []*api {
 		row(kmsg.UnregisterBroker, 0, 0, smallFrame, onCluster(alter), decoded((*Server).unregisterBroker)).onControllers(),
 		row(kmsg.AddRaftVoter, 0, 1, smallFrame, onCluster(alter), decoded((*Server).addRaftVoter)).onControllers(),
 		row(kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(alter), decoded((*Server).removeRaftVoter)).onControllers(),
+
+		row(kmsg.AddPartitionsToTxn, 0, 5, listFrame, onTransaction(write), decoded((*Server).addPartitionsToTxn)),
+		row(kmsg.AddOffsetsToTxn, 0, 4, smallFrame, onTransaction(write), decoded((*Server).addOffsetsToTxn)),
+		row(kmsg.TxnOffsetCommit, 0, 6, listFrame, onTransaction(write), decoded((*Server).txnOffsetCommit)),
+		row(kmsg.EndTxn, 0, 5, smallFrame, onTransaction(write), decoded((*Server).endTxn)),
+		row(kmsg.DescribeTransactions, 0, 0, listFrame, onTransaction(describe), decoded((*Server).describeTransactions)),
+		row(kmsg.ListTransactions, 0, 2, smallFrame, onTransaction(describe), decoded((*Server).listTransactions)),
+		row(kmsg.WriteTxnMarkers, 0, 2, smallFrame, onCluster(alter), decoded((*Server).writeTxnMarkers)),
 
 		row(kmsg.FindCoordinator, 0, 6, listFrame, onGroup(describe), decoded((*Server).findCoordinator)),
 		row(kmsg.JoinGroup, 0, 9, largeFrame, onGroup(read), decoded((*Server).joinGroup)).rebalance(),

@@ -105,11 +105,21 @@ func (s *shard) replay(m machine.Machine, batch record.Batch) error {
 	if err := batch.CheckCRC(); err != nil {
 		return fmt.Errorf("batch at offset %d: %w", batch.BaseOffset(), err)
 	}
+	if batch.IsControl() {
+		if marker, ok := batch.Marker(); ok {
+			applyMarker(m, marker)
+		}
+		return nil
+	}
+	apply := m.Replay
+	if m, ok := m.(machine.Transactional); ok && batch.IsTransactional() {
+		apply = func(r record.Record) error { return m.ReplayPending(batch.ProducerID(), r) }
+	}
 	for r, err := range s.runtime.coder.Records(batch) {
 		if err != nil {
 			return err
 		}
-		if err := m.Replay(r); err != nil {
+		if err := apply(r); err != nil {
 			return fmt.Errorf("record at offset %d: %w", r.Offset, err)
 		}
 	}

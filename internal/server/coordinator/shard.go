@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -129,18 +130,17 @@ func (s *shard) takeTurn(fresh, takeCalls bool) error {
 		defer clear(requests)
 	}
 	// The image is read after the inbox, so it is no older than any that a request was checked against.
-	s.turn.Begin(time.Now(), s.runtime.image.Load(), s.log.MaxBatchBytes())
+	s.beginTurn()
 	if fresh {
 		s.machine.Step(&s.turn, machine.NoCall, machine.Loaded{})
 	}
-	for _, r := range requests {
-		call := machine.NoCall
-		if r.done != nil {
-			s.lastCall++
-			call = s.lastCall
-			s.calls[call] = r.done
+	for i, r := range requests {
+		if err := s.step(r); err != nil {
+			for _, untried := range requests[i+1:] {
+				s.newCall(untried.done) // So that it fails with the rest.
+			}
+			return err
 		}
-		s.machine.Step(&s.turn, call, r.input)
 	}
 	// Timers come last, so that a heartbeat that has waited in the inbox still counts.
 	if s.due(s.turn.Now) {
@@ -149,8 +149,48 @@ func (s *shard) takeTurn(fresh, takeCalls bool) error {
 	return s.turn.End(s.append, s.hold)
 }
 
+func (s *shard) beginTurn() {
+	s.turn.Begin(time.Now(), s.runtime.image.Load(), s.log.MaxBatchBytes())
+}
+
+func (s *shard) newCall(done answer) machine.Call {
+	if done == nil {
+		return machine.NoCall
+	}
+	s.lastCall++
+	s.calls[s.lastCall] = done
+	return s.lastCall
+}
+
+// interlude is an input that needs the log to hold all that the machine has written. It gets a turn of its own.
+type interlude interface {
+	// perform replies to the call. An error means that the machine is ahead of the log.
+	perform(s *shard, call machine.Call) error
+}
+
+func (s *shard) step(r request) error {
+	call := s.newCall(r.done)
+	alone, ok := r.input.(interlude)
+	if !ok {
+		s.machine.Step(&s.turn, call, r.input)
+		return nil
+	}
+	if err := s.turn.End(s.append, s.hold); err != nil {
+		return err
+	}
+	s.beginTurn()
+	if err := alone.perform(s, call); err != nil {
+		return err
+	}
+	s.beginTurn()
+	return nil
+}
+
 func (s *shard) append(batch record.Batch) error {
-	result, err := s.log.Append(batch, s.leaderEpoch)
+	return s.noteAppend(s.log.Append(batch, s.leaderEpoch))
+}
+
+func (s *shard) noteAppend(result storage.AppendResult, err error) error {
 	if err != nil {
 		return fmt.Errorf("append: %w", err)
 	}

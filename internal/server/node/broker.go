@@ -23,12 +23,13 @@ const unfencePause = 100 * time.Millisecond
 
 // broker is the part of a node that keeps partitions, and its standing with the controller.
 type broker struct {
-	node     *Node
-	self     link.Identity
-	replicas *replica.Manager
-	brokers  *peer.Brokers
-	groups   *coordinator.Groups
-	sender   controller.Sender // Set by register.
+	node         *Node
+	self         link.Identity
+	replicas     *replica.Manager
+	brokers      *peer.Brokers
+	groups       *coordinator.Groups
+	transactions *coordinator.Transactions
+	sender       controller.Sender // Set by register.
 
 	fenced   chan struct{} // Wakes the unfencer.
 	unfencer sync.WaitGroup
@@ -45,10 +46,12 @@ func newBroker(n *Node) *broker {
 	b.brokers = peer.NewBrokers(peer.Options{
 		NodeID: cfg.NodeID, Links: n.links, Image: b.replicas.Image, Silence: cfg.SessionTimeout, Logger: logger,
 	})
-	b.groups = coordinator.NewGroups(coordinator.Options{
+	coordinators := coordinator.Options{
 		NodeID: cfg.NodeID, Config: cfg, Replicas: b.replicas, Brokers: b.brokers,
 		InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
-	})
+	}
+	b.groups = coordinator.NewGroups(coordinators)
+	b.transactions = coordinator.NewTransactions(coordinators, b.groups)
 	return b
 }
 
@@ -98,6 +101,7 @@ func (b *broker) apply(image *metadata.Image, delta metadata.Delta) bool {
 		b.brokers.Review()
 	}
 	b.groups.Apply(image, delta)
+	b.transactions.Apply(image, delta)
 	if own.Fenced {
 		notify.Send(b.fenced)
 	}
@@ -150,6 +154,7 @@ func (b *broker) wantsUnfencing() bool {
 func (b *broker) close() {
 	b.unfencer.Wait()
 	b.brokers.Close()
+	b.transactions.Close()
 	b.groups.Close()
 	b.replicas.Close()
 }

@@ -1,0 +1,124 @@
+package api
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/coordinator"
+	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/server/storage"
+	"github.com/klamm-io/klamm/internal/server/txn"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+var (
+	errNoTransactionalID = wire.Errorf(kerr.TransactionalIDAuthorizationFailed,
+		"the batch is transactional, and its request has no transactional id")
+	errTwoProducers = wire.Errorf(kerr.InvalidRecord, "the transactional batches of one request must have one producer id and epoch")
+	// errUnverified has a code that every producer retries, which those about coordinators are not.
+	errUnverified = wire.Errorf(kerr.NotEnoughReplicas,
+		"the transaction's coordinator could not confirm that the partition is in it; the batch was not stored")
+)
+
+// verification is what a transaction's coordinator has said of the partitions in one Produce.
+// The zero value is that of a request with no transactional id.
+type verification struct {
+	named    bool
+	refusal  error // For every transactional batch.
+	producer txn.Producer
+	verdicts map[*replica.Partition]verdict // For those in which the request would open the transaction.
+}
+
+type verdict struct {
+	verifiedAt int64
+	err        error
+}
+
+// verify asks the coordinator about the partitions that do not have the transaction open yet, and waits.
+// The connection's next request waits too, so that its batches cannot overtake these.
+func (p *produce) verify(c *Call, frameBytes int) (v verification) {
+	in := txn.Add{ID: p.request.TransactionalID, Producer: txn.NoProducer, VerifyOnly: p.header.Version < firstProduceThatAdds}
+	v.named, v.refusal = true, c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, in.ID)
+	if v.refusal != nil {
+		return v
+	}
+	opening := p.findOpening(c, &in)
+	if v.producer = in.Producer; len(opening) == 0 {
+		return v
+	}
+	ends := make([]int64, len(opening))
+	for i, partition := range opening {
+		ends[i] = partition.Offsets().End
+	}
+	c.request.KeptBytes = frameBytes
+	ctx, cancel := c.within(verifyTimeoutMillis)
+	defer cancel()
+	absent, err := p.server.transactions.Verify(ctx, in)
+	if errors.Is(err, kerr.CoordinatorNotAvailable) {
+		err = errUnverified
+	}
+	v.verdicts = make(map[*replica.Partition]verdict, len(opening))
+	for i, partition := range opening {
+		v.verdicts[partition] = verdict{ends[i], err}
+	}
+	for _, i := range absent {
+		v.verdicts[opening[i]] = verdict{err: coordinator.ErrNotInTransaction}
+	}
+	return v
+}
+
+// findOpening fills in the request's producer, and the partitions in which it would open a transaction.
+// What is wrong with any other is found when its batch is appended.
+func (p *produce) findOpening(c *Call, in *txn.Add) (opening []*replica.Partition) {
+	for _, data := range p.request.Topics {
+		lookup := c.topic(topicRef{data.Name, data.ID})
+		for _, sent := range data.Partitions {
+			batch := record.Batch(sent.Records)
+			if len(batch) < record.HeaderSize || !batch.IsTransactional() || batch.ProducerID() < 0 {
+				continue
+			}
+			if in.Producer == txn.NoProducer {
+				in.Producer = producerOf(batch)
+			}
+			partition, err := lookup.leader(sent.Partition, anyEpoch)
+			if err != nil || lookup.topic.Internal {
+				continue
+			}
+			if errors.Is(partition.CheckTransaction(in.Producer.ID, in.Producer.Epoch, storage.Unverified), storage.ErrUnverified) {
+				at := txn.Partition{Topic: lookup.topic.Name, Partition: sent.Partition}
+				opening, in.Partitions = append(opening, partition), append(in.Partitions, txn.Candidate{Partition: at, TopicID: lookup.topic.ID})
+			}
+		}
+	}
+	return opening
+}
+
+func producerOf(b record.Batch) txn.Producer {
+	return txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
+}
+
+// produce appends a transactional batch.
+func (v *verification) produce(partition *replica.Partition, b record.Batch, acks replica.Acks) (storage.AppendResult, replica.Ack, error) {
+	said, asked := v.verdicts[partition]
+	switch {
+	case !v.named:
+		said.err = errNoTransactionalID
+	case v.refusal != nil:
+		said.err = v.refusal
+	case producerOf(b) != v.producer:
+		said.err = errTwoProducers
+	case !asked:
+		said.verifiedAt = storage.Unverified
+	}
+	if said.err != nil {
+		return storage.AppendResult{}, replica.Ack{}, said.err
+	}
+	result, ack, err := partition.ProduceVerified(b, acks, said.verifiedAt)
+	if errors.Is(err, storage.ErrUnverified) { // A marker came in between. The coordinator will say what that means.
+		err = errUnverified
+	}
+	return result, ack, err
+}
