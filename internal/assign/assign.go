@@ -2,7 +2,8 @@
 // encodes what members and their leader tell each other. It does no I/O.
 // Invariants:
 //   - A plan depends on what the members say, not on the order they come in.
-//   - A partition goes to at most one member, which subscribes to its topic.
+//   - A partition goes only to a member that subscribes to its topic, and to
+//     at most one, except under [Simple].
 //   - An eager plan gives out every partition that has a subscriber. A
 //     cooperative one holds back those that must change hands, until a later
 //     round in which the old owner no longer claims them.
@@ -81,7 +82,13 @@ type group struct {
 type topic struct {
 	name        string
 	subscribers []int32 // In order.
-	partitions  []partition
+	size        int
+	partitions  []partition // A whole number of copies of them all. Only [Simple] makes more than one.
+}
+
+func (t *topic) hasSubscriber(member int32) bool {
+	_, found := slices.BinarySearch(t.subscribers, member)
+	return found
 }
 
 type partition struct {
@@ -99,7 +106,8 @@ func newGroup(members []Member, sizes map[string]int32) *group {
 				if sizes[name] <= 0 {
 					continue
 				}
-				t = &topic{name: name, partitions: slices.Repeat([]partition{{owner: nobody, holder: nobody}}, int(sizes[name]))}
+				t = &topic{name: name, size: int(sizes[name])}
+				t.partitions = slices.Repeat([]partition{{owner: nobody, holder: nobody}}, t.size)
 				g.byName[name], g.topics = t, append(g.topics, t)
 			}
 			if n := len(t.subscribers); n == 0 || t.subscribers[n-1] != int32(i) {
@@ -134,7 +142,7 @@ func (g *group) placeWithHolders() {
 			if t == nil {
 				continue
 			}
-			_, subscribes := slices.BinarySearch(t.subscribers, int32(i))
+			subscribes := t.hasSubscriber(int32(i))
 			for _, n := range numbers {
 				if n < 0 || int(n) >= len(t.partitions) {
 					continue
@@ -159,10 +167,12 @@ func (g *group) plan() Plan {
 		plan[m.ID] = Partitions{}
 	}
 	for _, t := range g.topics {
-		for n, p := range t.partitions {
-			if p.owner != nobody {
-				owned := plan[g.members[p.owner].ID]
-				owned[t.name] = append(owned[t.name], int32(n))
+		for n := range t.size {
+			for at := n; at < len(t.partitions) && t.partitions[at].owner != nobody; at += t.size {
+				owned := plan[g.members[t.partitions[at].owner].ID]
+				if numbers := owned[t.name]; len(numbers) == 0 || numbers[len(numbers)-1] != int32(n) {
+					owned[t.name] = append(numbers, int32(n))
+				}
 			}
 		}
 	}

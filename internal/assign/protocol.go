@@ -116,6 +116,14 @@ func DecodeAssignment(data []byte) (Partitions, error) {
 	return p, nil
 }
 
+// HasUserData reports whether an assignment carries something from its assignor beside the partitions.
+func HasUserData(assignment []byte) bool {
+	r := &kbin.Reader{Src: assignment}
+	r.Int16()
+	readPartitions(r)
+	return len(r.NullableBytes()) > 0
+}
+
 // appendPartitions sorts the topics, because a coordinator that sees a
 // member's bytes change starts a rebalance.
 func appendPartitions(b []byte, p Partitions) []byte {

@@ -14,7 +14,7 @@ import (
 // round that follows a revocation takes nothing more away, and ends the rebalance.
 func placeSticky(g *group) {
 	g.placeWithHolders()
-	b := newBalancer(g)
+	b := newBalancer(g, poolsOf(g))
 	b.level(false)
 	b.level(true)
 	for _, t := range g.topics {
@@ -30,6 +30,7 @@ func placeSticky(g *group) {
 // are interchangeable, so the usual group, with one subscription, has one pool.
 type pool struct {
 	subscribers []int32
+	topics      []*topic
 	partitions  []*partition
 	searched    int // The last search that came by.
 }
@@ -57,9 +58,8 @@ type balancer struct {
 	reached  []int32 // By the last search.
 }
 
-func newBalancer(g *group) *balancer {
+func newBalancer(g *group, pools []*pool) *balancer {
 	b := &balancer{seats: make([]seat, len(g.members))}
-	pools := poolsOf(g)
 	for _, pool := range pools {
 		for _, p := range pool.partitions {
 			if p.holder != nobody {
@@ -68,13 +68,25 @@ func newBalancer(g *group) *balancer {
 		}
 	}
 	for _, pool := range pools {
-		for _, p := range pool.partitions {
-			if p.holder == nobody {
-				b.give(b.emptiest(pool), pool, p)
-			}
-		}
+		b.deal(pool)
 	}
 	return b
+}
+
+// deal gives each partition that nobody holds to the emptiest subscriber. It goes round them once for each level that it fills.
+func (b *balancer) deal(pool *pool) {
+	level, next := b.seats[b.emptiest(pool)].load, 0
+	for _, p := range pool.partitions {
+		if p.holder != nobody {
+			continue
+		}
+		for b.seats[pool.subscribers[next]].load > level {
+			if next++; next == len(pool.subscribers) {
+				level, next = level+1, 0
+			}
+		}
+		b.give(pool.subscribers[next], pool, p)
+	}
 }
 
 // poolsOf returns first the pools that leave the least choice.
@@ -91,6 +103,7 @@ func poolsOf(g *group) (pools []*pool) {
 			found = &pool{subscribers: t.subscribers}
 			bySubscribers[string(key)], pools = found, append(pools, found)
 		}
+		found.topics = append(found.topics, t)
 		for n := range t.partitions {
 			found.partitions = append(found.partitions, &t.partitions[n])
 		}

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,28 +20,25 @@ func (s *Server) listGroups(c *Call, req *kmsg.ListGroupsRequest) kmsg.Response 
 	c.Yield()
 	summaries, err := s.groups.List(c.Context())
 	resp := &kmsg.ListGroupsResponse{ErrorCode: codeFor(err)}
-	if !passes(req.TypesFilter, group.Type) {
-		return resp
-	}
 	seesAll := c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil
-	wanted := make(map[group.State]bool) // So that a long filter is read once a state, and not once a group.
+	wantsState, wantsType := filterOf(req.StatesFilter), filterOf(req.TypesFilter)
 	for _, g := range summaries {
-		if _, known := wanted[g.State]; !known {
-			wanted[g.State] = passes(req.StatesFilter, string(g.State))
-		}
-		if wanted[g.State] && (seesAll || c.permit(g.Group) == nil) {
+		if wantsState(string(g.State)) && wantsType(string(g.Type)) && (seesAll || c.permit(g.Group) == nil) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
-				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: group.Type,
+				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: string(g.Type),
 			})
 		}
 	}
 	return resp
 }
 
-// passes reports whether a filter is empty or has the value, in any case.
-func passes(filter []string, value string) bool {
-	return len(filter) == 0 ||
-		slices.ContainsFunc(filter, func(f string) bool { return strings.EqualFold(strings.TrimSpace(f), value) })
+// filterOf returns a function that reports whether the list is empty or has a value, in any case.
+func filterOf(list []string) func(value string) bool {
+	wanted := make(map[string]bool, len(list))
+	for _, value := range list {
+		wanted[strings.ToLower(strings.TrimSpace(value))] = true
+	}
+	return func(value string) bool { return len(wanted) == 0 || wanted[strings.ToLower(value)] }
 }
 
 func (s *Server) describeGroups(c *Call, req *kmsg.DescribeGroupsRequest) kmsg.Response {
@@ -83,7 +79,7 @@ func (s *Server) deleteGroups(c *Call, req *kmsg.DeleteGroupsRequest) kmsg.Respo
 	remove := func(ctx context.Context, i int) kmsg.DeleteGroupsResponseGroup {
 		err := c.permit(ids[i])
 		if err == nil {
-			err = s.groups.Delete(ctx, ids[i])
+			err = s.groups.Delete(ctx, ids[i], func(context.Context, string) error { return nil })
 		}
 		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: codeFor(err), ErrorMessage: messageFor(err)}
 	}

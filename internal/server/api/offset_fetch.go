@@ -38,7 +38,7 @@ func (s *Server) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Respons
 }
 
 func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
-	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
 	if req.Topics != nil {
 		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
 		for i, t := range req.Topics {
@@ -68,7 +68,12 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 	if err := c.permit(asked.Group); err != nil {
 		return nil, err
 	}
-	fetch := &group.FetchOffsets{Group: asked.Group, All: asked.Topics == nil, RequireStable: stable}
+	fetch := &group.FetchOffsets{
+		Group: asked.Group, All: asked.Topics == nil, RequireStable: stable, MemberID: asked.MemberID, MemberEpoch: asked.MemberEpoch,
+	}
+	if fetch.MemberID == nil && fetch.MemberEpoch >= 0 {
+		fetch.MemberID = new("") // Only a member has an epoch.
+	}
 	if fetch.All {
 		return s.fetchAllOffsets(ctx, c, fetch)
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	firstCommitWithGroupNotFound = 9  // KIP-848.
-	firstOffsetsByTopicID        = 10 // For both OffsetCommit and OffsetFetch.
+	firstCommitWithMemberEpoch = 9  // KIP-848, which also brought GROUP_ID_NOT_FOUND.
+	firstOffsetsByTopicID      = 10 // For both OffsetCommit and OffsetFetch.
 )
 
 // offsetsTopic returns the name of a topic that a request about offsets gives by name or by id,
@@ -35,7 +35,7 @@ func (s *Server) offsetCommit(c *Call, req *kmsg.OffsetCommitRequest) kmsg.Respo
 	resp := &kmsg.OffsetCommitResponse{Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
 	commit := &group.CommitOffsets{
 		Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
-		Generation: req.Generation, RetentionMs: req.RetentionTimeMillis,
+		Generation: req.Generation, ClassicOnly: req.Version < firstCommitWithMemberEpoch, RetentionMs: req.RetentionTimeMillis,
 	}
 	image, groupErr := s.image(), c.permit(req.Group)
 	for i, t := range req.Topics {
@@ -54,9 +54,9 @@ func (s *Server) offsetCommit(c *Call, req *kmsg.OffsetCommitRequest) kmsg.Respo
 		return resp
 	}
 
-	version, finish := req.Version, c.Defer()
+	finish := c.Defer()
 	s.groups.CommitOffsets(commit, func(errs group.Errors, err error) {
-		if errors.Is(err, kerr.GroupIDNotFound) && version < firstCommitWithGroupNotFound {
+		if errors.Is(err, kerr.GroupIDNotFound) && commit.ClassicOnly {
 			err = kerr.IllegalGeneration
 		}
 		next := 0

@@ -151,6 +151,10 @@ func table() []*api {
 		row(kmsg.ListGroups, 0, 5, smallFrame, onGroup(describe), decoded((*Server).listGroups)),
 		row(kmsg.DescribeGroups, 0, 6, listFrame, onGroup(describe), decoded((*Server).describeGroups)),
 		row(kmsg.DeleteGroups, 0, 3, listFrame, onGroup(remove), decoded((*Server).deleteGroups)),
+		row(kmsg.ConsumerGroupHeartbeat, 0, 1, listFrame, onGroup(read), decoded((*Server).consumerGroupHeartbeat)),
+		row(kmsg.ConsumerGroupDescribe, 0, 1, listFrame, onGroup(describe), decoded((*Server).consumerGroupDescribe)),
+		row(kmsg.ShareGroupHeartbeat, 1, 1, listFrame, onGroup(read), decoded((*Server).shareGroupHeartbeat)),
+		row(kmsg.ShareGroupDescribe, 1, 1, listFrame, onGroup(describe), decoded((*Server).shareGroupDescribe)),
 	}
 }
 

@@ -1,15 +1,10 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"log/slog"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -18,7 +13,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/replica"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Options is what a coordinator needs from its node.
@@ -35,10 +29,7 @@ type Options struct {
 
 // Groups is the group coordinator. Package group describes its requests and their replies. A request
 // must not be changed once it has been made, and a context that ends gives up only the wait for it.
-type Groups struct {
-	runtime  *runtime
-	warnings rate.Sometimes
-}
+type Groups struct{ runtime *runtime }
 
 // NewGroups returns a coordinator that has no groups until Apply gives it partitions.
 func NewGroups(opts Options) *Groups {
@@ -50,29 +41,18 @@ func NewGroups(opts Options) *Groups {
 		OffsetsRetention:       opts.Config.OffsetsRetention,
 		RetentionCheckInterval: opts.Config.OffsetsRetentionCheckInterval,
 		MaxOffsetMetadataBytes: opts.Config.OffsetMetadataMaxBytes,
+		Consumer:               opts.Config.ConsumerGroups,
+		MaxShareSize:           opts.Config.ShareGroups.MaxSize,
+		Settings:               opts.Config.Group,
 	}
-	if opts.InContact == nil {
-		opts.InContact = func() bool { return true }
-	}
-	return &Groups{
-		warnings: rate.Sometimes{First: 10, Interval: 10 * time.Second},
-		runtime: newRuntime(runtimeOptions{
-			topic:         metadata.OffsetsTopic,
-			nodeID:        opts.NodeID,
-			commitTimeout: opts.Config.OffsetsCommitTimeout,
-			newMachine:    func() machine.Machine { return group.NewShard(settings) },
-			onlyReads:     onlyReads,
-			inContact:     opts.InContact,
-			openLog:       func(topic string, n int32) (partitionLog, error) { return opts.Replicas.Partition(topic, n) },
-			coder:         opts.Coder,
-			logger:        opts.Logger,
-		}),
-	}
+	running := opts.forTopic(metadata.OffsetsTopic)
+	running.newMachine, running.onlyReads = func() machine.Machine { return group.NewShard(settings) }, onlyReads
+	return &Groups{runtime: newRuntime(running)}
 }
 
 func onlyReads(input any) bool {
 	switch input.(type) {
-	case *group.Heartbeat, *group.FetchOffsets, *group.Describe, *group.List:
+	case *group.Heartbeat, *group.FetchOffsets, *group.Describe, *group.DescribeModern, *group.List:
 		return true
 	}
 	return false
@@ -88,14 +68,14 @@ func (g *Groups) Close() { g.runtime.close() }
 func (g *Groups) Join(ctx context.Context, in *group.Join) (*group.Joined, error) {
 	_, _ = rand.Read(in.Nonce[:]) // It never fails.
 	joined, err := ask[*group.Joined](ctx, g.runtime, in.Group, in)
-	g.explain("JoinGroup", in.Group, err)
+	g.runtime.explain("JoinGroup", "group", in.Group, err)
 	return joined, err
 }
 
 // Sync waits for the leader's assignment.
 func (g *Groups) Sync(ctx context.Context, in *group.Sync) (*group.Synced, error) {
 	synced, err := ask[*group.Synced](ctx, g.runtime, in.Group, in)
-	g.explain("SyncGroup", in.Group, err)
+	g.runtime.explain("SyncGroup", "group", in.Group, err)
 	return synced, err
 }
 
@@ -103,6 +83,11 @@ func (g *Groups) Sync(ctx context.Context, in *group.Sync) (*group.Synced, error
 func (g *Groups) Heartbeat(ctx context.Context, in *group.Heartbeat) error {
 	_, err := ask[any](ctx, g.runtime, in.Group, in)
 	return err
+}
+
+// MemberHeartbeat serves a member of a consumer or share group.
+func (g *Groups) MemberHeartbeat(ctx context.Context, in *group.MemberHeartbeat) (group.Beat, error) {
+	return ask[group.Beat](ctx, g.runtime, in.Group, in)
 }
 
 // Leave removes members.
@@ -115,7 +100,7 @@ func (g *Groups) Leave(ctx context.Context, in *group.Leave) (group.Errors, erro
 func (g *Groups) CommitOffsets(in *group.CommitOffsets, done func(group.Errors, error)) {
 	g.runtime.submit(in.Group, in, func(value any, err error) {
 		errs, _ := value.(group.Errors)
-		g.explain("OffsetCommit", in.Group, err)
+		g.runtime.explain("OffsetCommit", "group", in.Group, err)
 		done(errs, err)
 	})
 }
@@ -130,44 +115,37 @@ func (g *Groups) DeleteOffsets(ctx context.Context, in *group.DeleteOffsets) (gr
 	return ask[group.Errors](ctx, g.runtime, in.Group, in)
 }
 
-// Describe returns a group's state and members.
+// Describe returns a classic group's state and members.
 func (g *Groups) Describe(ctx context.Context, id string) (group.Description, error) {
 	return ask[group.Description](ctx, g.runtime, id, &group.Describe{Group: id})
 }
 
-// Delete removes an empty group.
-func (g *Groups) Delete(ctx context.Context, id string) error {
+// DescribeModern returns a consumer or share group's state and members.
+func (g *Groups) DescribeModern(ctx context.Context, in *group.DescribeModern) (group.ModernDescription, error) {
+	return ask[group.ModernDescription](ctx, g.runtime, in.Group, in)
+}
+
+// CheckShareGroup returns GROUP_ID_NOT_FOUND unless the id is that of a share group, or is unused and create is set.
+// With mustBeEmpty, it returns NON_EMPTY_GROUP for one that has members.
+func (g *Groups) CheckShareGroup(ctx context.Context, id string, mustBeEmpty, create bool) error {
+	_, err := ask[any](ctx, g.runtime, id, &group.CheckShareGroup{Group: id, MustBeEmpty: mustBeEmpty, Create: create})
+	return err
+}
+
+// Delete removes an empty group. For a share group, it first calls deleteShareState.
+func (g *Groups) Delete(ctx context.Context, id string, deleteShareState func(context.Context, string) error) error {
 	_, err := ask[any](ctx, g.runtime, id, &group.Delete{Group: id})
+	if !errors.Is(err, group.ErrShareState) {
+		return err
+	}
+	if err := deleteShareState(ctx, id); err != nil {
+		return err
+	}
+	_, err = ask[any](ctx, g.runtime, id, &group.Delete{Group: id, ShareStateGone: true})
 	return err
 }
 
 // List returns this node's groups. With an error, they are those of the shards that could answer.
-func (g *Groups) List(ctx context.Context) (all []group.Summary, failure error) {
-	var futures []future[[]group.Summary]
-	for s := range g.runtime.ownShards() {
-		f := newFuture[[]group.Summary]()
-		s.call(&group.List{}, f.answer)
-		futures = append(futures, f)
-	}
-	for _, f := range futures {
-		summaries, err := f.wait(ctx)
-		all, failure = append(all, summaries...), cmp.Or(failure, err)
-	}
-	switch {
-	case errors.Is(failure, errDamaged):
-		return all, kerr.KafkaStorageError // Damage lasts, so a tool should report it and not try until it times out.
-	case errors.Is(failure, kerr.NotCoordinator):
-		return all, kerr.CoordinatorNotAvailable // A listing has no coordinator to look for, so clients retry only this.
-	}
-	return all, failure
-}
-
-// explain logs the cause and remedy of a refusal, since these replies carry only its code.
-func (g *Groups) explain(api, id string, err error) {
-	if _, explained := errors.AsType[*wire.Error](err); explained && !errors.Is(err, kerr.GroupIDNotFound) {
-		g.warnings.Do(func() {
-			const maxLoggedBytes = 255
-			g.runtime.logger.Warn("refused a request", "api", api, "group", id[:min(len(id), maxLoggedBytes)], "error", err)
-		})
-	}
+func (g *Groups) List(ctx context.Context) ([]group.Summary, error) {
+	return askAll[group.Summary](ctx, g.runtime, &group.List{})
 }

@@ -1,13 +1,36 @@
 package group
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// Type is the kind of group that this package implements, as ListGroups names it.
-const Type = "classic"
+// Type is a kind of group, as ListGroups names it.
+type Type string
+
+// The types of group.
+const (
+	Classic  Type = "classic"  // One of its members assigns the work. A group that only stores offsets is classic too.
+	Consumer Type = "consumer" // The coordinator gives each partition to one member (KIP-848).
+	Share    Type = "share"    // The coordinator assigns partitions that members may have in common (KIP-932).
+)
+
+func (g *group) kind() Type {
+	if g.modern != nil {
+		return g.modern.kind
+	}
+	return Classic
+}
+
+func (g *group) checkType(want Type) error {
+	if g.kind() != want {
+		return wire.Errorf(kerr.GroupIDNotFound, "group %q is a %s group, not a %s group", g.id, g.kind(), want)
+	}
+	return nil
+}
 
 // List asks for all of a shard's groups. The reply is a [][Summary].
 type List struct{}
@@ -15,6 +38,7 @@ type List struct{}
 // Summary is a group's line in a listing.
 type Summary struct {
 	Group        string
+	Type         Type
 	State        State
 	ProtocolType string
 }
@@ -28,10 +52,13 @@ func (s *Shard) list() []Summary {
 }
 
 func (g *group) summary() Summary {
-	return Summary{Group: g.id, State: g.state, ProtocolType: g.protocolType}
+	if c := g.modern; c != nil {
+		return Summary{Group: g.id, Type: c.kind, State: c.state(), ProtocolType: string(c.kind)}
+	}
+	return Summary{Group: g.id, Type: Classic, State: g.state, ProtocolType: g.protocolType}
 }
 
-// Describe asks about one group. The reply is a [Description].
+// Describe asks about one classic group. The reply is a [Description].
 type Describe struct{ Group string }
 
 // Description is a group and its members. The protocol, the metadata and the assignments
@@ -51,6 +78,9 @@ type MemberDescription struct {
 
 func (s *Shard) describe(in *Describe) (Description, error) {
 	g, err := s.existingGroup(in.Group)
+	if err == nil {
+		err = g.checkType(Classic)
+	}
 	if err != nil {
 		return Description{Summary: Summary{Group: in.Group, State: Dead}}, err
 	}
@@ -66,22 +96,43 @@ func (s *Shard) describe(in *Describe) (Description, error) {
 }
 
 // Delete removes a group that has no members, with its offsets. The reply has no value.
-type Delete struct{ Group string }
+type Delete struct {
+	Group string
+	// ShareStateGone says that a share group's delivery state has been deleted. Until then the reply is [ErrShareState].
+	ShareStateGone bool
+}
+
+// ErrShareState asks for a share group's delivery state to be deleted first, so that a failure cannot orphan it.
+var ErrShareState = errors.New("the share group still has its delivery state")
 
 func (s *Shard) delete(in *Delete) error {
 	g, err := s.existingGroup(in.Group)
 	if err != nil {
 		return err
 	}
-	if g.state != Empty {
+	if g.hasMembers() {
 		return g.errNotEmpty()
+	}
+	if g.kind() == Share && !in.ShareStateGone {
+		return ErrShareState
 	}
 	g.dropOffsets(anyTopic, func(TopicPartition, committed) bool { return true })
 	for id := range g.pending {
 		g.dropPending(id)
 	}
-	g.writeGroup(nil)
+	g.erase()
 	return nil
+}
+
+// erase deletes a group that has neither members nor offsets.
+func (g *group) erase() {
+	if g.modern == nil {
+		g.writeGroup(nil)
+		return
+	}
+	g.modern.dissolve()
+	g.keepIfUsed()
+	g.shard.flush()
 }
 
 func (s *Shard) existingGroup(id string) (*group, error) {
@@ -93,5 +144,5 @@ func (s *Shard) existingGroup(id string) (*group, error) {
 }
 
 func (g *group) errNotEmpty() error {
-	return wire.Errorf(kerr.NonEmptyGroup, "group %q is in use (%s); stop its members first", g.id, g.state)
+	return wire.Errorf(kerr.NonEmptyGroup, "group %q is in use (%s); stop its members first", g.id, g.summary().State)
 }

@@ -6,11 +6,12 @@ import (
 )
 
 // expireOffsets removes the offsets that have outlived their retention, and the groups that are left with nothing.
+// A share group stays, because its place in each partition is kept elsewhere.
 func (s *Shard) expireOffsets() {
 	for _, g := range s.sortedGroups() {
 		g.expireOffsets()
-		if g.state == Empty && !g.hasOffsets() && len(g.pending) == 0 {
-			g.writeGroup(nil)
+		if !g.hasMembers() && !g.hasOffsets() && len(g.pending) == 0 && g.kind() != Share {
+			g.erase()
 		}
 	}
 }
@@ -20,6 +21,9 @@ func (s *Shard) expireOffsets() {
 func (g *group) expireOffsets() {
 	var emptySinceMs int64
 	switch {
+	case g.modern != nil && !g.hasMembers():
+		emptySinceMs = g.modern.assignedAtMs
+	case g.modern != nil:
 	case g.state == Empty:
 		emptySinceMs = g.stateSinceMs
 	case g.state != Stable || g.protocolType != consumerProtocolType:

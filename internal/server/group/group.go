@@ -21,6 +21,8 @@ const (
 	PreparingRebalance  State = "PreparingRebalance"  // Waiting for the members to join.
 	CompletingRebalance State = "CompletingRebalance" // Waiting for the leader's assignment.
 	Stable              State = "Stable"              // Every member has an assignment.
+	Assigning           State = "Assigning"           // A consumer group has changed, and has no target assignment for that yet.
+	Reconciling         State = "Reconciling"         // Its members are moving to their targets.
 	Dead                State = "Dead"                // How a group that does not exist is described.
 )
 
@@ -32,6 +34,7 @@ type group struct {
 	offsets        map[string]map[int32]committed
 	pendingOffsets map[TopicPartition][]pendingOffset // In the log's order.
 	stored         *kmsg.GroupMetadataValue           // Nil until a generation has become stable or empty.
+	modern         *modernGroup                       // Nil for a classic group. While it is set, the classic group is empty, and is not stored.
 
 	state        State
 	stateSinceMs int64
@@ -58,6 +61,10 @@ func newGroup(s *Shard, id string) *group {
 	return g
 }
 
+func (g *group) hasMembers() bool {
+	return g.state != Empty || g.modern != nil && len(g.modern.members) > 0
+}
+
 func (g *group) enter(state State) {
 	g.state, g.stateSinceMs = state, g.shard.turn.Now.UnixMilli()
 }
@@ -68,11 +75,13 @@ type Identity struct {
 	InstanceID *string
 }
 
-// find returns the member, unless it is unknown or a later incarnation has taken its instance id.
-func (g *group) find(who Identity) (*member, error) {
-	m := g.members[who.MemberID]
+func (g *group) find(who Identity) (*member, error) { return findMember(g.members, g.static, who) }
+
+// findMember returns the member, unless it is unknown or a later incarnation has taken its instance id.
+func findMember[M any](members, static map[string]*M, who Identity) (*M, error) {
+	m := members[who.MemberID]
 	if who.InstanceID != nil {
-		switch holder := g.static[*who.InstanceID]; {
+		switch holder := static[*who.InstanceID]; {
 		case holder == nil:
 			return nil, kerr.UnknownMemberID
 		case holder != m:
@@ -88,7 +97,7 @@ func (g *group) find(who Identity) (*member, error) {
 // findInGeneration is find for a request that is only valid in the current generation.
 func (g *group) findInGeneration(who Identity, generation int32) (*member, error) {
 	m, err := g.find(who)
-	if err == nil && generation != g.generation {
+	if err == nil && generation != g.generation && (m.formerEpoch == 0 || generation != m.formerEpoch) {
 		return nil, kerr.IllegalGeneration
 	}
 	return m, err
@@ -136,12 +145,10 @@ func (g *group) evict(m *member) {
 
 func (g *group) setProfile(m *member, p profile) {
 	for _, old := range m.protocols {
-		if g.support[old.Name]--; g.support[old.Name] == 0 {
-			delete(g.support, old.Name)
-		}
+		tally(&g.support, old.Name, -1)
 	}
 	for _, offered := range p.protocols {
-		put(&g.support, offered.Name, g.support[offered.Name]+1)
+		tally(&g.support, offered.Name, +1)
 	}
 	g.memberBytes += p.bytes() - m.bytes()
 	m.profile = p

@@ -54,8 +54,13 @@ func (s *Shard) join(call machine.Call, in *Join) error {
 		return err
 	}
 	g, err := s.groupOrNew(in.Group)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case g.kind() == Share:
+		return wire.Errorf(kerr.InconsistentGroupProtocol, "group %q is a share group; give the consumer another group id", g.id)
+	case g.modern != nil && g.hasMembers():
+		return g.modern.joinClassic(call, in)
 	}
 	m, err := g.joiner(in.Identity)
 	if err != nil {
@@ -66,6 +71,11 @@ func (s *Shard) join(call machine.Call, in *Join) error {
 		return err
 	}
 	s.groups[g.id] = g
+	if c := g.modern; c != nil { // An empty group takes the type of its first member.
+		g.stateSinceMs = c.assignedAtMs
+		g.stageGroup(g.snapshot())
+		c.dissolve()
+	}
 
 	switch {
 	case m == nil && in.MemberID == "" && in.InstanceID == nil && in.RequireMemberID:
@@ -159,10 +169,14 @@ func (g *group) admit(m *member, protocolType string, p *profile) error {
 			"the members of group %q would hold %d bytes of metadata, and the limit is %d; %s", g.id, size, limit, raiseBatchLimit)
 	}
 	if len(g.members) > 0 && (protocolType != g.protocolType || !g.sharesProtocol(m, p)) {
-		return wire.Errorf(kerr.InconsistentGroupProtocol,
-			"the member offers no protocol of type %q that all of group %q offers; give them an assignor in common", g.protocolType, g.id)
+		return errNoCommonProtocol(g.protocolType, g.id)
 	}
 	return nil
+}
+
+func errNoCommonProtocol(protocolType, id string) error {
+	return wire.Errorf(kerr.InconsistentGroupProtocol,
+		"the member offers no protocol of type %q that all of group %q offers; give them an assignor in common", protocolType, id)
 }
 
 // hasRoomFor applies group.max.size. During a join phase the places go to those who join first,
@@ -255,16 +269,20 @@ func (g *group) joinRestarted(call machine.Call, in *Join, m *member, p profile)
 		g.rebalance()
 		return
 	}
+	g.answerJoin(m, g.joinedStable(m, in.CanSkipAssignment, oldID), nil)
+}
+
+// joinedStable is joinedBy for a stable group, which would ignore a new assignment. A leader that
+// cannot be told to skip that step is made to believe that otherID leads.
+func (g *group) joinedStable(m *member, canSkipAssignment bool, otherID string) *Joined {
 	reply := g.joinedBy(m)
 	if m == g.leader {
-		// A stable group would ignore a new assignment. A leader that cannot be told
-		// to skip that step is made to believe that another member leads.
-		reply.SkipAssignment = in.CanSkipAssignment
-		if !in.CanSkipAssignment {
-			reply.LeaderID, reply.Members = oldID, nil
+		reply.SkipAssignment = canSkipAssignment
+		if !canSkipAssignment {
+			reply.LeaderID, reply.Members = otherID, nil
 		}
 	}
-	g.answerJoin(m, reply, nil)
+	return reply
 }
 
 // awaitJoin makes the call wait for the next generation, in place of any earlier call of the member's.

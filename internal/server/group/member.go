@@ -15,6 +15,8 @@ type member struct {
 	profile
 	arrival    uint64
 	assignment []byte
+	// formerEpoch is the epoch that it had in a consumer group, which is good until the next generation forms.
+	formerEpoch int32
 
 	session  machine.Timer
 	joinCall machine.Call // The Join that waits for the join phase to end.
@@ -81,6 +83,9 @@ func (s *Shard) heartbeat(in *Heartbeat) error {
 	if err != nil {
 		return err
 	}
+	if g.modern != nil {
+		return g.modern.heartbeatClassic(in)
+	}
 	m, err := g.findInGeneration(in.Identity, in.Generation)
 	if err != nil {
 		return err
@@ -104,8 +109,11 @@ func (s *Shard) leave(in *Leave) (Errors, error) {
 		return nil, kerr.InvalidGroupID
 	}
 	g := s.groups[in.Group]
-	if g == nil {
+	switch {
+	case g == nil || g.kind() == Share:
 		return slices.Repeat(Errors{kerr.UnknownMemberID}, len(in.Members)), nil
+	case g.modern != nil:
+		return g.modern.leaveClassic(in), nil
 	}
 	var errs Errors
 	before := len(g.members)

@@ -48,7 +48,8 @@ type committed struct {
 type CommitOffsets struct {
 	Group string
 	Identity
-	Generation  int32
+	Generation  int32 // In a consumer group, the member's epoch.
+	ClassicOnly bool  // The request is too old to carry such an epoch.
 	RetentionMs int64 // Replaces the broker's retention, unless negative.
 	Commits     []Commit
 	// Transaction, unless nil, keeps the positions pending until that producer's transaction ends.
@@ -68,7 +69,7 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 	for i := range in.Commits {
 		errs.set(i, len(in.Commits), s.checkPartition(in.Commits[i].TopicPartition, in.Commits[i].TopicID))
 	}
-	g, err := s.groupToCommit(in)
+	g, err := s.groupToCommit(in, errs)
 	if err != nil {
 		return errs, err
 	}
@@ -104,8 +105,8 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 	return errs, nil
 }
 
-// groupToCommit checks that the client may commit. A member's commit counts as a heartbeat.
-func (s *Shard) groupToCommit(in *CommitOffsets) (*group, error) {
+// groupToCommit checks that the client may commit. A classic group takes a member's commit as a heartbeat.
+func (s *Shard) groupToCommit(in *CommitOffsets, errs Errors) (*group, error) {
 	if in.Generation >= 0 {
 		if _, err := s.existingGroup(in.Group); err != nil {
 			return nil, err
@@ -114,8 +115,15 @@ func (s *Shard) groupToCommit(in *CommitOffsets) (*group, error) {
 	g, err := s.groupOrNew(in.Group)
 	// Producers from before KIP-447 cannot say for which member they commit.
 	anonymous := in.Transaction != nil && in.Identity == Identity{}
-	if err != nil || in.Generation < 0 && (g.state == Empty || anonymous) {
-		return g, err
+	switch {
+	case err != nil:
+		return nil, err
+	case g.kind() == Share:
+		return nil, g.checkType(Consumer)
+	case in.Generation < 0 && (!g.hasMembers() || anonymous):
+		return g, nil
+	case g.modern != nil:
+		return g, g.modern.checkCommit(in, errs)
 	}
 	m, err := g.findInGeneration(in.Identity, in.Generation)
 	if err != nil || in.Transaction != nil {
@@ -159,6 +167,10 @@ type FetchOffsets struct {
 	All           bool             // Every position that the group has, sorted by topic and partition.
 	Partitions    []TopicPartition // Otherwise these, in this order.
 	RequireStable bool             // Refuse the partitions that have a pending offset (KIP-447).
+
+	// Unless MemberID is nil, a consumer group must have that member at that epoch.
+	MemberID    *string
+	MemberEpoch int32
 }
 
 // Fetched is one partition's position.
@@ -168,10 +180,15 @@ type Fetched struct {
 	Err error
 }
 
-func (s *Shard) fetchOffsets(in *FetchOffsets) []Fetched {
+func (s *Shard) fetchOffsets(in *FetchOffsets) ([]Fetched, error) {
 	g, partitions := s.groups[in.Group], in.Partitions
 	if g == nil {
 		g = new(group)
+	}
+	if in.MemberID != nil && g.kind() == Consumer {
+		if err := g.modern.checkFetch(in); err != nil {
+			return nil, err
+		}
 	}
 	if in.All {
 		partitions = g.committedPartitions()
@@ -186,7 +203,7 @@ func (s *Shard) fetchOffsets(in *FetchOffsets) []Fetched {
 			fetched[i].Position = c.Position
 		}
 	}
-	return fetched
+	return fetched, nil
 }
 
 func (g *group) committedPartitions() (partitions []TopicPartition) {
@@ -211,6 +228,9 @@ func (s *Shard) deleteOffsets(in *DeleteOffsets) (Errors, error) {
 	g, err := s.existingGroup(in.Group)
 	if err != nil {
 		return nil, err
+	}
+	if g.kind() == Share {
+		return nil, g.checkType(Consumer)
 	}
 	if g.state != Empty && g.protocolType != consumerProtocolType {
 		return nil, g.errNotEmpty()

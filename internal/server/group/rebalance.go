@@ -92,7 +92,7 @@ func (g *group) completeJoin() {
 	g.enter(CompletingRebalance)
 	g.shard.startTimer(&g.phase, g.rebalanceTimeout())
 	for _, m := range members {
-		m.owesSync = m.joinCall != machine.NoCall
+		m.owesSync, m.formerEpoch = m.joinCall != machine.NoCall, 0
 		g.answerJoin(m, g.joinedBy(m), nil)
 	}
 }
@@ -158,6 +158,9 @@ func (s *Shard) sync(call machine.Call, in *Sync) error {
 	g, err := s.groupOfMember(in.Group)
 	if err != nil {
 		return err
+	}
+	if g.modern != nil {
+		return g.modern.syncClassic(call, in)
 	}
 	m, err := g.findInGeneration(in.Identity, in.Generation)
 	switch {

@@ -35,12 +35,15 @@ func (s *Shard) Replay(r record.Record) error {
 	if len(r.Key) < 2 {
 		return errors.New("its key has no version")
 	}
-	switch version := binary.BigEndian.Uint16(r.Key); version {
+	switch version := int16(binary.BigEndian.Uint16(r.Key)); version {
 	case 0, offsetKeyVersion:
 		return s.replayOffset(r, nil)
 	case groupKeyVersion:
 		return s.replayGroup(r)
 	default:
+		if groupType, kind, ok := modernRecordKind(version); ok {
+			return s.replayModern(r, groupType, kind)
+		}
 		return fmt.Errorf("its key has the unknown version %d; it may be from a newer release", version)
 	}
 }
@@ -147,8 +150,34 @@ func offsetRecordBytes(groupID string, c *Commit) int {
 
 // writeGroup stores a generation. With nil it deletes the group, whose offsets must be gone.
 func (g *group) writeGroup(v *kmsg.GroupMetadataValue) {
-	g.shard.turn.Write(groupRecord(g.id, v))
+	g.stageGroup(v)
+	g.shard.flush()
+}
+
+func (g *group) stageGroup(v *kmsg.GroupMetadataValue) {
+	g.shard.stage(groupRecord(g.id, v))
 	g.applyGroup(v)
+}
+
+// stage keeps a record until flush.
+func (s *Shard) stage(key, value []byte) {
+	s.staged = append(s.staged, record.Record{Key: key, Value: value})
+}
+
+// flush writes the staged records. If they fit in a batch, they survive a crash together or not at all.
+func (s *Shard) flush() {
+	if len(s.staged) == 0 {
+		return
+	}
+	size := 0
+	for _, r := range s.staged {
+		size += machine.RecordOverhead + len(r.Key) + len(r.Value)
+	}
+	s.turn.Reserve(size)
+	for _, r := range s.staged {
+		s.turn.Write(r.Key, r.Value)
+	}
+	s.staged = nil
 }
 
 func groupRecord(id string, v *kmsg.GroupMetadataValue) (key, value []byte) {
@@ -199,7 +228,12 @@ func (g *group) applyOffsetTombstone(tp TopicPartition) {
 
 func (g *group) applyGroup(v *kmsg.GroupMetadataValue) {
 	g.stored = v
-	if v == nil && !g.hasOffsets() {
+	g.keepIfUsed()
+}
+
+// keepIfUsed has the group in its shard just if the log holds something of it.
+func (g *group) keepIfUsed() {
+	if g.stored == nil && g.modern == nil && !g.hasOffsets() {
 		delete(g.shard.groups, g.id)
 	} else {
 		g.shard.groups[g.id] = g

@@ -1,11 +1,13 @@
-// Package group is the group coordinator's state machine: Kafka's classic membership protocol, and
-// committed offsets. A [Shard] holds the groups of one partition of __consumer_offsets. Invariants:
+// Package group is the group coordinator's state machine: the membership of classic, consumer and share groups,
+// and committed offsets. A [Shard] holds the groups of one partition of __consumer_offsets. Invariants:
 //   - It reads no clock, does no I/O and starts no goroutine. Equal inputs give equal records and replies.
 //   - Every call gets one reply: at once, or, for [Join] and [Sync], when the rebalance allows.
-//   - What is durable (offsets, and each group's last stable or empty generation) changes only in the
-//     apply methods, which Replay also calls. A rebalance under way is not durable.
-//   - Members' metadata and assignments are opaque, except that the topics to which a "consumer" group
-//     subscribes are read, to keep its offsets from expiry and deletion.
+//   - Replay rebuilds what is durable, from a compacted log too: offsets, pending or not, each classic group's
+//     last stable or empty generation, and all that the members of other groups have been told.
+//     A classic rebalance under way is not durable.
+//   - In a consumer group, a partition goes to a member only once its last owner has given it up or been removed.
+//   - A classic group's metadata and assignments are opaque, unless its protocol type is "consumer": then they
+//     are read to keep its offsets from expiry and deletion, and to make a consumer group of it.
 //   - A reply shares no memory that a later input changes.
 package group
 
@@ -17,7 +19,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/group/pattern"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -30,11 +35,16 @@ type Config struct {
 	OffsetsRetention       time.Duration // offsets.retention.minutes
 	RetentionCheckInterval time.Duration // offsets.retention.check.interval.ms
 	MaxOffsetMetadataBytes int           // offset.metadata.max.bytes
+
+	Consumer     config.ConsumerGroups
+	MaxShareSize int // group.share.max.size
+	// Settings returns those of a group that has the given overrides.
+	Settings func(overrides map[string]string) config.Group
 }
 
 // Limits that no setting changes.
 const (
-	// maxNameBytes bounds a group id, an instance id, a protocol type and a protocol's name.
+	// maxNameBytes bounds the id of a group, a member, an instance or a rack, a protocol type and a protocol's name.
 	maxNameBytes = 4096
 	// maxProtocols bounds the protocols that one member offers.
 	maxProtocols = 64
@@ -43,6 +53,10 @@ const (
 	// maxMemberBatches bounds the memory of one group's members, in largest record batches. It is
 	// more than one because only one of each member's protocols is stored.
 	maxMemberBatches = 16
+	// maxModernBatches does the same for a consumer or share group, which can be far larger.
+	maxModernBatches = 128
+	// maxPatterns bounds the different patterns to which one group's members subscribe.
+	maxPatterns = 100
 	// maxCommitBatches bounds the records of one commit, in largest record batches.
 	maxCommitBatches = 16
 	// maxGroups and maxOffsets bound one shard.
@@ -57,11 +71,13 @@ type Shard struct {
 	groups       map[string]*group
 	offsetCount  int                     // Pending ones included.
 	transactions map[int64][]offsetPlace // The open ones, by producer id.
+	catalog      pattern.Catalog
 	timers       machine.Timers
 	expiry       machine.Timer // Runs while there are groups.
 
-	turn       *machine.Turn // That of the input being handled.
-	key, value []byte        // Scratch space for records.
+	turn       *machine.Turn   // That of the input being handled.
+	key, value []byte          // Scratch space for records.
+	staged     []record.Record // Empty between inputs.
 }
 
 // NewShard returns a shard with no groups.
@@ -90,11 +106,15 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	case *Leave:
 		errs, err := s.leave(in)
 		turn.Reply(call, errs, err)
+	case *MemberHeartbeat:
+		beat, err := s.memberHeartbeat(in)
+		turn.Reply(call, beat, err)
 	case *CommitOffsets:
 		errs, err := s.commitOffsets(in)
 		turn.Reply(call, errs, err)
 	case *FetchOffsets:
-		turn.Reply(call, s.fetchOffsets(in), nil)
+		fetched, err := s.fetchOffsets(in)
+		turn.Reply(call, fetched, err)
 	case *DeleteOffsets:
 		errs, err := s.deleteOffsets(in)
 		turn.Reply(call, errs, err)
@@ -103,11 +123,17 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	case *Describe:
 		description, err := s.describe(in)
 		turn.Reply(call, description, err)
+	case *DescribeModern:
+		description, err := s.describeModern(in)
+		turn.Reply(call, description, err)
+	case *CheckShareGroup:
+		turn.Reply(call, nil, s.checkShareGroup(in))
 	case *Delete:
 		turn.Reply(call, nil, s.delete(in))
 	default:
 		panic(fmt.Sprintf("group: input of unknown type %T", input))
 	}
+	s.flush()
 	if len(s.groups) > 0 && !s.expiry.Running() {
 		s.startTimer(&s.expiry, s.config.RetentionCheckInterval)
 	}
@@ -120,6 +146,12 @@ func (s *Shard) Deadline() time.Time { return s.timers.Next() }
 func (s *Shard) resume() {
 	for _, g := range s.sortedGroups() {
 		g.restore()
+		if c := g.modern; c != nil && g.stored != nil {
+			c.dissolve() // A crash cut short a change of type.
+		} else if c != nil {
+			c.restore()
+		}
+		s.flush()
 		// The topic may have been deleted, or made anew, with no chance to record that here.
 		g.dropOffsets(anyTopic, s.isStale)
 	}

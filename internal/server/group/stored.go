@@ -23,14 +23,18 @@ func (g *group) snapshot() *kmsg.GroupMetadataValue {
 		v.Protocol, v.Leader = new(g.protocol), new(g.leader.MemberID)
 	}
 	for _, m := range g.sortedMembers() {
-		v.Members = append(v.Members, kmsg.GroupMetadataValueMember{
-			MemberID: m.MemberID, InstanceID: m.InstanceID, ClientID: m.clientID, ClientHost: m.clientHost,
-			RebalanceTimeoutMillis: int32(m.rebalanceTimeout.Milliseconds()),
-			SessionTimeoutMillis:   int32(m.sessionTimeout.Milliseconds()),
-			Subscription:           m.metadata(g.protocol), Assignment: m.assignment,
-		})
+		v.Members = append(v.Members, m.storedForm(m.Identity, g.protocol, m.assignment))
 	}
 	return v
+}
+
+func (p *profile) storedForm(who Identity, protocol string, assignment []byte) kmsg.GroupMetadataValueMember {
+	return kmsg.GroupMetadataValueMember{
+		MemberID: who.MemberID, InstanceID: who.InstanceID, ClientID: p.clientID, ClientHost: p.clientHost,
+		RebalanceTimeoutMillis: int32(p.rebalanceTimeout.Milliseconds()),
+		SessionTimeoutMillis:   int32(p.sessionTimeout.Milliseconds()),
+		Subscription:           p.metadata(protocol), Assignment: assignment,
+	}
 }
 
 // store makes the current generation durable, unless it is too large for a batch.

@@ -15,6 +15,9 @@ func (s subscription) includes(topic string) bool { return s.unknown || s.topics
 
 // subscription assumes that any members use the consumer protocol.
 func (g *group) subscription() subscription {
+	if g.modern != nil {
+		return g.modern.subscription()
+	}
 	var s subscription
 	for _, m := range g.members {
 		s.add(m.metadata(g.protocol))
