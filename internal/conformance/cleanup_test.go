@@ -21,9 +21,9 @@ func (c *client) awaitRetention() {
 	}
 }
 
-func (c *client) newCompactingTopic() string {
+func (c *client) newCompactingTopic(configs ...string) string {
 	c.Helper()
-	return c.newTopic("cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0.01", "delete.retention.ms=1000")
+	return c.newTopic(append(configs, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0.01")...)
 }
 
 // compactUntil writes fresh keys, so that segments roll, until the topic's records satisfy done.
@@ -108,7 +108,7 @@ func TestCompactionKeepsCodecOffsetsAndTimes(t *testing.T) {
 
 func TestTombstoneGoesAfterItsValueAndItsRetention(t *testing.T) {
 	c := parallel(t)
-	topic, start := c.newCompactingTopic(), time.Now()
+	topic, start := c.newCompactingTopic("delete.retention.ms=1000"), time.Now()
 	c.store(topic, keyed("k", []byte("value")))
 	c.store(topic, keyed("k", nil))
 	c.compactUntil(topic, func(all []entry) bool {

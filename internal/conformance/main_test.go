@@ -71,9 +71,18 @@ var startBroker = sync.OnceValue(func() (err error) {
 		"group.min.session.timeout.ms":     "500",
 		"log.cleaner.backoff.ms":           "100",
 		"log.retention.check.interval.ms":  "100",
+
+		"transaction.state.log.num.partitions":         "3",
+		"share.coordinator.state.topic.num.partitions": "3",
+		"group.consumer.min.session.timeout.ms":        "500",
+		"group.consumer.min.heartbeat.interval.ms":     "100",
+		"group.share.min.session.timeout.ms":           "500",
+		"group.share.min.heartbeat.interval.ms":        "100",
+		"group.share.min.record.lock.duration.ms":      "1000",
 	}
 	if rig.TestingKafka() {
 		settings["log.initial.task.delay.ms"] = "0" // Or retention starts after 30 s.
+		settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"] = "100"
 	}
 	broker, err = rig.Start(context.Background(), rig.Options{Dir: brokerDir, Settings: settings})
 	return err
@@ -85,6 +94,9 @@ var startCluster = sync.OnceValue(func() (err error) {
 		"auto.leader.rebalance.enable":     "false", // The tests move leaders themselves.
 		"offsets.topic.num.partitions":     "3",
 		"offsets.topic.replication.factor": "3",
+
+		"transaction.state.log.num.partitions":     "3",
+		"transaction.state.log.replication.factor": "3",
 	}
 	cluster, err = rig.StartCluster(context.Background(), rig.ClusterOptions{
 		Options: rig.Options{Dir: filepath.Join(brokerDir, "cluster"), Settings: settings}, DynamicQuorum: true,

@@ -126,6 +126,7 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	kmsg.ListPartitionReassignments: func(fixture, int16) kmsg.Request { return kmsg.NewPtrListPartitionReassignmentsRequest() },
 	kmsg.ElectLeaders:               func(fixture, int16) kmsg.Request { return kmsg.NewPtrElectLeadersRequest() },
 	kmsg.DescribeQuorum:             func(fixture, int16) kmsg.Request { return describeQuorumRequest(metadataLog) },
+	kmsg.UpdateFeatures:             func(fixture, int16) kmsg.Request { return updateFeaturesRequest(upgrade("group.version", 1)) },
 	kmsg.UnregisterBroker:           func(fixture, int16) kmsg.Request { return &kmsg.UnregisterBrokerRequest{BrokerID: 99} },
 	kmsg.AddRaftVoter: func(fixture, int16) kmsg.Request {
 		return &kmsg.AddRaftVoterRequest{ClusterID: new("another"), TimeoutMillis: foreverMillis, AckWhenCommitted: true}
@@ -168,6 +169,59 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	kmsg.DeleteGroups: func(f fixture, _ int16) kmsg.Request {
 		f.commit(f.group, f.topic, 1)
 		return &kmsg.DeleteGroupsRequest{Groups: []string{f.group}}
+	},
+
+	kmsg.ConsumerGroupHeartbeat: func(f fixture, _ int16) kmsg.Request { return &f.newConsumer(f.newGroup(), f.topic).join },
+	kmsg.ConsumerGroupDescribe: func(f fixture, _ int16) kmsg.Request {
+		f.newConsumer(f.group, f.topic).enter()
+		return &kmsg.ConsumerGroupDescribeRequest{Groups: []string{f.group}, IncludeAuthorizedOperations: true}
+	},
+
+	kmsg.ShareGroupHeartbeat: func(f fixture, _ int16) kmsg.Request { return &f.newSharer(f.newGroup(), f.topic).join },
+	kmsg.ShareGroupDescribe: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.ShareGroupDescribeRequest{GroupIDs: []string{f.sharer().join.GroupID}, IncludeAuthorizedOperations: true}
+	},
+	kmsg.ShareFetch: func(f fixture, _ int16) kmsg.Request { return f.openSessionRequest() },
+	kmsg.ShareAcknowledge: func(f fixture, version int16) kmsg.Request {
+		open := f.openSessionRequest()
+		f.ok("ShareFetch", call(f.client, version, open).ErrorCode)
+		return &kmsg.ShareAcknowledgeRequest{GroupID: open.GroupID, MemberID: open.MemberID, ShareSessionEpoch: -1}
+	},
+	kmsg.DescribeShareGroupOffsets: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: f.sharer().join.GroupID}}}
+	},
+	kmsg.AlterShareGroupOffsets: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.AlterShareGroupOffsetsRequest{GroupID: f.emptyShareGroup(), Topics: []kmsg.AlterShareGroupOffsetsRequestTopic{{
+			Topic: f.topic, Partitions: []kmsg.AlterShareGroupOffsetsRequestTopicPartition{{}},
+		}}}
+	},
+	kmsg.DeleteShareGroupOffsets: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.DeleteShareGroupOffsetsRequest{GroupID: f.emptyShareGroup(), Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: f.topic}}}
+	},
+
+	kmsg.AddPartitionsToTxn: func(f fixture, _ int16) kmsg.Request {
+		req := f.newProducer(version1).addRequest(f.topic)
+		req.Transactions = []kmsg.AddPartitionsToTxnRequestTransaction{{
+			TransactionalID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch,
+			Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: f.topic, Partitions: []int32{0}}},
+		}}
+		return req
+	},
+	kmsg.AddOffsetsToTxn: func(f fixture, _ int16) kmsg.Request { return f.newProducer(version1).addOffsetsRequest(f.group) },
+	kmsg.TxnOffsetCommit: func(f fixture, _ int16) kmsg.Request {
+		p := f.newProducer(version1)
+		f.ok("AddOffsetsToTxn", p.addOffsets(3, f.group))
+		return p.offsetsRequest(f.group, f.topic, 1)
+	},
+	kmsg.EndTxn:          func(f fixture, _ int16) kmsg.Request { return f.inTransaction().endRequest(commitIt) },
+	kmsg.WriteTxnMarkers: func(f fixture, _ int16) kmsg.Request { return markerRequest(f.topic, f.inTransaction().identity, 0) },
+	kmsg.DescribeTransactions: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{f.inTransaction().name}}
+	},
+	kmsg.ListTransactions: func(f fixture, _ int16) kmsg.Request {
+		f.inTransaction()
+		f.persist(func() int16 { return call(f.client, 0, kmsg.NewPtrListTransactionsRequest()).ErrorCode }) // Waits for every coordinator to load.
+		return kmsg.NewPtrListTransactionsRequest()
 	},
 }
 
@@ -213,6 +267,38 @@ func newFixture(c *client) fixture {
 	c.store(f.topic, stamped(t0))
 	c.commit(f.group, f.topic, 1)
 	return f
+}
+
+func (f fixture) inTransaction() *producer {
+	f.Helper()
+	p := f.newProducer(version1)
+	p.put(f.topic, "k")
+	return p
+}
+
+// sharer returns the member of a new share group.
+func (f fixture) sharer() *sharer {
+	f.Helper()
+	return f.newSharer(f.newGroup(), f.topic).enter().awaitAssigned(1)
+}
+
+func (f fixture) openSessionRequest() *kmsg.ShareFetchRequest {
+	f.Helper()
+	m := f.sharer()
+	return &kmsg.ShareFetchRequest{
+		GroupID: &m.join.GroupID, MemberID: &m.join.MemberID, MaxBytes: 1 << 20, MaxRecords: 1, BatchSize: 1,
+		Topics: []kmsg.ShareFetchRequestTopic{{TopicID: f.id, Partitions: []kmsg.ShareFetchRequestTopicPartition{{}}}},
+	}
+}
+
+// emptyShareGroup returns a share group whose one member has fetched and left.
+func (f fixture) emptyShareGroup() string {
+	f.Helper()
+	req := f.openSessionRequest()
+	f.ok("ShareFetch", call(f.client, 1, req).ErrorCode)
+	leave := &kmsg.ShareGroupHeartbeatRequest{GroupID: *req.GroupID, MemberID: *req.MemberID, MemberEpoch: leaveEpoch}
+	f.ok("ShareGroupHeartbeat", call(f.client, 1, leave).ErrorCode)
+	return *req.GroupID
 }
 
 // wantCodes checks every error code in a reply, at any depth.
