@@ -77,16 +77,24 @@ func (p *FetchReplyPartition) release() {
 //
 // It takes over all the reply's Records and sets them to nil, even if it fails.
 func (b *Buffer) AppendFetch(h RequestHeader, reply *FetchReply) error {
-	e := fetchEncoder{encoder: beginReply(b.bytes, h), ranges: b.ranges}
-	defer func() {
-		reply.Release()
-		releaseRanges(e.ranges[len(b.ranges):]) // Those that b did not take.
-	}()
-	if err := e.reply(reply); err != nil {
-		return err
+	defer reply.Release()
+	e := b.beginWithRecords(h)
+	return b.endWithRecords(&e, e.reply(reply))
+}
+
+// beginWithRecords begins a reply that may have file ranges.
+func (b *Buffer) beginWithRecords(h RequestHeader) fetchEncoder {
+	return fetchEncoder{encoder: beginReply(b.bytes, h), ranges: b.ranges}
+}
+
+// endWithRecords adds that reply, unless its encoding has failed with err.
+func (b *Buffer) endWithRecords(e *fetchEncoder, err error) error {
+	if size := int64(len(e.buf)-len(b.bytes)) + e.fileBytes; err == nil && size > math.MaxInt32 {
+		err = fmt.Errorf("a Fetch reply of %d bytes does not fit in a frame; lower fetch.max.bytes", size)
 	}
-	if size := int64(len(e.buf)-len(b.bytes)) + e.fileBytes; size > math.MaxInt32 {
-		return fmt.Errorf("a Fetch reply of %d bytes does not fit in a frame; lower fetch.max.bytes", size)
+	if err != nil {
+		releaseRanges(e.ranges[len(b.ranges):])
+		return err
 	}
 	b.ranges = e.ranges
 	b.endReply(e.buf, int(e.fileBytes))
@@ -156,19 +164,23 @@ func (e *fetchEncoder) records(p *FetchReplyPartition) error {
 		e.length(0)
 		return nil
 	}
-	size := p.Records.Len()
-	e.length(size)
-	if size >= minFileRangeBytes || len(e.buf) >= maxCopiedBytes {
-		if file, _ := p.Records.File(); file != nil {
-			e.ranges = append(e.ranges, FileRange{At: len(e.buf), Records: p.Records})
+	records := p.Records
+	p.Records = nil
+	e.length(records.Len())
+	return e.run(records)
+}
+
+// run takes over a run of records, and adds it without its length.
+func (e *fetchEncoder) run(r Records) (err error) {
+	if size := r.Len(); size >= minFileRangeBytes || len(e.buf) >= maxCopiedBytes {
+		if file, _ := r.File(); file != nil {
+			e.ranges = append(e.ranges, FileRange{At: len(e.buf), Records: r})
 			e.fileBytes += int64(size)
-			p.Records = nil
 			return nil
 		}
 	}
-	var err error
-	e.buf, err = p.Records.AppendTo(e.buf)
-	p.release()
+	e.buf, err = r.AppendTo(e.buf)
+	r.Release()
 	return err
 }
 

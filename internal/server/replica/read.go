@@ -31,36 +31,35 @@ func (o Offsets) Limit(isolation Isolation) int64 {
 // Fetched is what a consumer gets from a partition.
 type Fetched struct {
 	Offsets
-	// Records is nil if there are none. Otherwise the caller must release it.
-	Records wire.Records
-	// Aborted lists, for [ReadCommitted], the aborted transactions that overlap the records.
-	Aborted []storage.Abort
-	// More says that records after these could be fetched right now.
-	More bool
+	// The aborted transactions are listed only for [ReadCommitted].
+	storage.Selection
 }
 
 // Fetch returns whole batches, from the one that holds offset, up to maxBytes.
 // With atLeastOne it returns the first batch whatever its size.
 func (p *Partition) Fetch(offset int64, isolation Isolation, maxBytes int, atLeastOne bool) (Fetched, error) {
-	f := Fetched{Offsets: p.Offsets()}
-	limit := f.Limit(isolation)
-	var err error
-	switch {
-	case offset < f.Start || offset > f.End:
-		err = cmp.Or(p.log.Err(), p.outOfRange())
-	case offset >= limit:
-		err = p.log.Err()
-	case isolation == ReadCommitted:
-		f.Records, f.Aborted, f.More, err = p.log.ReadCommitted(offset, limit, maxBytes, atLeastOne)
-	default:
-		f.Records, f.More, err = p.log.Read(offset, limit, maxBytes, atLeastOne)
+	return p.fetch(storage.Query{Offset: offset, MaxBytes: maxBytes, AtLeastOne: atLeastOne}, isolation)
+}
+
+// FetchWhile is Fetch for the batches before the first whose header want refuses. See [storage.Query].
+func (p *Partition) FetchWhile(offset int64, isolation Isolation, want func(header record.Batch) bool) (Fetched, error) {
+	return p.fetch(storage.Query{Offset: offset, While: want}, isolation)
+}
+
+func (p *Partition) fetch(q storage.Query, isolation Isolation) (f Fetched, err error) {
+	f.Offsets = p.Offsets()
+	q.Limit, q.ListAborts = f.Limit(isolation), isolation == ReadCommitted
+	if f.Start <= q.Offset && q.Offset < q.Limit {
+		f.Selection, err = p.log.Read(q)
+	} else if err = p.log.Err(); err == nil && (q.Offset < f.Start || q.Offset > f.End) {
+		err = p.outOfRange()
 	}
 	if err != nil && !p.Leads() {
 		err = kerr.NotLeaderForPartition // The leader may have what this replica lacks.
 	}
 	if err = p.checkRead(err); err != nil && f.Records != nil {
 		f.Records.Release()
-		f.Records, f.Aborted = nil, nil
+		f.Selection = storage.Selection{}
 	}
 	return f, err
 }

@@ -7,7 +7,6 @@ import (
 	"sort"
 
 	"github.com/klamm-io/klamm/internal/record"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Abort is a transaction that was aborted. Its records are its producer's transactional ones between the two offsets.
@@ -18,7 +17,7 @@ type Abort struct {
 // AbortSet tells the batches of some aborted transactions from the others. The zero value has none.
 type AbortSet struct{ byProducer map[int64][]Abort }
 
-// NewAbortSet takes aborts in the order of their markers, as [Log.ReadCommitted] lists them.
+// NewAbortSet takes aborts in the order of their markers, as [Log.Read] lists them.
 func NewAbortSet(aborts []Abort) (s AbortSet) {
 	if len(aborts) > 0 {
 		s.byProducer = map[int64][]Abort{}
@@ -37,25 +36,6 @@ func (s AbortSet) Has(b record.Batch) bool {
 	aborts := s.byProducer[b.ProducerID()]
 	i := sort.Search(len(aborts), func(i int) bool { return aborts[i].MarkerOffset > b.BaseOffset() })
 	return i < len(aborts) && aborts[i].FirstOffset <= b.BaseOffset()
-}
-
-// ReadCommitted is [Log.Read], and also lists the aborted transactions that overlap the records, in the order of their
-// markers. The limit must not be past the last stable offset.
-func (l *Log) ReadCommitted(offset, limit int64, maxBytes int, atLeastOne bool) (wire.Records, []Abort, bool, error) {
-	for {
-		s, more, err := l.read(offset, limit, maxBytes, atLeastOne)
-		if s == nil {
-			return nil, nil, more, err
-		}
-		aborts, err := l.abortsAsOf(s.layout, offset, s.next)
-		if err == nil {
-			return s, aborts, more, nil
-		}
-		// The records may be of a segment that has since been dropped or rewritten, and their aborts forgotten.
-		if s.Release(); !errors.Is(err, errRetired) {
-			return nil, nil, false, err
-		}
-	}
 }
 
 // aborts returns the aborted transactions that overlap the offsets from up to limit.

@@ -112,7 +112,7 @@ func TestAReadFindsAFlippedBitInAnOffset(t *testing.T) {
 		withStore(t, defaultLimits(), func(f *fixture) {
 			f.fill(f.log("t", nil), 40)
 			f.restart()
-			records, _, err := f.log("t", nil).Read(0, 40, 1<<20, true)
+			records, _, err := read(f.log("t", nil), 0, 40, 1<<20, true)
 			must(f, err)
 			defer records.Release()
 			f.disk.FlipBit(firstSegment, pos)
@@ -131,7 +131,7 @@ func TestNoRangeThatWasDamagedBeforeTheStartIsHandedToSendfile(t *testing.T) {
 			f.disk.FlipBit(firstSegment, flipped)
 			l := f.log("t", nil)
 			for offset := range int64(40) {
-				records, _, err := l.Read(offset, 40, maxBytes, true)
+				records, _, err := read(l, offset, 40, maxBytes, true)
 				if err != nil {
 					break
 				}

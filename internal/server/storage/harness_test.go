@@ -17,6 +17,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -169,11 +170,16 @@ type stored struct {
 	key, value string
 }
 
+func read(l *Log, offset, limit int64, maxBytes int, atLeastOne bool) (_ wire.Records, more bool, err error) {
+	found, err := l.Read(Query{Offset: offset, Limit: limit, MaxBytes: maxBytes, AtLeastOne: atLeastOne})
+	return found.Records, found.More, err
+}
+
 // contents reads a log as a consumer does, at most maxBytes at a time.
 func contents(l *Log, maxBytes int) (all []stored, err error) {
 	bounds := l.Offsets()
 	for next := bounds.Start; next < bounds.End; {
-		records, _, err := l.Read(next, bounds.End, maxBytes, true)
+		records, _, err := read(l, next, bounds.End, maxBytes, true)
 		if records == nil {
 			return all, err
 		}

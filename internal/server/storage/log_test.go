@@ -76,7 +76,7 @@ func checkRead(t *rapid.T, l *Log, batches []drawnBatch, offset, limit int64) {
 			first = b.base
 		}
 	}
-	records, more, err := l.Read(offset, limit, maxBytes, atLeastOne)
+	records, more, err := read(l, offset, limit, maxBytes, atLeastOne)
 	must(t, err)
 	var data []byte
 	if records != nil {
@@ -118,7 +118,7 @@ func TestAReadOutsideTheLogIsOutOfRange(t *testing.T) {
 		f.fill(l, 5)
 		must(f, l.DeleteBefore(2))
 		for offset, want := range map[int64]error{1: ErrOutOfRange, 2: nil, 5: nil, 6: ErrOutOfRange} {
-			records, _, err := l.Read(offset, 5, 1000, true)
+			records, _, err := read(l, offset, 5, 1000, true)
 			if records != nil {
 				records.Release()
 			}
@@ -133,7 +133,7 @@ func TestLocatedRecordsOutliveTheirSegment(t *testing.T) {
 	withStore(t, tinyLimits(), func(f *fixture) {
 		l := f.log("t", smallSegments)
 		f.fill(l, 40)
-		records, _, err := l.Read(0, 40, 500, true)
+		records, _, err := read(l, 0, 40, 500, true)
 		must(f, err)
 		defer records.Release()
 		must(f, l.DeleteBefore(40))
@@ -213,7 +213,7 @@ func TestAProducerExpiresByTheClockAndNotByItsTimestamps(t *testing.T) {
 		old.Add(1, nil, nil)
 		f.write(l, from(9, 2, 0, old.Build()))
 		time.Sleep(23 * time.Hour)
-		if got := l.Producers(); !slices.Equal(got, []Producer{{ID: 9, Epoch: 2, LastTimestamp: 1}}) {
+		if got := l.Producers(); !slices.Equal(got, []Producer{{ID: 9, Epoch: 2, LastTimestamp: 1, CoordinatorEpoch: -1, TransactionStart: -1}}) {
 			f.Errorf("producers are %+v", got)
 		}
 		if time.Sleep(2 * time.Hour); l.HasProducer(9) {

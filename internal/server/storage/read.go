@@ -2,6 +2,7 @@ package storage
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"iter"
 	"slices"
@@ -55,20 +56,53 @@ type span struct {
 	layout    uint64 // The log's.
 }
 
-// Read locates whole batches, from the one that holds offset up to the offset limit, in at most maxBytes.
-// With atLeastOne, the first batch counts even if it is larger. The records are nil if there are none, and more
-// says that maxBytes or the end of a segment, and not the limit, ended them.
-func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (records wire.Records, more bool, err error) {
-	s, more, err := l.read(offset, limit, maxBytes, atLeastOne)
-	if s == nil {
-		return nil, more, err
-	}
-	return s, more, nil
+// Query asks for whole batches of one segment, from the one that holds Offset up to the offset Limit.
+type Query struct {
+	Offset, Limit int64
+	// The batches fit in MaxBytes, but with AtLeastOne the first counts even if it is larger.
+	MaxBytes   int
+	AtLeastOne bool
+	// While takes the place of those two. It is shown each header in turn, and ends the batches by refusing one.
+	// If retention or compaction gets in the way, it is shown them again from the first.
+	While func(header record.Batch) bool
+	// ListAborts needs a Limit that is not past the last stable offset.
+	ListAborts bool
 }
 
-func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool) (_ *span, more bool, err error) {
+// Selection is the answer to a [Query].
+type Selection struct {
+	// Records is nil if there are none. Otherwise the caller must release it.
+	Records wire.Records
+	// Aborted lists the aborted transactions that overlap the records, in the order of their markers.
+	Aborted []Abort
+	// More says that something other than the limit ended the records.
+	More bool
+}
+
+// Read locates batches. It reads their records only to check those from before the start.
+func (l *Log) Read(q Query) (Selection, error) {
 	for {
-		s, err := l.locate(offset, limit)
+		s, more, err := l.find(&q)
+		if s == nil {
+			return Selection{More: more}, err
+		}
+		found := Selection{Records: s, More: more}
+		if q.ListAborts {
+			found.Aborted, err = l.abortsAsOf(s.layout, q.Offset, s.next)
+		}
+		if err == nil {
+			return found, nil
+		}
+		// The records may be of a segment that has since been dropped or rewritten, and their aborts forgotten.
+		if s.Release(); !errors.Is(err, errRetired) {
+			return Selection{}, err
+		}
+	}
+}
+
+func (l *Log) find(q *Query) (_ *span, more bool, err error) {
+	for offset := q.Offset; ; {
+		s, err := l.locate(offset, q.Limit)
 		if s == nil {
 			return nil, false, err
 		}
@@ -77,17 +111,19 @@ func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool) (_ *span,
 			offset = s.end
 			continue
 		}
-		if s.to-s.from > int64(maxBytes) {
-			err = s.shorten(int64(maxBytes), atLeastOne)
+		if q.While != nil {
+			err = s.endAt(s.from, func(b record.Batch, _ int64) bool { return !q.While(b) })
+		} else if s.to-s.from > int64(q.MaxBytes) {
+			err = s.shorten(int64(q.MaxBytes), q.AtLeastOne)
 		}
 		if err == nil && s.from < min(s.to, s.inherited) {
 			err = s.vet()
 		}
 		if err != nil || s.from >= s.to {
 			s.Release()
-			return nil, err == nil && s.next < limit, err
+			return nil, err == nil && s.next < q.Limit, err
 		}
-		return s, s.next < limit, nil
+		return s, s.next < q.Limit, nil
 	}
 }
 
@@ -123,14 +159,21 @@ func (l *Log) locate(offset, limit int64) (*span, error) {
 }
 
 // shorten ends the span at the last batch that fits.
-func (s *span) shorten(maxBytes int64, atLeastOne bool) (err error) {
+func (s *span) shorten(maxBytes int64, atLeastOne bool) error {
 	bound, start := s.from+maxBytes, s.from
 	if maxBytes > seekWindow {
 		start = max(start, s.floor(func(e indexEntry) bool { return e.pos <= bound }).pos)
 	}
+	return s.endAt(start, func(b record.Batch, pos int64) bool {
+		return pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne)
+	})
+}
+
+// endAt ends the span before the first of its batches, from the position start on, that is too much.
+func (s *span) endAt(start int64, tooMuch func(header record.Batch, pos int64) bool) (err error) {
 	last, full := s.to, false
 	s.to, err = s.walk(start, func(b record.Batch, pos int64) bool {
-		if full = pos < last && pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne); full {
+		if full = pos < last && tooMuch(b, pos); full {
 			s.next = b.BaseOffset()
 		}
 		return full || pos >= last
