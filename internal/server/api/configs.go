@@ -31,7 +31,11 @@ func (s *Server) checkConfigResource(c *Call, op kmsg.ACLOperation, r configReso
 	case kmsg.ConfigResourceTypeTopic:
 		return cmp.Or(c.Authorize(op, kmsg.ACLResourceTypeTopic, r.name), metadata.CheckTopicName(r.name))
 	case kmsg.ConfigResourceTypeGroupConfig:
-		return c.Authorize(op, kmsg.ACLResourceTypeGroup, r.name)
+		err := c.Authorize(op, kmsg.ACLResourceTypeGroup, r.name)
+		if err == nil && r.name == "" {
+			err = wire.Errorf(kerr.InvalidRequest, "name a group; the defaults of all groups are set where each broker starts")
+		}
+		return err
 	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 		return c.Authorize(op, kmsg.ACLResourceTypeCluster, auth.Cluster)
 	case kmsg.ConfigResourceTypeBroker:
@@ -94,7 +98,7 @@ func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg
 	return resp
 }
 
-// configEntries lists a resource's settings. Only topics and brokers have any.
+// configEntries lists a resource's settings. Only topics, groups and brokers have any.
 func (s *Server) configEntries(image *metadata.Image, r configResource) ([]config.Entry, error) {
 	switch {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
@@ -103,6 +107,8 @@ func (s *Server) configEntries(image *metadata.Image, r configResource) ([]confi
 			return nil, err
 		}
 		return s.describeTopic(image, topic.Configs, minISROf(topic)), nil
+	case r.kind == kmsg.ConfigResourceTypeGroupConfig:
+		return s.config.DescribeGroup(image.GroupConfigs(r.name)), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, nil
 	case r.name == "":
@@ -179,7 +185,9 @@ func (s *Server) editConfigs(c *Call, edits []configEdit, validateOnly bool) []e
 		changes[i], errs[i] = s.configChange(c, edit)
 	}
 	outcomes := askController(c, 0, changes, errs, func(ctx context.Context, changes []controller.ConfigChange) ([]error, error) {
-		reply, err := s.controller.AlterConfigs(ctx, controller.AlterConfigsRequest{Changes: changes, ValidateOnly: validateOnly})
+		reply, err := s.controller.AlterConfigs(ctx, controller.AlterConfigsRequest{
+			Changes: changes, ValidateOnly: validateOnly, GroupDefaults: s.config.GroupDefaults(),
+		})
 		return reply.Errs, err
 	})
 	for i, outcome := range outcomes {
@@ -194,8 +202,10 @@ func (s *Server) configChange(c *Call, edit configEdit) (controller.ConfigChange
 	switch {
 	case edit.kind == kmsg.ConfigResourceTypeTopic:
 		change.Topic = edit.name
+	case edit.kind == kmsg.ConfigResourceTypeGroupConfig:
+		change.Group = edit.name
 	case edit.kind != kmsg.ConfigResourceTypeBroker:
-		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics and brokers have settings, and this resource's type is %s", edit.kind))
+		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics, groups and brokers have settings, and this resource's type is %s", edit.kind))
 	default:
 		change.IsBroker, change.Broker = true, brokerOfResource(edit.name)
 		err = cmp.Or(err, s.config.CheckFolders(change.Broker, edit.changes))
@@ -220,6 +230,11 @@ func (s *Server) listConfigResources(c *Call, req *kmsg.ListConfigResourcesReque
 	if wanted(kmsg.ConfigResourceTypeBroker) {
 		for broker := range image.Brokers() {
 			add(kmsg.ConfigResourceTypeBroker, brokerResourceName(broker.ID))
+		}
+	}
+	if wanted(kmsg.ConfigResourceTypeGroupConfig) {
+		for id := range image.ConfiguredGroups() {
+			add(kmsg.ConfigResourceTypeGroupConfig, id)
 		}
 	}
 	if wanted(kmsg.ConfigResourceTypeTopic) {

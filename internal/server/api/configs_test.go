@@ -207,7 +207,8 @@ func TestConfigResourcesThatAreRefused(t *testing.T) {
 			{topicSettings("private"), kerr.TopicAuthorizationFailed, kerr.TopicAuthorizationFailed},
 			{brokerSettings("2"), kerr.InvalidRequest, kerr.InvalidRequest},
 			{brokerSettings("-1"), kerr.InvalidRequest, kerr.InvalidRequest},
-			{configSubject{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "g"}, nil, kerr.InvalidRequest},
+			{configSubject{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "private"}, kerr.GroupAuthorizationFailed, kerr.GroupAuthorizationFailed},
+			{configSubject{ResourceType: kmsg.ConfigResourceTypeClientMetrics, ResourceName: "m"}, nil, kerr.InvalidRequest},
 			{configSubject{ResourceType: 99}, kerr.InvalidRequest, kerr.InvalidRequest},
 		} {
 			got := describeSettings(c, test.subject)[0]

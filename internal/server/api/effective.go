@@ -2,6 +2,7 @@ package api
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -44,7 +45,7 @@ func (s *Server) describeBroker(image *metadata.Image) []config.Entry {
 	for i := range entries {
 		switch e := &entries[i]; {
 		case e.Source != kmsg.ConfigSourceDefaultConfig || replicas <= 1:
-		case e.Name == "default.replication.factor", e.Name == "offsets.topic.replication.factor":
+		case strings.HasSuffix(e.Name, ".replication.factor"): // That of ordinary topics, and of each internal one.
 			setEffective(e, replicas)
 		case e.Name == "min.insync.replicas" && replicas == fullReplication:
 			setEffective(e, 2)

@@ -128,6 +128,7 @@ func table() []*api {
 		row(kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(describe), decoded((*Server).listPartitionReassignments)).onControllers(),
 		row(kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(alter), decoded((*Server).electLeaders)).onControllers(),
 		row(kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(describe), decoded((*Server).describeQuorum)).onControllers(),
+		row(kmsg.UpdateFeatures, 0, 2, smallFrame, onCluster(alter), decoded((*Server).updateFeatures)).onControllers(),
 		row(kmsg.UnregisterBroker, 0, 0, smallFrame, onCluster(alter), decoded((*Server).unregisterBroker)).onControllers(),
 		row(kmsg.AddRaftVoter, 0, 1, smallFrame, onCluster(alter), decoded((*Server).addRaftVoter)).onControllers(),
 		row(kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(alter), decoded((*Server).removeRaftVoter)).onControllers(),

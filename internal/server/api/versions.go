@@ -13,8 +13,6 @@ var softwareName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^[[:alnum:]]([[:alnum:].-]*[[:alnum:]])?$`)
 })
 
-// apiVersions reports no features (KIP-584). Clients take a feature that is absent to be off, and so keep to
-// the classic group protocol.
 func (s *Server) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	if err := s.checkAPIVersions(req); err != nil {
@@ -26,6 +24,7 @@ func (s *Server) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) kmsg.Respons
 			resp.ApiKeys = append(resp.ApiKeys, a.advertised())
 		}
 	}
+	describeFeatures(resp, s.image(), req.Version)
 	return resp
 }
 

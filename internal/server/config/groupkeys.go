@@ -60,12 +60,12 @@ func memberKeys(kind string, session, heartbeat, assignment *time.Duration) []ke
 		{
 			name: kind + ".heartbeat.interval.ms", broker: named("group." + kind + ".heartbeat.interval.ms"),
 			def: "5000", value: millis(heartbeat, 1, maxInt),
-			doc: "How often members are told to send a heartbeat. It must be below the session timeout.",
+			doc: "How often the members of a settled group are told to send a heartbeat. Just after a change they are told to come sooner. It must be below the session timeout.",
 		},
 		{
 			name: kind + ".assignment.interval.ms", broker: named("group." + kind + ".assignment.interval.ms"),
-			def: "1000", value: millis(assignment, 0, maxInt),
-			doc: "The least time between two runs of a group's assignor, so that one run serves many changes.",
+			def: "0", value: millis(assignment, 0, maxInt),
+			doc: "The least time between two runs of a group's assignor. A large group is paced by its size even at 0. Kafka's default is 1000.",
 		},
 	}
 }

@@ -24,8 +24,8 @@ func sets(settings string) []Change {
 func TestGroupTakesItsOwnSettingsThenTheNodes(t *testing.T) {
 	c := with(t, "group.share.delivery.count.limit=3 group.consumer.session.timeout.ms=50000")
 	want := Group{
-		ConsumerSessionTimeout: 50 * time.Second, ConsumerHeartbeatInterval: 5 * time.Second, ConsumerAssignmentInterval: time.Second,
-		ShareSessionTimeout: 45 * time.Second, ShareHeartbeatInterval: 5 * time.Second, ShareAssignmentInterval: time.Second,
+		ConsumerSessionTimeout: 50 * time.Second, ConsumerHeartbeatInterval: 5 * time.Second,
+		ShareSessionTimeout: 45 * time.Second, ShareHeartbeatInterval: 5 * time.Second,
 		ShareRecordLockDuration: 30 * time.Second, ShareDeliveryCountLimit: 3, ShareMaxRecordLocks: 2000, ShareRenewAcknowledge: true,
 	}
 	if diff := cmp.Diff(want, c.Group(nil)); diff != "" {

@@ -12,9 +12,11 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// ConfigChange asks for changes to the settings of a topic or, if IsBroker is set, of a broker.
+// ConfigChange asks for changes to the settings of a group if Group is set, of a broker if IsBroker is, and otherwise
+// of a topic.
 type ConfigChange struct {
 	Topic    string
+	Group    string
 	IsBroker bool
 	// Broker is an id, or [metadata.AllBrokers] for the cluster's defaults.
 	Broker int32
@@ -30,12 +32,12 @@ func (c *Controller) AlterConfigs(ctx context.Context, req AlterConfigsRequest) 
 }
 
 type resource struct {
-	topic    string
-	isBroker bool
-	broker   int32
+	topic, group string
+	isBroker     bool
+	broker       int32
 }
 
-func (c ConfigChange) resource() resource { return resource{c.Topic, c.IsBroker, c.Broker} }
+func (c ConfigChange) resource() resource { return resource{c.Topic, c.Group, c.IsBroker, c.Broker} }
 
 // start returns the settings to which the changes are made.
 func (c ConfigChange) start(current map[string]string) map[string]string {
@@ -48,12 +50,15 @@ func (c ConfigChange) start(current map[string]string) map[string]string {
 func (d *draft) alterConfigs(cfg *config.Config, req AlterConfigsRequest) (Outcomes, error) {
 	mentions := countBy(req.Changes, ConfigChange.resource)
 	errs := make([]error, len(req.Changes))
+	groups := groupEditor{image: d.image, defaults: req.GroupDefaults}
 	var records []metadata.Record
 	for i, change := range req.Changes {
 		var record metadata.Record
 		switch {
 		case mentions[change.resource()] > 1:
 			errs[i] = ErrNamedTwice
+		case change.Group != "":
+			record, errs[i] = groups.alter(change)
 		case change.IsBroker:
 			record, errs[i] = alterBroker(d.image, cfg, change)
 		default:

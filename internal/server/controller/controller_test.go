@@ -303,7 +303,7 @@ func TestValidationAndOversizedRequestsChangeNothing(t *testing.T) {
 		ctx, before := t.Context(), n.image
 		created, errA := n.CreateTopics(ctx, CreateTopicsRequest{Topics: []NewTopic{plain("u", 2)}, ValidateOnly: true})
 		_, errB := n.CreatePartitions(ctx, CreatePartitionsRequest{[]NewPartitions{{Topic: "t", Count: 2}}, true})
-		_, errC := n.AlterConfigs(ctx, AlterConfigsRequest{[]ConfigChange{{Topic: "t", Changes: set("flush.ms", "1")}}, true})
+		_, errC := n.AlterConfigs(ctx, AlterConfigsRequest{Changes: []ConfigChange{{Topic: "t", Changes: set("flush.ms", "1")}}, ValidateOnly: true})
 		n.must(errA, errB, errC, created.Topics[0].Err)
 
 		var topics []NewTopic

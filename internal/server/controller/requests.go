@@ -44,6 +44,8 @@ type CreatePartitionsRequest struct {
 type AlterConfigsRequest struct {
 	Changes      []ConfigChange
 	ValidateOnly bool
+	// GroupDefaults are the asking broker's, from [config.Config.GroupDefaults]. A controller need not have them.
+	GroupDefaults map[string]string
 }
 
 // Sender is one run of a broker. A call from any but the latest gets STALE_BROKER_EPOCH.

@@ -9,15 +9,38 @@ const (
 	ShareVersion       = "share.version"       // 1 allows share groups (KIP-932), and 2 their dead letters (KIP-1191).
 )
 
-// initialLevels are those of features that no record has set. Like a record's meaning, they never change.
-var initialLevels = map[string]int16{TransactionVersion: 2, GroupVersion: 1, ShareVersion: 2}
+// Feature is one that this release has. Its levels begin at zero, which is off.
+type Feature struct {
+	Name     string
+	MaxLevel int16
+	// initialLevel holds until a record sets another. Like a record's meaning, it never changes.
+	initialLevel int16
+}
+
+// Features lists them all, in order of name.
+var Features = [...]Feature{
+	{Name: GroupVersion, MaxLevel: 1, initialLevel: 1},
+	{Name: ShareVersion, MaxLevel: 2, initialLevel: 2},
+	{Name: TransactionVersion, MaxLevel: 2, initialLevel: 2},
+}
+
+// FindFeature returns the feature of that name, if this release has it.
+func FindFeature(name string) (Feature, bool) {
+	for _, feature := range Features {
+		if feature.Name == name {
+			return feature, true
+		}
+	}
+	return Feature{}, false
+}
 
 // Feature returns the level at which a feature is finalized. Zero means that it is off, or unknown.
 func (im *Image) Feature(name string) int16 {
 	if level, ok := im.features.Get(name); ok {
 		return level
 	}
-	return initialLevels[name]
+	feature, _ := FindFeature(name)
+	return feature.initialLevel
 }
 
 // FeatureRecord finalizes a feature at a level.

@@ -40,6 +40,7 @@ var (
 	deleteTopics        = define("DeleteTopics", once, (*controller.Controller).DeleteTopics)
 	createPartitions    = define("CreatePartitions", once, (*controller.Controller).CreatePartitions)
 	alterConfigs        = define("AlterConfigs", once, (*controller.Controller).AlterConfigs)
+	updateFeatures      = define("UpdateFeatures", once, (*controller.Controller).UpdateFeatures)
 	reassign            = define("Reassign", once, (*controller.Controller).Reassign)
 	electLeaders        = define("ElectLeaders", once, (*controller.Controller).ElectLeaders)
 	unregisterBroker    = define("UnregisterBroker", once, (*controller.Controller).UnregisterBroker)
@@ -67,6 +68,10 @@ func (c *Controller) CreatePartitions(ctx context.Context, req controller.Create
 
 func (c *Controller) AlterConfigs(ctx context.Context, req controller.AlterConfigsRequest) (controller.Outcomes, error) {
 	return alterConfigs.do(ctx, c, req)
+}
+
+func (c *Controller) UpdateFeatures(ctx context.Context, req controller.UpdateFeaturesRequest) (controller.None, error) {
+	return updateFeatures.do(ctx, c, req)
 }
 
 func (c *Controller) Reassign(ctx context.Context, req controller.ReassignRequest) (controller.Outcomes, error) {
