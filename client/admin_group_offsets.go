@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/client/internal/membership"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
@@ -70,7 +71,8 @@ func (a *Admin) fetchOffsets(ctx context.Context, to transport.Node, groups []st
 			return true
 		}
 		if resp.Version < 8 {
-			resp.Groups = []kmsg.OffsetFetchResponseGroup{soleGroup(groups[0], resp)}
+			resp.Groups = []kmsg.OffsetFetchResponseGroup{membership.SoleGroup(resp)}
+			resp.Groups[0].Group = groups[0]
 		}
 		for _, g := range resp.Groups {
 			commits, code := Commits{}, g.ErrorCode
@@ -88,19 +90,6 @@ func (a *Admin) fetchOffsets(ctx context.Context, to transport.Node, groups []st
 	if !fetch(groups...) {
 		concurrently(groups[1:], func(group string) { fetch(group) })
 	}
-}
-
-// soleGroup puts a reply from before v8 in the later form.
-func soleGroup(group string, resp *kmsg.OffsetFetchResponse) kmsg.OffsetFetchResponseGroup {
-	g := kmsg.OffsetFetchResponseGroup{Group: group, ErrorCode: resp.ErrorCode}
-	for _, t := range resp.Topics {
-		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(p))
-		}
-		g.Topics = append(g.Topics, topic)
-	}
-	return g
 }
 
 // SetOffsets moves a group to the given offsets, and creates the group if need be. Its other

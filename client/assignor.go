@@ -7,7 +7,8 @@ import (
 )
 
 // Assignor is a way of dividing partitions among the members of a group. Each member offers some, in order of
-// preference, and the group votes among those that all its members offer.
+// preference, and the group votes among those that all its members offer. Under [ProtocolConsumer] the
+// coordinator does the dividing instead: see [ConsumerConfig.ServerAssignor].
 //
 // By default a consumer offers [AssignCooperativeSticky], [AssignRange] and [AssignRoundRobin]. So it can join a group
 // whose members use the defaults of Java, librdkafka, sarama, kafka-go or franz-go, and the group turns cooperative by
@@ -19,10 +20,12 @@ const (
 	// rebalance members go on reading all but the partitions that move.
 	AssignCooperativeSticky Assignor = "cooperative-sticky"
 	// AssignRange gives each member a run of each topic's partitions. Topics of equal size put the same partition
-	// number on the same member, which suits joins by key. A rebalance stops all members.
+	// number on the same member, which suits joins by key. Under [ProtocolClassic] a rebalance stops all members.
 	AssignRange Assignor = "range"
 	// AssignRoundRobin deals the partitions of all topics to the members in turn. A rebalance stops all members.
 	AssignRoundRobin Assignor = "roundrobin"
+	// AssignUniform is the coordinator's counterpart of AssignCooperativeSticky, and is only for [ProtocolConsumer].
+	AssignUniform Assignor = "uniform"
 )
 
 // assignors checks a list of assignors, and returns the default one for an empty list.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -25,6 +26,9 @@ var (
 	// ErrCorruptBatch means that a batch failed its CRC check or is malformed. The partition stays where it is, and the
 	// next loop fetches the batch again. Use [Consumer.Seek] to go on without it.
 	ErrCorruptBatch = fetcher.ErrCorruptBatch
+	// ErrInstanceInUse means that a running member has the [ConsumerConfig.InstanceID]. Under [ProtocolConsumer] it is
+	// the newcomer that fails, and not, as with [ErrFencedInstance], the member that was there first.
+	ErrInstanceInUse = refusalOf(kerr.UnreleasedInstanceID)
 )
 
 // DataLossError says that records are gone from a partition: retention deleted them before they were read, or the
@@ -48,8 +52,8 @@ type DataLossError = fetcher.DataLossError
 // when it is passed to [Consumer.Commit], and only finished records are committed. After a break, a return or a
 // panic the record comes again, in the next loop or to the partition's next owner.
 //
-// It reads as Kafka's read_uncommitted does: the records of transactions that are open, or were aborted, come like
-// any others.
+// It reads as Kafka's read_committed does: a transaction's records come once it has committed, and never if it
+// aborts. See [ConsumerConfig.ReadUncommitted].
 //
 // Broker restarts, changes of leader and rebalances are dealt with inside, and show as nothing but a pause.
 type Consumer struct {

@@ -20,24 +20,40 @@ var errNoGroup = errors.New("commit: there is nowhere to store offsets; set Cons
 
 // Commit finishes the messages, and all records before them in their partitions, and stores that in the group.
 // With no messages it stores how far each partition is finished, which does not include the record that the loop's
-// body is working on. It retries until ctx ends.
+// body is working on. It retries until ctx ends. For a slice of messages, use [CommitAll].
 //
 // A message never moves a partition's offset back. If the partition is no longer this consumer's, the error matches
 // [ErrPartitionLost], and the other partitions are still committed. Do not pass a message that was read before a
 // [Consumer.Seek] further back, since it would finish the records in between.
 func (c *Consumer) Commit(ctx context.Context, messages ...Committable) error {
-	switch {
-	case c.member == nil:
-		return errNoGroup
-	case c.released.Load():
-		return fmt.Errorf("commit: %w", ErrClosed)
-	case len(messages) == 0:
+	if len(messages) == 0 {
+		if err := c.checkCommit(); err != nil {
+			return err
+		}
 		return c.commit(ctx, c.fetcher.Uncommitted)
 	}
 	ends := map[TopicPartition]int64{}
 	for _, m := range messages {
 		tp, next := m.after()
 		ends[tp] = max(ends[tp], next)
+	}
+	return c.commitThrough(ctx, ends)
+}
+
+// CommitAll is [Consumer.Commit] for a slice of messages, such as a batch. If that is empty it commits nothing.
+func CommitAll[K, V any](ctx context.Context, c *Consumer, messages []Message[K, V]) error {
+	ends := map[TopicPartition]int64{}
+	for i := range messages {
+		tp, next := messages[i].after()
+		ends[tp] = max(ends[tp], next)
+	}
+	return c.commitThrough(ctx, ends)
+}
+
+// commitThrough finishes each partition up to an offset, and commits that.
+func (c *Consumer) commitThrough(ctx context.Context, ends map[TopicPartition]int64) error {
+	if err := c.checkCommit(); err != nil {
+		return err
 	}
 	var lost []error
 	err := c.commit(ctx, func() (progress []fetcher.Progress) {
@@ -52,6 +68,16 @@ func (c *Consumer) Commit(ctx context.Context, messages ...Committable) error {
 		return progress
 	})
 	return errors.Join(append(lost, err)...)
+}
+
+func (c *Consumer) checkCommit() error {
+	switch {
+	case c.member == nil:
+		return errNoGroup
+	case c.released.Load():
+		return fmt.Errorf("commit: %w", ErrClosed)
+	}
+	return nil
 }
 
 // commit stores what choose returns. One commit runs at a time, and chooses only when its turn has come, so that an

@@ -37,19 +37,31 @@ type ConsumerConfig struct {
 	// Start is where to begin in a partition that has no committed offset. Default: [FromEarliest].
 	// In a group it holds for partitions that are added later too, so [FromLatest] may miss their first records.
 	Start Position
+	// ReadUncommitted also gives the records of transactions that are open or were aborted (isolation.level).
+	// By default a partition is read only up to its first open transaction, and aborted records are left out.
+	ReadUncommitted bool
 
 	// CommitInterval is how often finished records are committed. They are also committed when a partition is revoked,
 	// and by Close. With [Off], only [Consumer.Commit] commits. Default: 5 s.
 	CommitInterval time.Duration
+	// Protocol is how the group shares out its partitions. Default: [ProtocolClassic].
+	Protocol GroupProtocol
 	// InstanceID makes the consumer a static member (KIP-345): it keeps its partitions through a restart that takes
 	// less than SessionTimeout, and does not leave the group when it closes. Each member needs an id of its own.
 	InstanceID string
 	// Assignors are the ways of sharing partitions that this member offers, best first. See [Assignor] for the default.
+	// They are for [ProtocolClassic].
 	Assignors []Assignor
-	// SessionTimeout is how long the group waits for a heartbeat before it drops the member. Default: 45 s.
+	// ServerAssignor is the way that this member asks the coordinator to share them, under [ProtocolConsumer]:
+	// [AssignUniform], [AssignRange], or another that the brokers have. By default the brokers choose.
+	ServerAssignor Assignor
+	// SessionTimeout is how long the group waits for a heartbeat before it drops the member, and how long the member
+	// reads on with no answer. Under [ProtocolConsumer] it is only the latter, so keep it no higher than the group's
+	// consumer.session.timeout.ms. Default: 45 s.
 	SessionTimeout time.Duration
 	// HeartbeatInterval is the time between heartbeats, which go on however slow the loop is. It bounds how soon the
 	// member hears of a rebalance. Default: 3 s, or a third of SessionTimeout if that is less.
+	// It is for [ProtocolClassic]; the other follows the group's consumer.heartbeat.interval.ms.
 	HeartbeatInterval time.Duration
 	// RebalanceTimeout is how long a rebalance waits for this member, and so for its loop's body. Default: 5 min.
 	RebalanceTimeout time.Duration
@@ -107,12 +119,7 @@ func (cfg *ConsumerConfig) check() (consumerSettings, error) {
 	s := &settings{owner: "ConsumerConfig"}
 	out := consumerSettings{cluster: s.cluster(cfg.Brokers, cfg.Connection, cfg.Logger)}
 	cfg.checkSubscription(s)
-	out.fetcher = cfg.fetcherConfig(s)
-	if limit := out.cluster.Transport.MaxReplyBytes; cfg.FetchMaxBytes > limit/2 {
-		s.fail("FetchMaxBytes", "must be at most half of Connection.MaxReplyBytes, which is %d, not %d", limit, cfg.FetchMaxBytes)
-	} else {
-		out.fetcher.MaxBytes = min(out.fetcher.MaxBytes, limit/2) // A reply has more in it than records.
-	}
+	out.fetcher = cfg.fetcherConfig(s, out.cluster.Transport.MaxReplyBytes)
 	out.member = cfg.memberConfig(s)
 	out.cluster.RetryBackoff = out.fetcher.Backoff
 	out.fetcher.Logger, out.member.Logger = out.cluster.Transport.Logger, out.cluster.Transport.Logger
@@ -150,13 +157,14 @@ func (cfg *ConsumerConfig) checkSubscription(s *settings) {
 	}
 }
 
-func (cfg *ConsumerConfig) fetcherConfig(s *settings) fetcher.Config {
+func (cfg *ConsumerConfig) fetcherConfig(s *settings, maxReplyBytes int) fetcher.Config {
 	c := fetcher.Config{
-		BufferBytes:    s.number("BufferBytes", cfg.BufferBytes, 64<<20, 1<<10, math.MaxInt),
-		MaxBytes:       s.number("FetchMaxBytes", cfg.FetchMaxBytes, 4<<20, 1, math.MaxInt32),
-		PartitionBytes: s.number("FetchPartitionBytes", cfg.FetchPartitionBytes, 1<<20, 1, math.MaxInt32),
-		MaxWait:        s.milliseconds("FetchMaxWait", cfg.FetchMaxWait, 500*time.Millisecond),
-		Rack:           cfg.Rack,
+		BufferBytes:     s.number("BufferBytes", cfg.BufferBytes, 64<<20, 1<<10, math.MaxInt),
+		MaxBytes:        s.fetchMaxBytes(cfg.FetchMaxBytes, maxReplyBytes),
+		PartitionBytes:  s.number("FetchPartitionBytes", cfg.FetchPartitionBytes, 1<<20, 1, math.MaxInt32),
+		MaxWait:         s.milliseconds("FetchMaxWait", cfg.FetchMaxWait, 500*time.Millisecond),
+		Rack:            cfg.Rack,
+		ReadUncommitted: cfg.ReadUncommitted,
 		Backoff: s.backoff("RetryBackoff", cfg.RetryBackoff, cfg.RetryBackoffMax,
 			transport.Backoff{Base: 100 * time.Millisecond, Max: time.Second}),
 	}
@@ -178,10 +186,12 @@ func (cfg *ConsumerConfig) memberConfig(s *settings) membership.Config {
 	if c.HeartbeatInterval >= c.SessionTimeout {
 		s.fail("HeartbeatInterval", "must be less than SessionTimeout, which is %v, not %v", c.SessionTimeout, c.HeartbeatInterval)
 	}
+	cfg.checkProtocol(s, &c)
 	for _, field := range []struct {
 		name string
 		set  bool
 	}{
+		{"Protocol", cfg.Protocol != ""},
 		{"InstanceID", cfg.InstanceID != ""},
 		{"Assignors", len(cfg.Assignors) > 0},
 		{"SessionTimeout", cfg.SessionTimeout != 0},
@@ -194,6 +204,14 @@ func (cfg *ConsumerConfig) memberConfig(s *settings) membership.Config {
 		}
 	}
 	return c
+}
+
+// fetchMaxBytes leaves room for what else a reply has in it.
+func (s *settings) fetchMaxBytes(value, maxReplyBytes int) int {
+	if value > maxReplyBytes/2 {
+		s.fail("FetchMaxBytes", "must be at most half of Connection.MaxReplyBytes, which is %d, not %d", maxReplyBytes, value)
+	}
+	return min(s.number("FetchMaxBytes", value, 4<<20, 1, math.MaxInt32), maxReplyBytes/2)
 }
 
 // milliseconds returns a field that is sent to brokers as a 32-bit count of milliseconds.

@@ -22,8 +22,6 @@ const (
 	absenceGrace = time.Minute
 )
 
-var noOffset = membership.Offset{Offset: -1, LeaderEpoch: -1}
-
 // discover finds the partitions of a consumer that is no member of a group.
 func (c *Consumer) discover() {
 	find := c.followTopics
@@ -53,7 +51,7 @@ func (c *Consumer) assignNamed(ctx context.Context) (err error) {
 	}
 	for _, tp := range partitions {
 		if _, ok := committed[tp]; !ok {
-			committed[tp] = noOffset
+			committed[tp] = membership.NoOffset
 		}
 	}
 	c.assign(ctx, committed, c.config.Start.at)
@@ -102,7 +100,7 @@ func (c *Consumer) follow(ctx context.Context, snapshot *cluster.Snapshot, recen
 		}
 		if named || c.config.Pattern != nil && !topic.Internal && c.config.Pattern.MatchString(name) {
 			for n := range topic.Partitions {
-				added[cluster.TopicPartition{Topic: name, Partition: int32(n)}] = noOffset
+				added[cluster.TopicPartition{Topic: name, Partition: int32(n)}] = membership.NoOffset
 			}
 		}
 	}

@@ -15,7 +15,8 @@ type Position struct{ at fetcher.Position }
 // FromEarliest is the oldest record that the partition still has.
 func FromEarliest() Position { return Position{} }
 
-// FromLatest is the end of the partition, so that only records written from then on are read.
+// FromLatest is the end of the partition, so that only records written from then on are read. The end is
+// where the first open transaction begins, unless [ConsumerConfig.ReadUncommitted] is set.
 func FromLatest() Position { return Position{fetcher.Latest()} }
 
 // FromOffset is the record at an offset, or the next one if compaction has removed it.

@@ -6,15 +6,14 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/internal/assign"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // firstBeat is the pause before a generation's first heartbeat. It doubles up to the interval.
-// One rebalance often brings another, and a heartbeat is the only way to hear of it.
+// One rebalance often brings another, and a heartbeat is the only way to hear of it,
+// or of a partition that another member has let go.
 const firstBeat = 100 * time.Millisecond
 
 // keepAlive sends heartbeats whenever the member has a generation. It goes on during a join,
@@ -33,20 +32,25 @@ func (m *Member) keepAlive(ctx context.Context) {
 		if at != seen && at.phase == steady {
 			pause = firstBeat
 		}
-		seen, pause = at, min(max(pause, firstBeat), m.cfg.HeartbeatInterval)
+		seen, pause = at, min(max(pause, firstBeat), m.session.heartbeatInterval())
 		expiry := contact.Add(m.cfg.SessionTimeout)
 
 		var due <-chan time.Time
+		var hurry <-chan struct{}
 		if at.generation != assign.NoGeneration {
-			due = time.After(min(pause, time.Until(expiry)))
+			due, hurry = time.After(min(pause, time.Until(expiry))), m.hurry
 		}
 		select {
 		case <-due:
-			if time.Now().Before(expiry) {
-				failure, pause = m.beat(ctx, at, expiry), 2*pause
-			}
+		case <-hurry:
+			pause = 0
 		case <-at.changed:
+			continue
 		case <-ctx.Done():
+			return
+		}
+		if now, _ := m.session.current(); now == at && time.Now().Before(expiry) {
+			failure, pause = m.beat(ctx, at, expiry), 2*pause
 		}
 	}
 }
@@ -59,10 +63,7 @@ func (m *Member) beat(ctx context.Context, at standing, expiry time.Time) error 
 	defer cancel()
 	coordinator, err := m.cluster.Coordinator(ctx, m.cfg.Group)
 	if err == nil {
-		req := &kmsg.HeartbeatRequest{Group: m.cfg.Group, MemberID: at.id, InstanceID: m.instanceID(), Generation: at.generation}
-		_, err = cluster.Call(ctx, m.cluster, m.route(transport.Heartbeat), req, func(r *kmsg.HeartbeatResponse) error {
-			return cluster.Refusal(r.ErrorCode, nil)
-		})
+		err = m.protocol.heartbeat(ctx, at)
 		if errors.Is(err, context.DeadlineExceeded) {
 			m.cluster.Network().Disconnect(transport.Target{Node: coordinator, Purpose: transport.Heartbeat})
 		}
@@ -70,7 +71,7 @@ func (m *Member) beat(ctx context.Context, at standing, expiry time.Time) error 
 	switch {
 	case err == nil || errors.Is(err, kerr.RebalanceInProgress):
 		m.session.touch(sent)
-	case errors.Is(err, kerr.GroupAuthorizationFailed):
+	case errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TopicAuthorizationFailed):
 		m.session.fail(err)
 	}
 	m.session.heard(at, err)

@@ -1,9 +1,9 @@
-// Package membership keeps a consumer in its group by the classic protocol, and commits and
-// fetches the group's offsets.
+// Package membership keeps a consumer in its group, by the classic protocol or one in which the
+// coordinator assigns (KIP-848, KIP-932), and commits and fetches the group's offsets.
 //
 // One goroutine joins, and tells a [Listener] what comes of it. Another sends heartbeats, so a slow
 // listener does not end the session. Invariants:
-//   - The listener has given a partition up before the member joins without claiming it.
+//   - The listener has given a partition up before the member stops claiming it.
 //   - A commit goes out only for a partition that has been the member's ever since Commit was
 //     called, so a late commit cannot undo the work of the next owner.
 //   - A partition that another member may have by now is reported as lost, not as revoked.
@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/internal/assign"
@@ -38,30 +37,44 @@ const (
 
 var backoff = transport.Backoff{Base: 100 * time.Millisecond, Max: 5 * time.Second}
 
+// Protocol is a way of being in a group.
+type Protocol int8
+
+// The protocols.
+const (
+	Classic  Protocol = iota
+	Consumer          // KIP-848.
+	Share             // KIP-932.
+)
+
+// protocol is the part of a member that depends on its Protocol.
+type protocol interface {
+	// round brings the member's partitions up to date, joining if need be, and returns when they may be out of date.
+	round(ctx context.Context) error
+	heartbeat(ctx context.Context, at standing) error
+	leave(ctx context.Context, id string) error
+}
+
 // Config holds the settings of a [Member]. It has no defaults.
 type Config struct {
-	Group string
+	Group    string
+	Protocol Protocol
+	// MemberID comes from [NewMemberID]. Under Classic the coordinator chooses one instead.
+	MemberID string
 	// InstanceID, unless it is empty, makes the member static (KIP-345).
 	InstanceID string
 	// The subscription is Topics, and the topics that match Pattern and are not internal.
 	Topics  []string
 	Pattern *regexp.Regexp
-	// Assignors are in order of preference.
-	Assignors []assign.Assignor
+	// Assignors, in order of preference, are for Classic. ServerAssignor is for Consumer, and may be empty.
+	Assignors      []assign.Assignor
+	ServerAssignor string
+	Rack           string
 
+	// Unless the protocol is Classic, the coordinator has a session timeout of its own, which it does not tell, and
+	// sets the interval. These then only bound how long the member goes without an answer, and without asking.
 	SessionTimeout, RebalanceTimeout, HeartbeatInterval time.Duration
 	Logger                                              *slog.Logger
-}
-
-// Listener hears of a member's partitions. Calls come one at a time and never with nothing, and
-// their context ends when Close begins.
-type Listener interface {
-	// Assigned brings partitions that are new to the member, with the group's offset for each.
-	Assigned(ctx context.Context, committed map[cluster.TopicPartition]Offset)
-	// Revoked takes partitions away. Unless they are lost, they can be committed until it returns.
-	Revoked(ctx context.Context, partitions []cluster.TopicPartition, lost bool)
-	// Failed says why the member has stopped for good. It has no partitions by then.
-	Failed(err error)
 }
 
 // Member is one member of a group. It is safe for concurrent use.
@@ -71,23 +84,27 @@ type Member struct {
 	listener Listener
 	logger   *slog.Logger
 	session  *session
+	protocol protocol
+	hurry    chan struct{} // Asks for a heartbeat at once.
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	start   sync.Once
 	stopped chan struct{}
 
-	// These belong to the goroutine that joins.
-	announced   map[cluster.TopicPartition]int // What the listener takes to be its own, by tenure.
-	cooperative bool                           // The kind of the latest generation's assignor.
-	missing     map[string]bool                // Topics whose absence has been logged.
+	missing map[string]bool // Topics whose absence has been logged. It belongs to the goroutine that joins.
 }
 
 // New returns a Member that has not yet joined. Until it does, it commits as one outside the group.
 func New(c *cluster.Cluster, cfg Config, l Listener) *Member {
 	m := &Member{
-		cluster: c, cfg: cfg, listener: l, logger: cfg.Logger.With("group", cfg.Group), session: newSession(),
-		stopped: make(chan struct{}), announced: map[cluster.TopicPartition]int{}, missing: map[string]bool{},
+		cluster: c, cfg: cfg, listener: l, logger: cfg.Logger.With("group", cfg.Group), session: newSession(cfg.HeartbeatInterval),
+		stopped: make(chan struct{}), hurry: make(chan struct{}, 1), missing: map[string]bool{},
+	}
+	if cfg.Protocol == Classic {
+		m.protocol = &classic{Member: m}
+	} else {
+		m.protocol = &guided{Member: m}
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m
@@ -109,14 +126,14 @@ func (m *Member) Start() {
 }
 
 // Close stops the member and leaves the group, without a word to the listener. A static member
-// does not leave, so that it finds its partitions again if it is back within the session timeout.
+// keeps its place, so that it finds its partitions again if it is back within the session timeout.
 func (m *Member) Close(ctx context.Context) error {
 	m.stop()
 	m.start.Do(func() { close(m.stopped) })
 	var err error
 	select {
 	case <-m.stopped:
-		if id := m.session.close(); id != "" && m.cfg.InstanceID == "" {
+		if id := m.session.close(); id != "" {
 			err = m.leave(ctx, id)
 		}
 	case <-ctx.Done():
@@ -130,7 +147,7 @@ func (m *Member) Close(ctx context.Context) error {
 	return nil
 }
 
-// run goes from one generation to the next, until Close or an error that will not pass.
+// run goes from one round to the next, until Close or an error that will not pass.
 func (m *Member) run() error {
 	ctx, cancel := context.WithCancel(m.ctx)
 	var heart sync.WaitGroup
@@ -143,7 +160,7 @@ func (m *Member) run() error {
 	}
 
 	for failures := 0; ctx.Err() == nil; {
-		err := m.round(ctx)
+		err := m.protocol.round(ctx)
 		if fatal := m.session.failure(); fatal != nil {
 			return fatal
 		}
@@ -169,18 +186,9 @@ func (m *Member) run() error {
 func (m *Member) leave(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	req := &kmsg.LeaveGroupRequest{
-		Group: m.cfg.Group, MemberID: id,
-		Members: []kmsg.LeaveGroupRequestMember{{MemberID: id, Reason: new("the consumer is closing")}},
-	}
-	_, err := cluster.Call(ctx, m.cluster, m.route(transport.Heartbeat), req, func(r *kmsg.LeaveGroupResponse) error {
-		if r.ErrorCode == 0 && len(r.Members) > 0 {
-			return cluster.Refusal(r.Members[0].ErrorCode, nil)
-		}
-		return cluster.Refusal(r.ErrorCode, nil)
-	})
-	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.GroupIDNotFound) {
-		return nil
+	err := m.protocol.leave(ctx, id)
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.FencedInstanceID) {
+		return nil // It is out already.
 	}
 	return err
 }
@@ -191,7 +199,15 @@ func (m *Member) explain(err error) error {
 	switch {
 	case errors.Is(err, kerr.FencedInstanceID):
 		remedy = fmt.Sprintf(" (another consumer has joined with InstanceID %q; give each its own)", m.cfg.InstanceID)
-	case errors.Is(err, kerr.InconsistentGroupProtocol):
+	case errors.Is(err, kerr.UnreleasedInstanceID):
+		remedy = fmt.Sprintf(" (a running consumer has InstanceID %q; give each its own)", m.cfg.InstanceID)
+	case errors.Is(err, kerr.UnsupportedVersion) && m.cfg.Protocol == Consumer:
+		remedy = " (ProtocolConsumer needs Kafka 4.0 or later with group.version 1; use ProtocolClassic)"
+	case errors.Is(err, kerr.UnsupportedVersion) && m.cfg.Protocol == Share:
+		remedy = " (share groups need Kafka 4.1 or later with share.version 1)"
+	case errors.Is(err, kerr.GroupIDNotFound):
+		remedy = " (the name is taken by a group that this kind of member cannot join)"
+	case errors.Is(err, kerr.InconsistentGroupProtocol) && m.cfg.Protocol == Classic:
 		var names []string
 		for _, a := range m.cfg.Assignors {
 			names = append(names, a.Name)
@@ -207,9 +223,11 @@ func (m *Member) route(purpose transport.Purpose) cluster.Route {
 	return cluster.GroupCoordinator(m.cfg.Group, purpose)
 }
 
-func (m *Member) instanceID() *string {
-	if m.cfg.InstanceID == "" {
+func (m *Member) instanceID() *string { return unlessEmpty(&m.cfg.InstanceID) }
+
+func unlessEmpty(s *string) *string {
+	if *s == "" {
 		return nil
 	}
-	return &m.cfg.InstanceID
+	return s
 }

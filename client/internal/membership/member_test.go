@@ -235,7 +235,7 @@ func TestLeaderNoticesATopicCreatedBetweenJoinAndSync(t *testing.T) {
 		if _, err := w.admin.UpdatePartitions(t.Context(), 5, "late"); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(leaderRefresh + time.Second)
+		time.Sleep(topicRefresh + time.Second)
 		a.expect(5, 0, 0)
 	})
 }
@@ -247,7 +247,7 @@ func TestLeaderWatchesTopicsThatOnlyOthersWant(t *testing.T) {
 		if _, err := w.admin.UpdatePartitions(t.Context(), 3, "other"); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(leaderRefresh + 5*time.Second)
+		time.Sleep(topicRefresh + 5*time.Second)
 		follower.expect(3, 0, 0)
 	})
 }
@@ -258,13 +258,13 @@ func TestPatternFollowsTopicsAsTheyComeAndGo(t *testing.T) {
 		a, b := w.join(pattern), w.join(pattern)
 		w.CreateTopic("logs-1", 4, nil)
 		w.CreateTopic("metrics", 4, nil)
-		time.Sleep(leaderRefresh + 5*time.Second)
+		time.Sleep(topicRefresh + 5*time.Second)
 		a.expect(3, 1, 0)
 		b.expect(3, 0, 0)
 		if _, err := w.admin.DeleteTopic(t.Context(), "logs-1"); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(leaderRefresh + 10*time.Second)
+		time.Sleep(topicRefresh + 10*time.Second)
 		a.expect(1, 3, 0)
 		b.expect(1, 2, 0)
 	})

@@ -26,7 +26,7 @@ const (
 // standing is the member's place in the group at one moment.
 type standing struct {
 	id         string
-	generation int32
+	generation int32 // Or the member epoch.
 	phase      phase
 	// changed is closed when the standing is out of date.
 	changed chan struct{}
@@ -40,16 +40,21 @@ type session struct {
 	// contact is the latest time at which the coordinator is known to have counted the member in.
 	contact time.Time
 	// owned has a tenure for each partition: a number that changes if it goes away and comes back.
-	owned     map[cluster.TopicPartition]int
-	tenures   int
+	owned   map[cluster.TopicPartition]int
+	tenures int
+	// announced is what the listener takes to be its own, by tenure.
+	announced map[cluster.TopicPartition]int
+	guidance
+	interval  time.Duration      // Between heartbeats.
 	interrupt context.CancelFunc // Ends the current round.
 	fatal     error
 }
 
-func newSession() *session {
+func newSession(interval time.Duration) *session {
 	return &session{
 		now:   standing{generation: assign.NoGeneration, changed: make(chan struct{})},
-		owned: map[cluster.TopicPartition]int{}, interrupt: func() {},
+		owned: map[cluster.TopicPartition]int{}, announced: map[cluster.TopicPartition]int{},
+		interval: interval, interrupt: func() {},
 	}
 }
 
@@ -70,6 +75,7 @@ func (s *session) announce() {
 // expel forgets the generation and its partitions, and ends the round. The caller holds mu.
 func (s *session) expel() {
 	s.now.generation = assign.NoGeneration
+	s.target = nil
 	clear(s.owned)
 	s.interrupt()
 }
@@ -104,6 +110,12 @@ func (s *session) current() (at standing, contact time.Time) {
 	return s.now, s.contact
 }
 
+func (s *session) heartbeatInterval() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.interval
+}
+
 // holdings returns the standing, and the tenure of each partition that is owned under it.
 func (s *session) holdings() (standing, map[cluster.TopicPartition]int) {
 	s.mu.Lock()
@@ -111,76 +123,8 @@ func (s *session) holdings() (standing, map[cluster.TopicPartition]int) {
 	return s.now, maps.Clone(s.owned)
 }
 
-// beginJoin returns the member's id and its claim. Interrupt is called once this round is in vain.
-func (s *session) beginJoin(interrupt context.CancelFunc) (id string, claim assign.Subscription) {
-	s.change(func() {
-		s.now.phase, s.interrupt = joining, interrupt
-		id, claim = s.now.id, assign.Subscription{Owned: assign.Partitions{}, Generation: s.now.generation}
-		for tp := range s.owned {
-			claim.Owned[tp.Topic] = append(claim.Owned[tp.Topic], tp.Partition)
-		}
-		if s.fatal != nil {
-			interrupt()
-		}
-	})
-	for _, numbers := range claim.Owned {
-		slices.Sort(numbers)
-	}
-	return id, claim
-}
-
 // named records the id that the member is to join with.
 func (s *session) named(id string) { s.change(func() { s.now.id = id }) }
-
-// joined records a new generation. In one that the member missed, anyone may have had its partitions.
-func (s *session) joined(id string, generation int32) {
-	s.change(func() {
-		if step := generation - s.now.generation; step != 0 && step != 1 {
-			clear(s.owned)
-		}
-		s.now.id, s.now.generation, s.now.phase, s.contact = id, generation, syncing, time.Now()
-	})
-}
-
-// synced records the member's assignment, and returns the partitions that it holds besides. Under
-// an eager assignor there are none, because their next owners do not wait: they are lost.
-func (s *session) synced(assigned assign.Partitions, cooperative bool) (surplus []cluster.TopicPartition) {
-	s.change(func() {
-		s.now.phase = steady
-		if s.now.generation == assign.NoGeneration {
-			return // The session ran out while the reply was on its way.
-		}
-		for tp := range s.owned {
-			switch {
-			case assigned.Has(tp.Topic, tp.Partition):
-			case cooperative:
-				surplus = append(surplus, tp)
-			default:
-				delete(s.owned, tp)
-			}
-		}
-		s.tenures++
-		for topic, numbers := range assigned {
-			for _, n := range numbers {
-				if tp := (cluster.TopicPartition{Topic: topic, Partition: n}); s.owned[tp] == 0 {
-					s.owned[tp] = s.tenures
-				}
-			}
-		}
-	})
-	return surplus
-}
-
-// joinFailed ends a join that brought no assignment.
-func (s *session) joinFailed(err error, cooperative bool) {
-	s.change(func() {
-		if s.now.phase == syncing && !cooperative {
-			clear(s.owned) // The plan may have reached the others.
-		}
-		s.now.phase = steady
-		s.obey(err)
-	})
-}
 
 // release gives partitions up.
 func (s *session) release(partitions []cluster.TopicPartition) {
@@ -189,6 +133,56 @@ func (s *session) release(partitions []cluster.TopicPartition) {
 	for _, tp := range partitions {
 		delete(s.owned, tp)
 	}
+}
+
+// unannounced returns the tenures of the partitions that the listener has yet to hear of.
+func (s *session) unannounced() map[cluster.TopicPartition]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fresh := maps.Clone(s.owned)
+	maps.DeleteFunc(fresh, func(tp cluster.TopicPartition, _ int) bool { return s.announced[tp] != 0 })
+	return fresh
+}
+
+func (s *session) announcedAmong(partitions []cluster.TopicPartition) []cluster.TopicPartition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(partitions), func(tp cluster.TopicPartition) bool { return s.announced[tp] == 0 })
+}
+
+func (s *session) noteAnnounced(tenures map[cluster.TopicPartition]int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.Copy(s.announced, tenures)
+}
+
+func (s *session) noteWithdrawn(partitions []cluster.TopicPartition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, tp := range partitions {
+		delete(s.announced, tp)
+	}
+}
+
+// lost returns the partitions that have been taken from the member since the listener heard of them.
+func (s *session) lost() (lost []cluster.TopicPartition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for tp, tenure := range s.announced {
+		if s.owned[tp] != tenure {
+			lost = append(lost, tp)
+		}
+	}
+	return lost
+}
+
+// unbroken returns the standing, and whether all the partitions have been the member's since the listener heard of them.
+func (s *session) unbroken(partitions []cluster.TopicPartition) (standing, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.now, !slices.ContainsFunc(partitions, func(tp cluster.TopicPartition) bool {
+		return s.owned[tp] == 0 || s.owned[tp] != s.announced[tp]
+	})
 }
 
 // heard takes in the coordinator's answer to a request that was sent under a standing. During a
@@ -212,7 +206,7 @@ func (s *session) obey(err error) bool {
 		s.fatal = err
 	case errors.Is(err, kerr.UnknownMemberID):
 		s.now.id = ""
-	case !errors.Is(err, kerr.IllegalGeneration):
+	case !isExpulsion(err):
 		return false
 	}
 	s.expel()
@@ -242,5 +236,5 @@ func (s *session) expire(timeout time.Duration) bool {
 
 // isExpulsion reports whether err says that the group has gone on without the member.
 func isExpulsion(err error) bool {
-	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration)
+	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.FencedMemberEpoch)
 }

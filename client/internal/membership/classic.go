@@ -20,6 +20,13 @@ import (
 // namingGrace is how long Close waits for the reply that brings the member's id.
 const namingGrace = time.Second
 
+// classic is the protocol in which all members join each generation, and one of them assigns the partitions.
+// Its fields belong to the goroutine that joins.
+type classic struct {
+	*Member
+	cooperative bool // The kind of the latest generation's assignor.
+}
+
 // generation is what the member knows of one generation of the group.
 type generation struct {
 	// sizes has the number of partitions of each topic that the member subscribed to.
@@ -34,13 +41,14 @@ type generation struct {
 }
 
 // round joins the group, and stays in the generation until there is cause to join again.
-func (m *Member) round(ctx context.Context) error {
+func (m *classic) round(ctx context.Context) error {
 	m.reportLost()
 	if !m.cooperative {
 		_, owned := m.session.holdings()
 		m.revoke(slices.Collect(maps.Keys(owned)))
 	}
-	sizes, err := m.subscribe(ctx)
+	// The rebalance may be for a new topic that this member's pattern matches too.
+	sizes, err := m.subscribe(ctx, m.cfg.Pattern != nil)
 	if err != nil {
 		return err
 	}
@@ -65,7 +73,7 @@ func (m *Member) round(ctx context.Context) error {
 }
 
 // enter takes the member through JoinGroup and SyncGroup.
-func (m *Member) enter(ctx context.Context, g *generation, id string, claim assign.Subscription) error {
+func (m *classic) enter(ctx context.Context, g *generation, id string, claim assign.Subscription) error {
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.RebalanceTimeout+m.cfg.SessionTimeout+patience)
 	defer cancel()
 	joined, err := m.join(ctx, id, claim)
@@ -104,7 +112,7 @@ func (m *Member) enter(ctx context.Context, g *generation, id string, claim assi
 	return nil
 }
 
-func (m *Member) join(ctx context.Context, id string, claim assign.Subscription) (*kmsg.JoinGroupResponse, error) {
+func (m *classic) join(ctx context.Context, id string, claim assign.Subscription) (*kmsg.JoinGroupResponse, error) {
 	req := &kmsg.JoinGroupRequest{
 		Group: m.cfg.Group, MemberID: id, InstanceID: m.instanceID(), ProtocolType: assign.ProtocolType,
 		SessionTimeoutMillis:   int32(m.cfg.SessionTimeout.Milliseconds()),
@@ -151,7 +159,7 @@ func withGrace(parent context.Context, grace time.Duration) (context.Context, co
 }
 
 // lead returns the plan for a generation, or nil if the group has one already (KIP-814).
-func (m *Member) lead(ctx context.Context, g *generation, joined *kmsg.JoinGroupResponse, assignor assign.Assignor, turnsEager bool) (assign.Plan, error) {
+func (m *classic) lead(ctx context.Context, g *generation, joined *kmsg.JoinGroupResponse, assignor assign.Assignor, turnsEager bool) (assign.Plan, error) {
 	members, topics, holding := make([]assign.Member, len(joined.Members)), map[string]bool{}, false
 	for i, raw := range joined.Members {
 		subscription, err := assign.DecodeSubscription(raw.ProtocolMetadata)
@@ -183,7 +191,7 @@ func (m *Member) lead(ctx context.Context, g *generation, joined *kmsg.JoinGroup
 	return assignor.Assign(members, g.led), nil
 }
 
-func (m *Member) sync(ctx context.Context, joined *kmsg.JoinGroupResponse, plan assign.Plan) (assign.Partitions, error) {
+func (m *classic) sync(ctx context.Context, joined *kmsg.JoinGroupResponse, plan assign.Plan) (assign.Partitions, error) {
 	req := &kmsg.SyncGroupRequest{
 		Group: m.cfg.Group, Generation: joined.Generation, MemberID: joined.MemberID, InstanceID: m.instanceID(),
 		ProtocolType: new(assign.ProtocolType), Protocol: joined.Protocol,
@@ -202,60 +210,28 @@ func (m *Member) sync(ctx context.Context, joined *kmsg.JoinGroupResponse, plan 
 	return assign.DecodeAssignment(reply.MemberAssignment)
 }
 
-// announce tells the listener of the partitions that are new to it. If a rebalance cuts it short,
-// they stay the member's, and the next round tries again.
-func (m *Member) announce(ctx context.Context) error {
-	for {
-		_, owned := m.session.holdings()
-		maps.DeleteFunc(owned, func(tp cluster.TopicPartition, _ int) bool { return m.announced[tp] != 0 })
-		if len(owned) == 0 {
-			return nil
-		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		committed, err := m.Committed(attempt, slices.Collect(maps.Keys(owned)))
-		cancel()
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case errors.Is(err, transport.ErrTimeout):
-			m.logger.Warn("cannot start reading yet; still trying", "error", err)
-			continue
-		case err != nil:
-			return err
-		}
-		maps.Copy(m.announced, owned)
-		m.listener.Assigned(m.ctx, committed)
+func (m *classic) heartbeat(ctx context.Context, at standing) error {
+	req := &kmsg.HeartbeatRequest{Group: m.cfg.Group, MemberID: at.id, InstanceID: m.instanceID(), Generation: at.generation}
+	_, err := cluster.Call(ctx, m.cluster, m.route(transport.Heartbeat), req, func(r *kmsg.HeartbeatResponse) error {
+		return cluster.Refusal(r.ErrorCode, nil)
+	})
+	return err
+}
+
+// leave says nothing for a static member, whose partitions would otherwise go to the others.
+func (m *classic) leave(ctx context.Context, id string) error {
+	if m.cfg.InstanceID != "" {
 		return nil
 	}
-}
-
-// revoke gives partitions up in good order.
-func (m *Member) revoke(partitions []cluster.TopicPartition) {
-	m.withdraw(slices.Clone(partitions), false)
-	m.session.release(partitions)
-}
-
-// reportLost tells the listener of the partitions that have been taken from the member.
-func (m *Member) reportLost() {
-	_, owned := m.session.holdings()
-	var lost []cluster.TopicPartition
-	for tp, tenure := range m.announced {
-		if owned[tp] != tenure {
-			lost = append(lost, tp)
+	req := &kmsg.LeaveGroupRequest{
+		Group: m.cfg.Group, MemberID: id,
+		Members: []kmsg.LeaveGroupRequestMember{{MemberID: id, Reason: new("the consumer is closing")}},
+	}
+	_, err := cluster.Call(ctx, m.cluster, m.route(transport.Heartbeat), req, func(r *kmsg.LeaveGroupResponse) error {
+		if r.ErrorCode == 0 && len(r.Members) > 0 {
+			return cluster.Refusal(r.Members[0].ErrorCode, nil)
 		}
-	}
-	m.withdraw(lost, true)
-}
-
-// withdraw takes from the listener those of the partitions that it knows of.
-func (m *Member) withdraw(partitions []cluster.TopicPartition, lost bool) {
-	partitions = slices.DeleteFunc(partitions, func(tp cluster.TopicPartition) bool { return m.announced[tp] == 0 })
-	if len(partitions) == 0 || m.ctx.Err() != nil {
-		return
-	}
-	slices.SortFunc(partitions, cluster.TopicPartition.Compare)
-	for _, tp := range partitions {
-		delete(m.announced, tp)
-	}
-	m.listener.Revoked(m.ctx, partitions, lost)
+		return cluster.Refusal(r.ErrorCode, nil)
+	})
+	return err
 }

@@ -13,13 +13,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
 const (
 	maxCommitByName  = 9
 	maxCommitVersion = 10
-	maxFetchVersion  = 7 // The last that is about one group.
 )
 
 // Offset is a group's place in a partition.
@@ -30,6 +30,43 @@ type Offset struct {
 	LeaderEpoch int32
 	// TopicID, if it is set, keeps a commit from landing on a later topic of the same name.
 	TopicID [16]byte
+}
+
+// NoOffset is the place of a group that has committed nothing.
+var NoOffset = Offset{Offset: -1, LeaderEpoch: -1}
+
+// Credentials are what a commit shows the coordinator.
+type Credentials struct {
+	MemberID   string
+	InstanceID *string
+	Generation int32 // Or the member epoch. It is -1 outside the group.
+}
+
+// Vouch returns the present credentials, for a commit that another sends, as in a transaction. It fails with
+// [ErrLost] unless each partition has been the member's ever since the listener was told of it.
+func (m *Member) Vouch(ctx context.Context, partitions []cluster.TopicPartition) (Credentials, error) {
+	for {
+		switch at, unbroken := m.session.unbroken(partitions); {
+		case at.phase != outside && !unbroken:
+			return Credentials{}, m.lost()
+		case at.phase != syncing:
+			return m.credentials(at), nil
+		default:
+			select {
+			case <-at.changed:
+			case <-ctx.Done():
+				return Credentials{}, cluster.Expired(ctx, cluster.Refusal(kerr.RebalanceInProgress.Code, nil))
+			}
+		}
+	}
+}
+
+func (m *Member) credentials(at standing) Credentials {
+	c := Credentials{MemberID: at.id, Generation: at.generation}
+	if at.phase != outside {
+		c.InstanceID = m.instanceID()
+	}
+	return c
 }
 
 // Commit stores offsets, and returns the reason for each one that may not be stored, or nil. It
@@ -64,15 +101,31 @@ func (m *Member) Commit(ctx context.Context, offsets map[cluster.TopicPartition]
 		if len(pending) == 0 {
 			return failed
 		}
-		select {
-		case <-at.changed:
-		case <-time.After(backoff.Delay(attempt)):
-		case <-ctx.Done():
+		if !awaitChange(ctx, at, attempt) {
 			for tp := range pending {
 				settle(tp, cluster.Expired(ctx, cmp.Or(obstacle, cluster.Refusal(kerr.RebalanceInProgress.Code, nil))))
 			}
 			return failed
 		}
+	}
+}
+
+// awaitChange waits until it is worth repeating a request that was refused under a standing, unless ctx ends first.
+func awaitChange(ctx context.Context, at standing, attempt int) bool {
+	select {
+	case <-at.changed:
+	case <-time.After(backoff.Delay(attempt)):
+	case <-ctx.Done():
+		return false
+	}
+	return true
+}
+
+// heard takes in the coordinator's answer to a request about offsets.
+func (m *Member) heard(at standing, err error) {
+	m.session.heard(at, err)
+	if errors.Is(err, kerr.StaleMemberEpoch) { // The reply with the next epoch is on its way, or was lost.
+		notify.Send(m.hurry)
 	}
 }
 
@@ -128,7 +181,7 @@ func (m *Member) commitOnce(ctx context.Context, at standing, offsets map[cluste
 		switch {
 		case !answered:
 			settle(tp, cmp.Or(failure, errLeftOut))
-		case !errors.Is(err, kerr.RebalanceInProgress) && !errors.Is(err, kerr.FencedInstanceID) && !isExpulsion(err):
+		case !concernsStanding(err):
 			settle(tp, err)
 		case at.phase == outside:
 			settle(tp, fmt.Errorf("the group has members, and only they can commit: %w", err))
@@ -136,18 +189,22 @@ func (m *Member) commitOnce(ctx context.Context, at standing, offsets map[cluste
 			obstacle = err
 		}
 	}
-	m.session.heard(at, obstacle)
+	m.heard(at, obstacle)
 	return obstacle
+}
+
+// concernsStanding reports whether err is about the member's place in the group, and not about an offset.
+func concernsStanding(err error) bool {
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.StaleMemberEpoch) ||
+		errors.Is(err, kerr.FencedInstanceID) || isExpulsion(err)
 }
 
 var errLeftOut = fmt.Errorf("%w: the reply leaves out a partition", transport.ErrProtocol)
 
 func (m *Member) commitRequest(at standing, offsets map[cluster.TopicPartition]Offset) *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group, req.Generation, req.MemberID = m.cfg.Group, at.generation, at.id
-	if at.phase != outside {
-		req.InstanceID = m.instanceID()
-	}
+	c := m.credentials(at)
+	req.Group, req.Generation, req.MemberID, req.InstanceID = m.cfg.Group, c.Generation, c.MemberID, c.InstanceID
 	noMetadata := new("")
 	for _, tp := range slices.SortedFunc(maps.Keys(offsets), cluster.TopicPartition.Compare) {
 		id := offsets[tp].TopicID
@@ -160,60 +217,4 @@ func (m *Member) commitRequest(at standing, offsets map[cluster.TopicPartition]O
 		})
 	}
 	return req
-}
-
-// Committed returns the group's offset for each partition. It waits for the outcome of any
-// transaction that is committing one (KIP-447), and goes on through failures until ctx ends.
-func (m *Member) Committed(ctx context.Context, partitions []cluster.TopicPartition) (map[cluster.TopicPartition]Offset, error) {
-	committed := make(map[cluster.TopicPartition]Offset, len(partitions))
-	if len(partitions) == 0 {
-		return committed, nil // A request for none would be taken for all.
-	}
-	req := &kmsg.OffsetFetchRequest{Group: m.cfg.Group, RequireStable: true}
-	for _, tp := range slices.SortedFunc(slices.Values(partitions), cluster.TopicPartition.Compare) {
-		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != tp.Topic {
-			req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: tp.Topic})
-		}
-		t := &req.Topics[len(req.Topics)-1]
-		t.Partitions = append(t.Partitions, tp.Partition)
-	}
-	bounded := transport.Request{Request: req, Max: maxFetchVersion}
-	_, err := cluster.Call(ctx, m.cluster, m.route(transport.Commit), bounded, func(r *kmsg.OffsetFetchResponse) error {
-		listed, err := offsetsIn(r)
-		if err != nil {
-			return err
-		}
-		for _, tp := range partitions {
-			offset, ok := listed[tp]
-			if !ok {
-				return errLeftOut // To take that for "none" could skip records.
-			}
-			committed[tp] = offset
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("fetch the committed offsets: %w", err)
-	}
-	return committed, nil
-}
-
-func offsetsIn(r *kmsg.OffsetFetchResponse) (map[cluster.TopicPartition]Offset, error) {
-	if r.ErrorCode != 0 {
-		return nil, cluster.Refusal(r.ErrorCode, nil)
-	}
-	offsets := map[cluster.TopicPartition]Offset{}
-	for _, t := range r.Topics {
-		for _, p := range t.Partitions {
-			offset := Offset{Offset: -1, LeaderEpoch: -1}
-			switch {
-			case p.ErrorCode == 0 && p.Offset >= 0:
-				offset = Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch}
-			case p.ErrorCode != 0:
-				return nil, fmt.Errorf("topic %q: %w", t.Topic, cluster.Refusal(p.ErrorCode, nil))
-			}
-			offsets[cluster.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = offset
-		}
-	}
-	return offsets, nil
 }
