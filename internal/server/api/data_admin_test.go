@@ -121,10 +121,6 @@ func TestProducerIDsAreNeverGivenTwice(t *testing.T) {
 			m.Crash(1)
 			m.MustBoot()
 		}
-		resp := nodetest.Ask[*kmsg.InitProducerIDResponse](m.Dial(), &kmsg.InitProducerIDRequest{TransactionalID: new("t")})
-		if resp.ErrorCode != kerr.UnsupportedVersion.Code || resp.ProducerID != -1 {
-			t.Errorf("a transactional producer got %+v", resp)
-		}
 	})
 }
 

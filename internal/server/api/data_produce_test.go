@@ -102,7 +102,7 @@ func TestProduceRefusals(t *testing.T) {
 		transactional := idempotentBatch(7, 0)
 		transactional[attributesAt+1] |= transactionalBit
 		binary.BigEndian.PutUint32(transactional[crcAt:], crc32.Checksum(transactional[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
-		mustProduce(t, c, produceTo("orders", transactional, 0), kerr.InvalidRecord, -1)
+		mustProduce(t, c, produceTo("orders", transactional, 0), kerr.TransactionalIDAuthorizationFailed, -1)
 
 		zstd, err := record.NewCoder().Compress(nil, batchOf("a"), record.Compression{Codec: record.Zstd})
 		if err != nil {

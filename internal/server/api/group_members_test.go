@@ -39,7 +39,7 @@ func TestFirstGroupFormsWithNoWaitAndNoRetry(t *testing.T) {
 
 func TestFindCoordinatorExplainsKeyTypesThatAreNotServed(t *testing.T) {
 	onGroupNode(t, nil, func(n *groupNode) {
-		for keyType, want := range map[int8]error{1: kerr.UnsupportedVersion, 2: kerr.UnsupportedVersion, 9: kerr.InvalidRequest} {
+		for keyType, want := range map[int8]error{2: kerr.UnsupportedVersion, 9: kerr.InvalidRequest} {
 			resp := n.findCoordinator(&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "k", CoordinatorType: keyType})
 			if n.wantCode("FindCoordinator", resp.ErrorCode, want); resp.ErrorMessage == nil || resp.NodeID != -1 {
 				n.t.Errorf("key type %d got %+v, want a message and no node", keyType, resp)
