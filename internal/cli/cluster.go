@@ -111,14 +111,19 @@ func ranges(numbers []int32) string {
 }
 
 // byTopic splits partitions, which must be in order, into those of each topic.
-func byTopic(partitions []*partitionState) (topics [][]*partitionState) {
-	for i, p := range partitions {
-		if i == 0 || p.topic != partitions[i-1].topic {
-			topics = append(topics, nil)
+func byTopic(partitions []*partitionState) [][]*partitionState {
+	return runsOf(partitions, func(p *partitionState) string { return p.topic })
+}
+
+// runsOf splits items wherever their key changes.
+func runsOf[T any](items []T, key func(T) string) (runs [][]T) {
+	for i, item := range items {
+		if i == 0 || key(item) != key(items[i-1]) {
+			runs = append(runs, nil)
 		}
-		topics[len(topics)-1] = append(topics[len(topics)-1], p)
+		runs[len(runs)-1] = append(runs[len(runs)-1], item)
 	}
-	return topics
+	return runs
 }
 
 // printSome is printTable with one row for each item, up to maxRows.

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -99,17 +98,11 @@ func printLosses(out io.Writer, image *metadata.Image, survivor int32, losses co
 
 // printLoss prints a row for each topic among partitions, which are in order.
 func printLoss(table io.Writer, partitions []controller.TopicPartition, loss string) {
-	for len(partitions) > 0 {
-		topic := partitions[0].Topic
-		count := slices.IndexFunc(partitions, func(p controller.TopicPartition) bool { return p.Topic != topic })
-		if count < 0 {
-			count = len(partitions)
-		}
+	for _, run := range runsOf(partitions, func(p controller.TopicPartition) string { return p.Topic }) {
 		var numbers []int32
-		for _, p := range partitions[:count] {
+		for _, p := range run {
 			numbers = append(numbers, p.Partition)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", topic, ranges(numbers), loss)
-		partitions = partitions[count:]
+		fmt.Fprintf(table, "%s\t%s\t%s\n", run[0].Topic, ranges(numbers), loss)
 	}
 }

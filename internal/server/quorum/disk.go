@@ -2,9 +2,9 @@ package quorum
 
 import (
 	"slices"
-	"time"
 
 	"github.com/klamm-io/klamm/internal/server/vfs"
+	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // stallTicks is how long a node stays in touch while one write is under way. A disk that is busy with records can take
@@ -83,9 +83,7 @@ func (c *core) sitOutStall() {
 	}
 	c.opts.Logger.Error("a write of records has not ended, so this node is silent until it does; check the disk", "waited", limit)
 	for c.opts.Stalled() >= limit {
-		select {
-		case <-time.After(c.tick):
-		case <-c.ctx.Done():
+		if transport.Sleep(c.ctx, c.tick) != nil {
 			return
 		}
 	}
