@@ -133,7 +133,7 @@ func (c *Consumer) start() {
 // come twice, call it after the loop has ended.
 func (c *Consumer) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
-		return c.awaitClose(ctx)
+		return awaitClose(ctx, c.done)
 	}
 	defer close(c.done)
 	c.starting.Do(func() {})
@@ -166,13 +166,13 @@ func (c *Consumer) Close(ctx context.Context) error {
 }
 
 // awaitClose keeps a program from exiting while another goroutine's Close is still committing.
-func (c *Consumer) awaitClose(ctx context.Context) error {
+func awaitClose(ctx context.Context, done <-chan struct{}) error {
 	select {
-	case <-c.done:
+	case <-done:
 	case <-ctx.Done():
 	}
 	select {
-	case <-c.done:
+	case <-done:
 		return nil
 	default:
 		return fmt.Errorf("close consumer: %w", cluster.Expired(ctx, nil))

@@ -117,6 +117,7 @@ func (m *guided) join(ctx context.Context, topics []string) error {
 		if attempt == 1 {
 			m.logger.Warn("the group has a member with this instance id; waiting for its session to end", "instance", m.cfg.InstanceID)
 		}
+		_ = m.Member.leave(ctx, m.cfg.MemberID) // That member may be this one, from a join whose reply was lost.
 		if err := transport.Sleep(ctx, backoff.Delay(attempt)); err != nil {
 			return err
 		}
