@@ -22,9 +22,12 @@ type ConsumerStats struct {
 type PartitionStats struct {
 	// Finished is the offset below which all records are finished, and Committed the offset that the group has.
 	Finished, Committed int64
-	// HighWatermark is the end of the partition as of the last fetch, and Lag is how far Finished is below it.
-	HighWatermark, Lag int64
-	Paused             bool
+	// HighWatermark follows the partition's last record, as of the last fetch. End is how far the consumer can read:
+	// to the first transaction that is open, unless [ConsumerConfig.ReadUncommitted] is set.
+	HighWatermark, End int64
+	// Lag is how far Finished is below End.
+	Lag    int64
+	Paused bool
 }
 
 // Stats returns the consumer's state. It asks no broker.
@@ -39,11 +42,11 @@ func (c *Consumer) Stats() ConsumerStats {
 	}
 	for tp, p := range fetched.Partitions {
 		lag := int64(-1)
-		if p.HighWatermark >= 0 {
-			lag = max(p.HighWatermark-p.Finished, 0)
+		if p.End >= 0 {
+			lag = max(p.End-p.Finished, 0)
 		}
 		stats.Partitions[TopicPartition(tp)] = PartitionStats{
-			Finished: p.Finished, Committed: p.Committed, HighWatermark: p.HighWatermark, Lag: lag, Paused: p.Paused,
+			Finished: p.Finished, Committed: p.Committed, HighWatermark: p.HighWatermark, End: p.End, Lag: lag, Paused: p.Paused,
 		}
 	}
 	return stats

@@ -57,10 +57,14 @@ type Producer struct {
 
 // NewProducer returns a producer, which must be closed. It does not wait for a broker.
 func NewProducer(cfg ProducerConfig) (*Producer, error) {
-	checked, err := cfg.check()
+	checked, err := cfg.check(false)
 	if err != nil {
 		return nil, err
 	}
+	return startProducer(&cfg, &checked), nil
+}
+
+func startProducer(cfg *ProducerConfig, checked *producerSettings) *Producer {
 	p := &Producer{
 		cluster: cluster.New(checked.cluster), limits: checked.accumulator, logger: checked.accumulator.Logger,
 		interceptors: slices.Clone(cfg.Interceptors), partitioner: cfg.Partitioner, ignoreKeys: cfg.IgnoreKeys,
@@ -72,7 +76,7 @@ func NewProducer(cfg ProducerConfig) (*Producer, error) {
 	p.acc = accumulator.New(checked.accumulator)
 	p.sender = sender.New(checked.sender, p.acc, p.cluster)
 	go p.run()
-	return p, nil
+	return p
 }
 
 func (p *Producer) run() {
@@ -96,7 +100,7 @@ func (p *Producer) closeHook(hook any) {
 // Send copies a record into the buffer and returns. It blocks only for a new topic's metadata and
 // while the buffer is full. The ctx bounds that wait and reaches the interceptors; it never cancels
 // a record that has been buffered. Any failure, early or late, comes through the future.
-func (p *Producer) Send(ctx context.Context, r Record) Future { return p.sendBytes(ctx, &r, nil) }
+func (p *Producer) Send(ctx context.Context, r Record) Future { return p.sendBytes(ctx, nil, &r, nil) }
 
 // SendFunc is Send with a callback, which runs exactly once, with the outcome.
 //
@@ -105,8 +109,16 @@ func (p *Producer) Send(ctx context.Context, r Record) Future { return p.sendByt
 // does not wait for memory. For a record that fails sooner, it runs on the caller's goroutine before
 // SendFunc returns, and so perhaps beside another callback. A panic in it is logged.
 func (p *Producer) SendFunc(ctx context.Context, r Record, callback func(Metadata, error)) {
-	p.sendBytes(ctx, &r, callback)
+	p.sendBytes(ctx, nil, &r, callback)
 }
+
+// Destination is where a [Topic] sends a record: a [*Producer] or a [*Transaction].
+type Destination interface {
+	// destination returns a nil producer if there is none, and a nil transaction for a plain send.
+	destination() (*Producer, *accumulator.Transaction)
+}
+
+func (p *Producer) destination() (*Producer, *accumulator.Transaction) { return p, nil }
 
 // Partitions returns the layout of a topic. If that is not yet known it waits, as the first send
 // would, or for as long as ctx allows if MaxBlock is [Off].

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-io/klamm/client/internal/accumulator"
 	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/client/internal/sender"
+	"github.com/klamm-io/klamm/client/internal/transactor"
 	"github.com/klamm-io/klamm/internal/record"
 )
 
@@ -25,6 +26,14 @@ type ProducerConfig struct {
 	Acks Acks
 	// Idempotence keeps retries from repeating or reordering records (enable.idempotence).
 	Idempotence Idempotence
+
+	// TransactionalID names a [TransactionalProducer] across restarts (transactional.id). A producer
+	// fences any earlier one with its id, and aborts what that has left open. A [Producer] takes none.
+	TransactionalID string
+	// TransactionTimeout is how long a transaction may stay open, from its first request, before the
+	// coordinator aborts it (transaction.timeout.ms). If the producer dies, consumers of its partitions
+	// wait that long. The default is 1 minute.
+	TransactionTimeout time.Duration
 
 	// Compression is the codec for batches (compression.type). The default is none.
 	Compression Compression
@@ -141,9 +150,10 @@ type producerSettings struct {
 	cluster     cluster.Config
 	accumulator accumulator.Config
 	sender      sender.Config
+	transactor  transactor.Config
 }
 
-func (cfg *ProducerConfig) check() (producerSettings, error) {
+func (cfg *ProducerConfig) check(transactional bool) (producerSettings, error) {
 	s := &settings{owner: "ProducerConfig"}
 	cc := s.cluster(cfg.Brokers, cfg.Connection, cfg.Logger)
 	ac := accumulator.Config{
@@ -169,8 +179,30 @@ func (cfg *ProducerConfig) check() (producerSettings, error) {
 		s.fail("AvailabilityTimeout", "it steers records away from slow brokers, which UniformPartitioning forbids")
 	}
 	cc.AutoCreateTopics, cc.RetryBackoff, cc.Transport.MaxInFlight = !cfg.DisableTopicCreation, ac.RetryBackoff, ac.MaxInFlight
-	sc := sender.Config{Acks: cfg.checkAcks(s), Codec: ac.Compression.Codec, RequestTimeout: cc.Transport.RequestTimeout}
-	return producerSettings{cc, ac, sc}, s.err
+	sc := sender.Config{
+		Acks: cfg.checkAcks(s), Codec: ac.Compression.Codec, RequestTimeout: cc.Transport.RequestTimeout, TransactionalID: cfg.TransactionalID,
+	}
+	tc := cfg.checkTransactions(s, &ac, transactional)
+	return producerSettings{cc, ac, sc, tc}, s.err
+}
+
+func (cfg *ProducerConfig) checkTransactions(s *settings, ac *accumulator.Config, transactional bool) transactor.Config {
+	switch id := cfg.TransactionalID; {
+	case !transactional && id != "":
+		s.fail("TransactionalID", "a Producer sends outside transactions; use NewTransactionalProducer")
+	case !transactional && cfg.TransactionTimeout != 0:
+		s.fail("TransactionTimeout", "a Producer sends outside transactions; use NewTransactionalProducer")
+	case !transactional:
+	case id == "":
+		s.fail("TransactionalID", "is empty; give each running producer its own, and the same after a restart")
+	case len(id) > math.MaxInt16:
+		s.fail("TransactionalID", "has %d bytes, and the limit is %d", len(id), math.MaxInt16)
+	case !ac.Idempotent:
+		s.fail("Idempotence", "transactions need it, and so AcksAll and Retries too")
+	}
+	return transactor.Config{
+		ID: cfg.TransactionalID, Timeout: s.milliseconds("TransactionTimeout", cfg.TransactionTimeout, time.Minute), Backoff: ac.RetryBackoff,
+	}
 }
 
 func (cfg *ProducerConfig) checkAcks(s *settings) int16 {

@@ -24,15 +24,15 @@ type sending struct {
 	typedKey, typedValue any // Set only for a ValuePartitioner.
 }
 
-func (p *Producer) sendBytes(ctx context.Context, r *Record, callback func(Metadata, error)) Future {
+func (p *Producer) sendBytes(ctx context.Context, tx *accumulator.Transaction, r *Record, callback func(Metadata, error)) Future {
 	if len(p.interceptors) > 0 || p.valuePartitioner != nil {
-		return sendTyped(ctx, p, &typedRecord[[]byte, []byte]{
+		return sendTyped(ctx, p, tx, &typedRecord[[]byte, []byte]{
 			topic: r.Topic, partition: r.Partition, key: r.Key, value: r.Value, nullKey: r.Key == nil, nullValue: r.Value == nil,
 			headers: r.Headers, timestamp: r.Timestamp,
 		}, asIs, asIs, callback)
 	}
 	var s sending
-	if !p.begin(&s, callback) {
+	if !p.begin(&s, tx, callback) {
 		return p.reject(&s, r, ErrClosed)
 	}
 	if err := p.locate(ctx, &s, r); err != nil {
@@ -42,8 +42,8 @@ func (p *Producer) sendBytes(ctx context.Context, r *Record, callback func(Metad
 }
 
 // begin makes a send's one reading of the clock, and reports whether the producer is open.
-func (p *Producer) begin(s *sending, callback func(Metadata, error)) bool {
-	s.Start, s.Partition = p.acc.Now(), accumulator.AnyPartition
+func (p *Producer) begin(s *sending, tx *accumulator.Transaction, callback func(Metadata, error)) bool {
+	s.Start, s.Partition, s.Transaction = p.acc.Now(), accumulator.AnyPartition, tx
 	if callback != nil {
 		s.Callback = callback
 	}
@@ -164,10 +164,17 @@ func (p *Producer) append(ctx context.Context, s *sending, r *Record) Future {
 	if s.MaxBytes > p.limits.MaxRequestBytes || s.MaxBytes > p.limits.BufferBytes {
 		return p.reject(s, r, p.errTooLarge(s.MaxBytes))
 	}
-	ticket, err := s.layout.Append(ctx, &s.Record)
+	var ticket accumulator.Ticket
+	var err error
+	if s.Transaction == nil {
+		ticket, err = s.layout.Append(ctx, &s.Record)
+	} else {
+		ticket, err = s.Transaction.Append(ctx, s.layout, &s.Record)
+	}
 	switch {
 	case err == nil:
 		return Future{ticket}
+	case errors.Is(err, ErrTransactionEnded):
 	case errors.Is(err, bufferpool.ErrClosed):
 		err = ErrClosed
 	case errors.Is(err, bufferpool.ErrExhausted):

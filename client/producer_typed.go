@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/client/internal/accumulator"
 )
 
 // appendFunc serializes v at the end of dst, which is empty but not nil. A nil result is null.
@@ -35,10 +37,11 @@ func (r *typedRecord[K, V]) boxed() (key, value any) {
 
 // sendTyped takes a record through interceptors, metadata and serializers, and on to the buffer.
 func sendTyped[K, V any](
-	ctx context.Context, p *Producer, r *typedRecord[K, V], keys appendFunc[K], values appendFunc[V], callback func(Metadata, error),
+	ctx context.Context, p *Producer, tx *accumulator.Transaction, r *typedRecord[K, V],
+	keys appendFunc[K], values appendFunc[V], callback func(Metadata, error),
 ) Future {
 	var s sending
-	open := p.begin(&s, callback)
+	open := p.begin(&s, tx, callback)
 	if open && len(p.interceptors) > 0 {
 		s.Intercepted = cmp.Or(ctx, context.Background())
 		intercept(ctx, p, r)

@@ -38,29 +38,29 @@ func (t Topic[K, V]) Name() string { return t.name }
 // Named returns a topic with the same serializers and another name.
 func (t Topic[K, V]) Named(name string) Topic[K, V] { return Topic[K, V]{name, t.codec} }
 
-// Send serializes a record and sends it as [Producer.Send] does. The key and value are not used after
-// it returns. A serializer's error comes through the future.
+// Send serializes a record and sends it as [Producer.Send] or [Transaction.Send] does. The key and value
+// are not used after it returns. A serializer's error comes through the future.
 //
 // A key such as "" or 0 is a key like any other, so all records with it share one partition.
 // See [NoKey] and [SendOptions.NullKey] for records that have none.
-func (t Topic[K, V]) Send(ctx context.Context, p *Producer, key K, value V) Future {
-	return t.send(ctx, p, &typedRecord[K, V]{key: key, value: value}, nil)
+func (t Topic[K, V]) Send(ctx context.Context, to Destination, key K, value V) Future {
+	return t.send(ctx, to, &typedRecord[K, V]{key: key, value: value}, nil)
 }
 
 // SendFunc is Send with a callback, on the terms of [Producer.SendFunc].
-func (t Topic[K, V]) SendFunc(ctx context.Context, p *Producer, key K, value V, callback func(Metadata, error)) {
-	t.send(ctx, p, &typedRecord[K, V]{key: key, value: value}, callback)
+func (t Topic[K, V]) SendFunc(ctx context.Context, to Destination, key K, value V, callback func(Metadata, error)) {
+	t.send(ctx, to, &typedRecord[K, V]{key: key, value: value}, callback)
 }
 
 // Delete sends a tombstone: a record whose value is null, which removes the key from a compacted topic.
 // A reader sees [Message.Tombstone].
-func (t Topic[K, V]) Delete(ctx context.Context, p *Producer, key K) Future {
-	return t.send(ctx, p, &typedRecord[K, V]{key: key, nullValue: true}, nil)
+func (t Topic[K, V]) Delete(ctx context.Context, to Destination, key K) Future {
+	return t.send(ctx, to, &typedRecord[K, V]{key: key, nullValue: true}, nil)
 }
 
 // DeleteFunc is Delete with a callback, on the terms of [Producer.SendFunc].
-func (t Topic[K, V]) DeleteFunc(ctx context.Context, p *Producer, key K, callback func(Metadata, error)) {
-	t.send(ctx, p, &typedRecord[K, V]{key: key, nullValue: true}, callback)
+func (t Topic[K, V]) DeleteFunc(ctx context.Context, to Destination, key K, callback func(Metadata, error)) {
+	t.send(ctx, to, &typedRecord[K, V]{key: key, nullValue: true}, callback)
 }
 
 // SendOptions holds what a typed record may have besides a key and a value. See [Topic.With].
@@ -88,36 +88,43 @@ type TopicSender[K, V any] struct {
 }
 
 // Send is [Topic.Send] with the options.
-func (s TopicSender[K, V]) Send(ctx context.Context, p *Producer, key K, value V) Future {
-	return s.send(ctx, p, &typedRecord[K, V]{key: key, value: value}, nil)
+func (s TopicSender[K, V]) Send(ctx context.Context, to Destination, key K, value V) Future {
+	return s.send(ctx, to, &typedRecord[K, V]{key: key, value: value}, nil)
 }
 
 // SendFunc is [Topic.SendFunc] with the options.
-func (s TopicSender[K, V]) SendFunc(ctx context.Context, p *Producer, key K, value V, callback func(Metadata, error)) {
-	s.send(ctx, p, &typedRecord[K, V]{key: key, value: value}, callback)
+func (s TopicSender[K, V]) SendFunc(ctx context.Context, to Destination, key K, value V, callback func(Metadata, error)) {
+	s.send(ctx, to, &typedRecord[K, V]{key: key, value: value}, callback)
 }
 
 // Delete is [Topic.Delete] with the options.
-func (s TopicSender[K, V]) Delete(ctx context.Context, p *Producer, key K) Future {
-	return s.send(ctx, p, &typedRecord[K, V]{key: key, nullValue: true}, nil)
+func (s TopicSender[K, V]) Delete(ctx context.Context, to Destination, key K) Future {
+	return s.send(ctx, to, &typedRecord[K, V]{key: key, nullValue: true}, nil)
 }
 
 // DeleteFunc is [Topic.DeleteFunc] with the options.
-func (s TopicSender[K, V]) DeleteFunc(ctx context.Context, p *Producer, key K, callback func(Metadata, error)) {
-	s.send(ctx, p, &typedRecord[K, V]{key: key, nullValue: true}, callback)
+func (s TopicSender[K, V]) DeleteFunc(ctx context.Context, to Destination, key K, callback func(Metadata, error)) {
+	s.send(ctx, to, &typedRecord[K, V]{key: key, nullValue: true}, callback)
 }
 
-func (s TopicSender[K, V]) send(ctx context.Context, p *Producer, r *typedRecord[K, V], callback func(Metadata, error)) Future {
+func (s TopicSender[K, V]) send(ctx context.Context, to Destination, r *typedRecord[K, V], callback func(Metadata, error)) Future {
 	r.partition, r.headers, r.timestamp, r.nullKey = s.options.Partition, s.options.Headers, s.options.Timestamp, s.options.NullKey
-	return s.topic.send(ctx, p, r, callback)
+	return s.topic.send(ctx, to, r, callback)
 }
 
-func (t Topic[K, V]) send(ctx context.Context, p *Producer, r *typedRecord[K, V], callback func(Metadata, error)) Future {
+func (t Topic[K, V]) send(ctx context.Context, to Destination, r *typedRecord[K, V], callback func(Metadata, error)) Future {
+	if to == nil {
+		return refuse(t.name, callback)
+	}
+	p, tx := to.destination()
+	if p == nil {
+		return refuse(t.name, callback)
+	}
 	r.topic = t.name
 	if t.codec == nil {
-		return sendTyped(ctx, p, r, appendUnknown[K], appendUnknown[V], callback)
+		return sendTyped(ctx, p, tx, r, appendUnknown[K], appendUnknown[V], callback)
 	}
-	return sendTyped(ctx, p, r, t.codec.appendKey, t.codec.appendValue, callback)
+	return sendTyped(ctx, p, tx, r, t.codec.appendKey, t.codec.appendValue, callback)
 }
 
 var errZeroTopic = errors.New("this Topic has no serializers; make it with NewTopic")

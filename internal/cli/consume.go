@@ -35,6 +35,7 @@ type consumeFlags struct {
 	start            client.Position
 	count            int
 	exit             bool
+	uncommitted      bool
 }
 
 func consumeCommand() *cobra.Command {
@@ -45,7 +46,8 @@ func consumeCommand() *cobra.Command {
 		Long: `Print the records of topics, one on each line, from the beginning, and wait for more.
 
 A pipe or a file gets each value's exact bytes and a newline. A terminal gets control characters
-and invalid UTF-8 as escapes, such as \x1b. With --group, only what has been printed is committed.`,
+and invalid UTF-8 as escapes, such as \x1b. With --group, only what has been printed is committed.
+Records of aborted transactions are left out, and a partition ends for now at its first open one.`,
 		Example: `  klamm consume greetings
   klamm consume orders --exit | wc -l
   klamm consume orders --group billing --count 100
@@ -59,6 +61,7 @@ and invalid UTF-8 as escapes, such as \x1b. With --group, only what has been pri
 	flags.Func("from", "start at `PLACE`, unless the group has an offset: start (default), end, an offset, an age such as 15m, or an RFC 3339 time", f.setStart)
 	flags.BoolVarP(&f.exit, "exit", "e", false, "stop after the records that the partitions had at the start")
 	flags.FuncP("count", "n", "stop after `N` records", positive(&f.count, strconv.IntSize))
+	flags.BoolVar(&f.uncommitted, "uncommitted", false, "also print the records of transactions that are open or were aborted")
 	flags.StringVarP(&f.separator, "key-separator", "K", "", "print each record's key, and this `TEXT`, before its value")
 	cmd.RunE = addConnectFlags(cmd).run(f.consume)
 	return cmd
@@ -92,8 +95,12 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 	var ends client.Offsets
 	watch := f.exit || isTerminal(cmd.ErrOrStderr())
 	if watch {
+		listEnds := s.admin.StableOffsets
+		if f.uncommitted {
+			listEnds = s.admin.EndOffsets
+		}
 		// Only --exit is worth a failure. A hint may as well come early.
-		if ends, err = s.promptly(cmd.Context(), s.admin.EndOffsets, topics...); f.exit && f.needs(err) {
+		if ends, err = s.promptly(cmd.Context(), listEnds, topics...); f.exit && f.needs(err) {
 			return err
 		}
 	}
@@ -141,7 +148,7 @@ func (f *consumeFlags) consume(cmd *cobra.Command, s *session, topics []string) 
 func (f *consumeFlags) config(cmd *cobra.Command, s *session, topics []string) (client.ConsumerConfig, error) {
 	cfg := client.ConsumerConfig{
 		Brokers: s.brokers, Connection: s.connection, Logger: s.logger,
-		Group: f.group, Start: f.start, MaxBatchRecords: outputBatchRecords,
+		Group: f.group, Start: f.start, MaxBatchRecords: outputBatchRecords, ReadUncommitted: f.uncommitted,
 		OnDataLoss: func(_ context.Context, loss *client.DataLossError) error {
 			if !loss.Truncated && loss.Offset > loss.Resume { // To go on would print everything.
 				return fmt.Errorf("topic %q partition %d ends before offset %d", loss.Topic, loss.Partition, loss.Offset)

@@ -29,6 +29,7 @@ type Record struct {
 	Callback  any           // It may be nil.
 	// Intercepted is the context of the send if interceptors have seen the record, or else nil.
 	Intercepted context.Context
+	Transaction *Transaction // Nil if there is none.
 
 	sticky bool
 }
@@ -126,7 +127,7 @@ func (q *queue) appendToNew(ctx context.Context, r *Record, expectedBytes int) (
 	}
 	warm(buf, min(expectedBytes, maxWarmBytes))
 	b := newBatch(q, buf, pooled, a.syncClock())
-	b.limit = limit
+	b.limit, b.transaction = limit, r.Transaction
 	if r.Stamped {
 		r.Timestamp = a.UnixMilli(r.Start)
 	}

@@ -32,6 +32,7 @@ type Backlog struct {
 	waiting      []*queue // For a leader, or for the end of a backoff.
 	waitingUntil time.Duration
 	drained      []*queue
+	unenlisted   []*queue // To be added to their transaction.
 }
 
 type flush struct {
@@ -64,6 +65,9 @@ func (l *Backlog) Update(now time.Duration) {
 		l.relistAll(now)
 	} else if now >= l.waitingUntil {
 		l.relistWaiting(now)
+	}
+	if l.Doomed() {
+		l.FailAll(l.Transaction().dropped())
 	}
 }
 

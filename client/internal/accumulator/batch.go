@@ -21,9 +21,10 @@ type ProducerBatch struct {
 	pooled   bool
 	encoded  record.Batch
 
-	result  Result
-	created time.Duration
-	holds   atomic.Int32 // On buf: one until the outcome is delivered, and one while in a request.
+	result      Result
+	created     time.Duration
+	transaction *Transaction // Nil if there is none.
+	holds       atomic.Int32 // On buf: one until the outcome is delivered, and one while in a request.
 
 	// The rest belongs to the Sender's goroutine.
 	older, newer    *ProducerBatch
@@ -101,7 +102,12 @@ func (b *ProducerBatch) Encode() (record.Batch, error) {
 	}
 
 	a := b.result.acc
-	batch := b.builder.BuildFor(s.id, s.epoch, s.sequence)
+	var batch record.Batch
+	if b.transaction == nil {
+		batch = b.builder.BuildFor(s.id, s.epoch, s.sequence)
+	} else {
+		batch = b.builder.BuildInTransaction(s.id, s.epoch, s.sequence)
+	}
 	if a.config.Compression.Codec != record.None {
 		scratch := compressed.Get().(*record.Batch)
 		defer compressed.Put(scratch)
@@ -140,6 +146,7 @@ func (b *ProducerBatch) halves() (halves [2]*ProducerBatch, err error) {
 		half.count, half.rawBytes = half.builder.Count(), half.builder.Size()
 		half.number, half.attempts, half.maybeStored, half.stamp = b.number, b.attempts, b.maybeStored, b.stamp
 		half.keepsStamp = b.maybeStored // The broker would not recognize a piece of what it has.
+		half.transaction = b.transaction
 		half.result.hurried.Store(true)
 	}
 	halves[1].stamp = b.stamp.advanced(middle)

@@ -81,7 +81,7 @@ func (d *dispatcher) deliver(b *ProducerBatch) {
 		d.busy.Store(false)
 		b.watchers.release()
 	}
-	if f := b.result.failure; f != nil && unseen > 0 {
+	if f := b.result.failure; f != nil && unseen > 0 && b.transaction == nil { // A transaction reports its own.
 		b.result.acc.unseen.add(f, unseen)
 	}
 	b.result.resolve()

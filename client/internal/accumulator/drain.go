@@ -80,6 +80,10 @@ func (l *Backlog) place(q *queue, b *ProducerBatch, now time.Duration) bool {
 		l.failUnsent(q, topic.Err)
 		return false
 	}
+	if t := b.transaction; t != nil && t.Enlists() && q.enlistedIn != t {
+		q.listed, l.unenlisted = true, append(l.unenlisted, q)
+		return false
+	}
 	node, epoch, ok := l.snapshot.Leader(q.topic.name, q.partition)
 	if !ok {
 		l.cluster.Refresh(q.topic.name)
@@ -161,7 +165,7 @@ func (l *Backlog) Drain(batches []*ProducerBatch, from *Broker, now time.Duratio
 		if b := q.firstUnsent(); b != nil && !q.mustWait(b, from, l.config.MaxInFlight) && !b.backsOff(now, q.leaderEpoch) {
 			room := l.config.MaxRequestBytes - requestBytes
 			bytes, fits := q.closeIfFits(b, room, requestBytes == 0)
-			if !fits || l.config.Idempotent && !l.assignSequence(q, b, now) {
+			if !fits || l.config.Idempotent && !l.assignSequence(q, b, now) || b.transaction != nil && !b.transaction.depart() {
 				break
 			}
 			l.launch(q, b, from, now)

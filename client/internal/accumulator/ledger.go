@@ -3,7 +3,9 @@ package accumulator
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/big"
+	"slices"
 	"sync"
 	"time"
 )
@@ -29,6 +31,14 @@ func (f *failure) of(index int32) error {
 		return err
 	}
 	return f.err
+}
+
+// cause returns the error of a record that was singled out, if there is one, since the others only shared its batch.
+func (f *failure) cause() error {
+	if len(f.faults) == 0 {
+		return f.err
+	}
+	return f.faults[slices.Min(slices.Collect(maps.Keys(f.faults)))]
 }
 
 // ledger counts failed records that no callback and no Wait has received, in constant space.

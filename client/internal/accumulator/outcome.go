@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
@@ -21,6 +22,9 @@ func (l *Backlog) land(b *ProducerBatch, now time.Duration, decide func(q *queue
 		decide(q)
 	}
 	l.list(q, now)
+	if b.transaction != nil {
+		b.transaction.requests.Done()
+	}
 }
 
 // Succeed gives back a batch that was stored. Either number may be -1.
@@ -67,7 +71,8 @@ func (l *Backlog) Lost(b *ProducerBatch, err error, now time.Duration) {
 func (l *Backlog) OutOfSequence(b *ProducerBatch, err error, now time.Duration) {
 	l.land(b, now, func(q *queue) {
 		if b == q.batches[0] && b.stamp != noStamp { // No earlier batch is left to close the gap.
-			if b.keepsStamp { // To send it under a new sequence could store its records twice.
+			// To send it under a new sequence could store its records twice, and a transaction cannot change its epoch.
+			if b.keepsStamp || b.transaction != nil {
 				l.fail(b, err, nil)
 				return
 			}
@@ -111,7 +116,7 @@ func (l *Backlog) retry(q *queue, b *ProducerBatch, err error, now time.Duration
 	}
 	b.attempts++
 	b.failures++
-	q.lastErr, b.retryAt = err, After(now, l.config.RetryBackoff.Delay(b.failures))
+	q.lastErr, b.retryAt = err, After(now, cluster.RetryDelay(l.config.RetryBackoff, err, b.failures))
 	l.acc.counters.retried.Add(int64(b.count))
 }
 
@@ -120,7 +125,7 @@ func (l *Backlog) fail(b *ProducerBatch, err error, faults map[int32]error) {
 	q.closeIfFits(b, 0, true)
 	q.gap = q.gap || b.stamp != noStamp
 	describe := func(err error) error {
-		if b.inFlight || b.maybeStored {
+		if (b.inFlight || b.maybeStored) && b.transaction == nil { // An abort will hide it.
 			err = fmt.Errorf("%w (%w: it was sent, and may be in the log)", err, ErrOutcomeUnknown)
 		}
 		return fmt.Errorf("send to topic %q partition %d: %w", b.Topic(), b.Partition(), err)
@@ -129,6 +134,9 @@ func (l *Backlog) fail(b *ProducerBatch, err error, faults map[int32]error) {
 		faults[i] = describe(fault)
 	}
 	b.result.failure = &failure{topic: b.Topic(), err: describe(err), faults: faults}
+	if b.transaction != nil {
+		b.transaction.Fail(b.result.failure.cause())
+	}
 	l.acc.counters.failed.Add(int64(b.count))
 	l.settle(b)
 }

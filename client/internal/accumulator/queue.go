@@ -32,6 +32,7 @@ type queue struct {
 	next       stamp         // For the next batch that needs one.
 	gap        bool          // The broker may have missed a sequence, so next is of no use.
 	knownUntil time.Duration // Until when the broker can be trusted to remember next's epoch.
+	enlistedIn *Transaction  // The last that it was added to.
 }
 
 // firstUnsent returns the oldest batch that needs a request, or nil.
@@ -75,7 +76,11 @@ func (l *Backlog) assignSequence(q *queue, b *ProducerBatch, now time.Duration) 
 	if q.alone = true; b.stamp != noStamp {
 		return true
 	}
-	if (q.gap || q.next == noStamp) && !l.restartSequences(q) {
+	if t := b.transaction; t != nil { // A gap fails it, and the next has a new epoch.
+		if q.next.id != t.producer.id || q.next.epoch != t.producer.epoch {
+			q.next, q.gap, q.knownUntil = t.producer, false, 0
+		}
+	} else if (q.gap || q.next == noStamp) && !l.restartSequences(q) {
 		return false
 	}
 	b.stamp, q.next = q.next, q.next.advanced(b.count)
@@ -106,7 +111,7 @@ func (l *Backlog) restartSequences(q *queue) bool {
 
 // NeedsProducerID reports whether nothing can be drained until [Backlog.SetProducerID].
 func (l *Backlog) NeedsProducerID() bool {
-	return l.config.Idempotent && l.producer == noStamp && l.oldest != nil
+	return l.config.Idempotent && l.producer == noStamp && l.oldest != nil && l.oldest.transaction == nil
 }
 
 // SetProducerID takes the answer to InitProducerId.

@@ -76,7 +76,7 @@ func (t Ticket) Wait(ctx context.Context) (Ticket, error) {
 			break
 		}
 	}
-	if f := t.Result.failure; f != nil {
+	if f := t.Result.failure; f != nil && t.Result.acc != nil {
 		t.Result.acc.unseen.see(f, t.index)
 	}
 	return t, nil
@@ -129,13 +129,20 @@ func (r *Result) resolve() {
 	}
 }
 
+// Refused returns the ticket of a record that reached no accumulator.
+func Refused(topic string, err error) Ticket {
+	result := &Result{Topic: topic, Partition: AnyPartition, failure: &failure{topic: topic, err: err}}
+	result.resolve()
+	return Ticket{Result: result}
+}
+
 // Reject delivers, on the caller's goroutine, the failure of a record that reached no batch.
 func (a *RecordAccumulator) Reject(topic string, r *Record, err error) Ticket {
 	result := &Result{Topic: topic, Partition: r.Partition, acc: a}
 	result.failure = &failure{topic: topic, err: err}
 	ticket := r.Ticket(result, 0)
 	a.counters.failed.Add(1)
-	if r.Callback == nil {
+	if reported := r.Transaction != nil && r.Transaction.Fail(err); !reported && r.Callback == nil {
 		a.unseen.add(result.failure, 1)
 	}
 	if r.watched() {

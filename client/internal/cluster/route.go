@@ -82,7 +82,15 @@ func listedBroker(id func(*Snapshot) int32, absent error) Route {
 
 // GroupCoordinator is the route to a group's coordinator, on the connection for a purpose.
 func GroupCoordinator(group string, purpose transport.Purpose) Route {
-	key := coordinatorKey{groupCoordinator, group}
+	return coordinatorRoute(coordinatorKey{GroupKey, group}, purpose)
+}
+
+// TransactionCoordinator is the route to the coordinator of a transactional id.
+func TransactionCoordinator(id string) Route {
+	return coordinatorRoute(coordinatorKey{TransactionKey, id}, transport.Commit)
+}
+
+func coordinatorRoute(key coordinatorKey, purpose transport.Purpose) Route {
 	return Route{
 		purpose: purpose,
 		find:    func(ctx context.Context, c *Cluster) (transport.Node, error) { return c.findCoordinator(ctx, key) },
@@ -101,7 +109,7 @@ func GroupCoordinator(group string, purpose transport.Purpose) Route {
 // Coordinator returns a group's coordinator, waiting until it has one.
 func (c *Cluster) Coordinator(ctx context.Context, group string) (node transport.Node, err error) {
 	err = c.retry(ctx, func() (again bool, err error) {
-		node, err = c.findCoordinator(ctx, coordinatorKey{groupCoordinator, group})
+		node, err = c.findCoordinator(ctx, coordinatorKey{GroupKey, group})
 		return transport.Retriable(err), err
 	})
 	return node, err
@@ -154,6 +162,18 @@ func (c *Cluster) noReply(node transport.Node, req kmsg.Request) error {
 	return err
 }
 
+// markerBackoff spaces out the requests that find the previous transaction's markers still being written.
+var markerBackoff = transport.Backoff{Base: time.Millisecond, Max: 100 * time.Millisecond}
+
+// RetryDelay is the wait after so many failures, of which the last was err. To find the previous transaction still
+// ending is the usual start of the next, and is over in about one write, so that wait begins far below the backoff.
+func RetryDelay(backoff transport.Backoff, err error, failures int) time.Duration {
+	if errors.Is(err, kerr.ConcurrentTransactions) {
+		backoff = markerBackoff
+	}
+	return backoff.Delay(failures)
+}
+
 // retry repeats attempt, with backoff, for as long as it asks for that and ctx lasts.
 func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err error)) error {
 	var last error
@@ -180,11 +200,17 @@ func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err err
 	}
 }
 
-// groupCoordinator is FindCoordinator's type of key for groups.
-const groupCoordinator int8 = 0
+// KeyType says what FindCoordinator is asked about.
+type KeyType int8
+
+// The types of key.
+const (
+	GroupKey KeyType = iota
+	TransactionKey
+)
 
 type coordinatorKey struct {
-	kind int8
+	kind KeyType
 	name string
 }
 
@@ -214,7 +240,7 @@ func (c *Cluster) askForCoordinator(ctx context.Context, key coordinatorKey) (tr
 	if err != nil {
 		return transport.Node{}, err
 	}
-	req := &kmsg.FindCoordinatorRequest{CoordinatorType: key.kind, CoordinatorKey: key.name, CoordinatorKeys: []string{key.name}}
+	req := &kmsg.FindCoordinatorRequest{CoordinatorType: int8(key.kind), CoordinatorKey: key.name, CoordinatorKeys: []string{key.name}}
 	asked, resp, err := c.askAny(ctx, asked, req)
 	if err != nil {
 		return transport.Node{}, err

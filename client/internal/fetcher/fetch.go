@@ -32,6 +32,7 @@ func (f *Fetcher) fetch(ctx context.Context, src *source, fl *flight) {
 	req := src.session.request(fl.asks, min(f.config.PartitionBytes, fl.maxBytes))
 	req.MinBytes, req.MaxBytes = int32(min(f.config.MinBytes, fl.maxBytes)), int32(fl.maxBytes)
 	req.MaxWaitMillis, req.Rack = int32(fl.maxWait.Milliseconds()), fl.rack
+	req.IsolationLevel = f.config.isolationLevel()
 	bounded := transport.Request{Request: req, Min: minFetchVersion, Max: maxFetchByName}
 	if src.session.byID {
 		bounded.Max = maxFetchVersion
@@ -116,13 +117,16 @@ func (f *Fetcher) absorbPartition(a ask, p *kmsg.FetchResponseTopicPartition, me
 	case p.DivergingEpoch.EndOffset >= 0:
 		f.diverged(s, p.DivergingEpoch)
 	default:
-		s.retry, s.highWatermark = retry{}, p.HighWatermark
+		s.retry, s.highWatermark, s.end = retry{}, p.HighWatermark, p.LastStableOffset
+		if f.config.ReadUncommitted {
+			s.end, p.AbortedTransactions = p.HighWatermark, nil
+		}
 		if p.PreferredReadReplica >= 0 && !a.ofFollower && f.config.Rack != "" {
 			a.refer(p.PreferredReadReplica)
 		}
 		batches, err := s.scan(p.RecordBatches)
 		if len(batches) > 0 {
-			s.chunks = append(s.chunks, chunk{batches: batches, reply: memory})
+			s.chunks = append(s.chunks, chunk{batches: batches, aborted: abortedBatches(batches, p.AbortedTransactions), reply: memory})
 			s.served = f.totals.Fetches
 			memory.chunks++
 			f.offer(s)

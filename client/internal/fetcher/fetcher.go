@@ -1,6 +1,7 @@
 // Package fetcher reads partitions from their leaders or nearby followers, a little ahead of the one loop that
 // consumes them. It knows nothing of groups. Invariants:
-//   - A [Stream] gives out its records in offset order, and passes over none without a [DataLossError].
+//   - A [Stream] gives out its records in offset order, and passes over none without a [DataLossError],
+//     but for markers and aborted records.
 //   - Only a leader can say that a position is out of range, or that the log was truncated.
 //   - Bytes that a record points into are never reused.
 //   - Replies and expanded batches stay within [Config.BufferBytes], but for a batch that is too large to fit.
@@ -37,6 +38,8 @@ type Config struct {
 	Rack           string // Empty to read only from leaders.
 	Backoff        transport.Backoff
 	Logger         *slog.Logger
+	// ReadUncommitted also gives out the records of transactions that are open or were aborted.
+	ReadUncommitted bool
 }
 
 // Fetcher is safe for concurrent use.
@@ -216,7 +219,7 @@ func (f *Fetcher) Suspend(ctx context.Context) (resume func()) {
 
 // restart gives a partition a new stream.
 func (f *Fetcher) restart(tp TopicPartition, from Position) *Stream {
-	s := &Stream{TopicPartition: tp, fetcher: f, from: from, committed: none, highWatermark: none}
+	s := &Stream{TopicPartition: tp, fetcher: f, from: from, committed: none, highWatermark: none, end: none}
 	if old := f.streams[tp]; old != nil {
 		s.topicID = old.topicID
 		f.retire(old)

@@ -33,7 +33,7 @@ const (
 	earliestTimestamp = -2
 )
 
-// Latest is the end of the log.
+// Latest is the end of the log, as far as it can be read.
 func Latest() Position { return Position{kind: latest} }
 
 // At is an offset.
@@ -108,6 +108,7 @@ func (f *Fetcher) lookUp(ctx context.Context, node transport.Node, asks []ask) (
 
 func (f *Fetcher) listOffsets(ctx context.Context, node transport.Node, asks []ask, timestamp func(Position) int64) (listedOffsets, error) {
 	req, index := kmsg.NewPtrListOffsetsRequest(), map[string]int{}
+	req.IsolationLevel = f.config.isolationLevel()
 	for _, a := range asks {
 		i, ok := index[a.stream.Topic]
 		if !ok {
@@ -118,7 +119,7 @@ func (f *Fetcher) listOffsets(ctx context.Context, node transport.Node, asks []a
 		p.Partition, p.CurrentLeaderEpoch, p.Timestamp = a.stream.Partition, a.leaderEpoch, timestamp(a.from)
 		req.Topics[i].Partitions = append(req.Topics[i].Partitions, p)
 	}
-	resp, err := f.cluster.Network().Do(ctx, transport.Target{Node: node}, transport.Request{Request: req, Min: 1, Max: 10})
+	resp, err := f.cluster.Network().Do(ctx, transport.Target{Node: node}, transport.Request{Request: req, Min: 2, Max: 10})
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package fetcher
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 )
@@ -48,6 +49,23 @@ func (f *Fetcher) Finish(tp TopicPartition, next int64) (_ Progress, uncommitted
 	return s.progress(next), next > s.committed, nil
 }
 
+// Reached ends the visit, and returns how far the streams have been read, finished or not, if that is not what was
+// last committed. It fails if one of them has been replaced or taken away.
+func (r *Reader) Reached(streams iter.Seq[*Stream]) (progress []Progress, _ error) {
+	r.fetcher.mu.Lock()
+	defer r.fetcher.mu.Unlock()
+	r.leave()
+	for s := range streams {
+		if s.retired {
+			return nil, fmt.Errorf("%s has been moved or reassigned since it was read", describe(s.TopicPartition))
+		}
+		if s.position != s.committed {
+			progress = append(progress, s.progress(s.position))
+		}
+	}
+	return progress, nil
+}
+
 func (s *Stream) progress(at int64) Progress {
 	return Progress{Stream: s, Offset: Offset{Offset: at, LeaderEpoch: s.epochs.before(at), TopicID: s.topicID}}
 }
@@ -73,8 +91,8 @@ type Totals struct {
 
 // PartitionState has -1 for each offset that is not known.
 type PartitionState struct {
-	Finished, Committed, HighWatermark int64
-	Paused                             bool
+	Finished, Committed, HighWatermark, End int64
+	Paused                                  bool
 }
 
 // Stats is a Fetcher's state at one moment.
@@ -97,7 +115,7 @@ func (f *Fetcher) Stats() Stats {
 		stats.BufferedBytes += int64(src.heldBytes)
 	}
 	for tp, s := range f.streams {
-		state := PartitionState{Finished: none, Committed: s.committed, HighWatermark: s.highWatermark, Paused: s.paused}
+		state := PartitionState{Finished: none, Committed: s.committed, HighWatermark: s.highWatermark, End: s.end, Paused: s.paused}
 		if s.located {
 			state.Finished = s.resumeAt()
 		}

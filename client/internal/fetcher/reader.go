@@ -26,6 +26,7 @@ type visit struct {
 
 	stream    *Stream
 	batches   []byte       // The rest of the stream's first chunk, from the open batch on.
+	aborted   []int64      // As in that chunk.
 	batch     record.Batch // The open one, if any.
 	position  int64
 	end       int64 // After the open batch.
@@ -140,6 +141,25 @@ func (r *Reader) More() bool {
 	return true
 }
 
+// Linger is Wait for a loop that has work in hand on the records that it has had, and so holds off a suspension.
+// It returns false when the loop should wind that work up and call Wait: ctx has ended, a suspension is waiting,
+// or there is an error to report.
+func (r *Reader) Linger(ctx context.Context) bool {
+	f := r.fetcher
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r.leave()
+	r.setExpanded(0)
+	due := func() bool { return f.err != nil || f.loop.suspensions > 0 || ctx.Err() != nil }
+	_ = f.await(ctx, func() bool { return due() || f.first() != nil })
+	if due() || len(f.first().chunks) == 0 {
+		return false
+	}
+	f.interrupted.Store(false)
+	r.enter(f.take())
+	return true
+}
+
 // Next moves r.Record to the visit's next record. It never blocks.
 func (r *Reader) Next() bool {
 	for !r.over && !r.fetcher.interrupted.Load() {
@@ -175,7 +195,7 @@ func (r *Reader) nextBatch() bool {
 			if r.err = b.CheckCRC(); r.err != nil {
 				return false
 			}
-			if !b.IsControl() && b.Count() != 0 {
+			if !r.hides(b) {
 				return r.open(b)
 			}
 		}
@@ -217,7 +237,8 @@ func (r *Reader) full() bool { return r.expandedBytes >= r.fetcher.config.Buffer
 
 func (r *Reader) enter(s *Stream) {
 	r.fetcher.loop.stream = s
-	r.visit = visit{stream: s, batches: s.chunks[0].batches, position: max(s.position, s.finished.Load()), delivered: s.delivered}
+	c := &s.chunks[0]
+	r.visit = visit{stream: s, batches: c.batches, aborted: c.aborted, position: max(s.position, s.finished.Load()), delivered: s.delivered}
 }
 
 // leave ends the visit, if there is one, and sends its stream to the back of the line.

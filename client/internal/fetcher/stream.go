@@ -27,6 +27,7 @@ type Stream struct {
 	reached       int64 // The highest that next has been.
 	committed     int64
 	highWatermark int64
+	end           int64 // How far the partition can be read: the last stable offset, or else the high watermark.
 	epochs        epochs
 
 	chunks      []chunk
@@ -46,6 +47,7 @@ type Stream struct {
 // chunk is whole batches of one partition, inside a reply.
 type chunk struct {
 	batches []byte
+	aborted []int64 // The base offsets of the batches to pass over, in order.
 	reply   *reply
 }
 

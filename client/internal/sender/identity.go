@@ -10,6 +10,23 @@ import (
 	"github.com/klamm-io/klamm/client/internal/cluster"
 )
 
+// enlist adds partitions to their transaction in the background, if the backlog has some that wait for it.
+func (s *Sender) enlist(ctx context.Context) {
+	if s.enlisting {
+		return
+	}
+	if e := s.backlog.TakeEnlistment(); e != nil {
+		s.enlisting = true
+		s.helpers.Go(func() {
+			e.Run(ctx)
+			s.post(func(now time.Duration) {
+				s.enlisting = false
+				s.backlog.Enlisted(e, now)
+			})
+		})
+	}
+}
+
 // identify fetches a producer id in the background, if the backlog waits for one.
 func (s *Sender) identify(ctx context.Context) {
 	if s.identifying || !s.backlog.NeedsProducerID() {

@@ -98,6 +98,8 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 		s.backlog.TooLarge(b, err, now)
 	case code == kerr.OutOfOrderSequenceNumber.Code || code == kerr.UnknownProducerID.Code:
 		s.backlog.OutOfSequence(b, err, now)
+	case code == kerr.ConcurrentTransactions.Code:
+		s.backlog.Retry(b, err, false, now)
 	case len(answer.RecordErrors) > 0:
 		faults := make(map[int32]error, len(answer.RecordErrors))
 		for _, fault := range answer.RecordErrors {

@@ -48,6 +48,7 @@ func (s *Sender) newRequest(broker *accumulator.Broker, to transport.Target, ver
 	} else {
 		r = &request{call: transport.Call{Key: kmsg.Produce.Int16(), NoReply: s.config.Acks == 0}}
 		r.message.Acks, r.message.TimeoutMillis = s.config.Acks, int32(min(s.config.RequestTimeout.Milliseconds(), math.MaxInt32))
+		r.message.TransactionalID = s.config.TransactionalID
 		ended := func(now time.Duration) {
 			s.inFlight.Add(-1)
 			s.end(r, now)

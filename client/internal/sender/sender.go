@@ -20,14 +20,18 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// firstZstdVersion is the first version of Produce that may carry zstd (KIP-110).
-const firstZstdVersion = 7
+// Versions of Produce.
+const (
+	firstZstdVersion      = 7  // KIP-110.
+	firstEnlistingVersion = 12 // From here on a request adds its partitions to its transaction (KIP-890).
+)
 
 // Config holds the settings of a Sender.
 type Config struct {
-	Acks           int16 // As in a Produce request.
-	Codec          record.Codec
-	RequestTimeout time.Duration
+	Acks            int16 // As in a Produce request.
+	Codec           record.Codec
+	RequestTimeout  time.Duration
+	TransactionalID string // Empty unless every record is in a transaction.
 }
 
 // Sender sends the batches of one accumulator.
@@ -44,6 +48,7 @@ type Sender struct {
 	helpers     sync.WaitGroup
 	compressing map[*accumulator.Broker]bool
 	identifying bool
+	enlisting   bool
 	idle        []*request
 	spareEvents []func(now time.Duration)
 
@@ -87,6 +92,7 @@ func (s *Sender) loop(ctx context.Context) {
 			s.serve(broker, now)
 		}
 		s.identify(ctx)
+		s.enlist(ctx)
 		s.backlog.ReleaseFlushes()
 		if s.backlog.Finished() {
 			return
@@ -135,7 +141,7 @@ func (s *Sender) serve(broker *accumulator.Broker, now time.Duration) {
 		case err != nil && !transport.Retriable(err):
 			s.backlog.FailBroker(broker, err, now)
 			return
-		case !ready || s.compressing[broker] || s.backlog.NeedsProducerID():
+		case !ready || s.compressing[broker] || s.backlog.NeedsProducerID() || s.backlog.Doomed():
 			s.backlog.Block(broker, now)
 			return
 		}
@@ -151,11 +157,16 @@ func (s *Sender) version(to transport.Target) (version int16, ready bool, err er
 	if ready, err := s.network.Ready(to, s.backlog.Woken()); !ready {
 		return 0, false, err
 	}
-	lowest := int16(wire.MinProduceVersion)
+	lowest, highest := int16(wire.MinProduceVersion), int16(wire.MaxNamedProduceVersion)
 	if s.config.Codec == record.Zstd {
 		lowest = firstZstdVersion
 	}
-	version, err = s.network.Version(to, kmsg.Produce.Int16(), lowest, wire.MaxNamedProduceVersion)
+	if t := s.backlog.Transaction(); t != nil && t.Enlists() {
+		highest = firstEnlistingVersion - 1
+	} else if t != nil {
+		lowest = firstEnlistingVersion
+	}
+	version, err = s.network.Version(to, kmsg.Produce.Int16(), lowest, highest)
 	if err != nil {
 		s.acc.Wake() // The connection may have ended since Ready.
 	}
