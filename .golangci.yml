@@ -98,45 +98,48 @@ linters:
         api:
           files: ["!$test", "**/server/api/**"]
           deny: [&node { pkg: github.com/klamm-io/klamm/internal/server/node }]
+        delivery:
+          files: ["!$test", "**/server/delivery/**"]
+          deny: [*node, &api { pkg: github.com/klamm-io/klamm/internal/server/api }]
         coordinator:
           files: ["!$test", "**/server/coordinator/**"]
-          deny: [*node, &api { pkg: github.com/klamm-io/klamm/internal/server/api }]
+          deny: [*node, *api, &delivery { pkg: github.com/klamm-io/klamm/internal/server/delivery }]
         group-txn-share:
           files: ["!$test", "**/server/group/**", "**/server/txn/**", "**/server/share/**"]
-          deny: [*node, *api, &coordinator { pkg: github.com/klamm-io/klamm/internal/server/coordinator$ }]
+          deny: [*node, *api, *delivery, &coordinator { pkg: github.com/klamm-io/klamm/internal/server/coordinator$ }]
         replica:
           files: ["!$test", "**/server/replica/**"]
-          deny: [*node, *api, *coordinator, &group { pkg: github.com/klamm-io/klamm/internal/server/group }, &txn { pkg: github.com/klamm-io/klamm/internal/server/txn }, &share { pkg: github.com/klamm-io/klamm/internal/server/share }]
+          deny: [*node, *api, *delivery, *coordinator, &group { pkg: github.com/klamm-io/klamm/internal/server/group }, &txn { pkg: github.com/klamm-io/klamm/internal/server/txn }, &share { pkg: github.com/klamm-io/klamm/internal/server/share }]
         peer:
           files: ["!$test", "**/server/peer/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, &replica { pkg: github.com/klamm-io/klamm/internal/server/replica }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, &replica { pkg: github.com/klamm-io/klamm/internal/server/replica }]
         controller:
           files: ["!$test", "**/server/controller/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, &peer { pkg: github.com/klamm-io/klamm/internal/server/peer }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, &peer { pkg: github.com/klamm-io/klamm/internal/server/peer }]
         quorum:
           files: ["!$test", "**/server/quorum/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, &controller { pkg: github.com/klamm-io/klamm/internal/server/controller }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, &controller { pkg: github.com/klamm-io/klamm/internal/server/controller }]
         link:
           files: ["!$test", "**/server/link/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, &quorum { pkg: github.com/klamm-io/klamm/internal/server/quorum }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, &quorum { pkg: github.com/klamm-io/klamm/internal/server/quorum }]
         network:
           files: ["!$test", "**/server/network/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, &link { pkg: github.com/klamm-io/klamm/internal/server/link }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, &link { pkg: github.com/klamm-io/klamm/internal/server/link }]
         auth-quota:
           files: ["!$test", "**/server/auth/**", "**/server/quota/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, &network { pkg: github.com/klamm-io/klamm/internal/server/network }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, &network { pkg: github.com/klamm-io/klamm/internal/server/network }]
         metadata:
           files: ["!$test", "**/server/metadata/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, &auth { pkg: github.com/klamm-io/klamm/internal/server/auth }, &quota { pkg: github.com/klamm-io/klamm/internal/server/quota }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, &auth { pkg: github.com/klamm-io/klamm/internal/server/auth }, &quota { pkg: github.com/klamm-io/klamm/internal/server/quota }]
         storage-raftlog:
           files: ["!$test", "**/server/storage/**", "**/server/raftlog/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, &metadata { pkg: github.com/klamm-io/klamm/internal/server/metadata }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, &metadata { pkg: github.com/klamm-io/klamm/internal/server/metadata }]
         datadir:
           files: ["!$test", "**/server/datadir/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, &storage { pkg: github.com/klamm-io/klamm/internal/server/storage }, &raftlog { pkg: github.com/klamm-io/klamm/internal/server/raftlog }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, &storage { pkg: github.com/klamm-io/klamm/internal/server/storage }, &raftlog { pkg: github.com/klamm-io/klamm/internal/server/raftlog }]
         config:
           files: ["!$test", "**/server/config/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, &datadir { pkg: github.com/klamm-io/klamm/internal/server/datadir }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, &datadir { pkg: github.com/klamm-io/klamm/internal/server/datadir }]
         vfs:
           files: ["!$test", "**/server/vfs/**"]
-          deny: [*node, *api, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, *datadir, &config { pkg: github.com/klamm-io/klamm/internal/server/config }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, *datadir, &config { pkg: github.com/klamm-io/klamm/internal/server/config }]

@@ -147,10 +147,14 @@ type Endpoint struct {
 
 func (e *encoder) leaderTag(tag int, leader *Leader) {
 	start := e.beginTag(tag)
+	e.leader(*leader)
+	e.endTag(start)
+}
+
+func (e *encoder) leader(leader Leader) {
 	e.int32(leader.ID)
 	e.int32(leader.Epoch)
 	e.tags()
-	e.endTag(start)
 }
 
 // endWithEndpoints ends a Produce or Fetch reply, whose one tagged field exists from version since.
@@ -161,6 +165,11 @@ func (e *encoder) endWithEndpoints(endpoints []Endpoint, since int16) {
 		return
 	}
 	start := e.beginTag(0)
+	e.endpoints(endpoints)
+	e.endTag(start)
+}
+
+func (e *encoder) endpoints(endpoints []Endpoint) {
 	e.length(len(endpoints))
 	for _, endpoint := range endpoints {
 		e.int32(endpoint.NodeID)
@@ -169,7 +178,6 @@ func (e *encoder) endWithEndpoints(endpoints []Endpoint, since int16) {
 		e.nullableText(endpoint.Rack)
 		e.tags()
 	}
-	e.endTag(start)
 }
 
 // beginReply starts a frame at the end of buf, and leaves its length prefix blank.

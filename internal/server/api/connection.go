@@ -85,8 +85,12 @@ func (conn *connection) Handle(r *network.Request) error {
 	return c.api.serve(c.server, c, body)
 }
 
-// Close has nothing to release.
-func (conn *connection) Close() {}
+// Close ends the connection's share sessions.
+func (conn *connection) Close() {
+	if c := &conn.call; c.server != nil {
+		c.server.shareSessions.disconnect(c)
+	}
+}
 
 // decoded makes a handler of a method that works on kmsg's types. The method returns nil if it has deferred
 // its reply, or to close the connection.

@@ -79,7 +79,7 @@ func (s *Server) deleteGroups(c *Call, req *kmsg.DeleteGroupsRequest) kmsg.Respo
 	remove := func(ctx context.Context, i int) kmsg.DeleteGroupsResponseGroup {
 		err := c.permit(ids[i])
 		if err == nil {
-			err = s.groups.Delete(ctx, ids[i], func(context.Context, string) error { return nil })
+			err = s.groups.Delete(ctx, ids[i], s.shares.DeleteGroup)
 		}
 		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: codeFor(err), ErrorMessage: messageFor(err)}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/coordinator"
+	"github.com/klamm-io/klamm/internal/server/delivery"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quota"
@@ -28,7 +29,7 @@ import (
 )
 
 // Options are the parts of a node that requests reach. All are required, but a node that is only a controller
-// has no Replicas, coordinators or Store.
+// has no Replicas, coordinators, Deliveries or Store.
 type Options struct {
 	Config       *config.Config
 	ClusterID    string
@@ -39,6 +40,8 @@ type Options struct {
 	Replicas     *replica.Manager
 	Groups       *coordinator.Groups
 	Transactions *coordinator.Transactions
+	Shares       *coordinator.Shares
+	Deliveries   *delivery.Manager
 	Store        *storage.Store
 	Coder        *record.Coder
 	Authorizer   auth.Authorizer
@@ -56,6 +59,8 @@ type Server struct {
 	replicas     *replica.Manager
 	groups       *coordinator.Groups
 	transactions *coordinator.Transactions
+	shares       *coordinator.Shares
+	deliveries   *delivery.Manager
 	store        *storage.Store
 	coder        *record.Coder
 	authorizer   auth.Authorizer
@@ -66,6 +71,7 @@ type Server struct {
 	produces      sync.Pool           // Of *produce.
 	entries       *semaphore.Weighted // Of the lists in the requests being served.
 	fetchSessions *fetchSessionCache
+	shareSessions *shareSessions
 	producerIDs   producerIDs
 	warnings      rate.Sometimes
 }
@@ -81,6 +87,8 @@ func NewServer(opts Options) *Server {
 		replicas:      opts.Replicas,
 		groups:        opts.Groups,
 		transactions:  opts.Transactions,
+		shares:        opts.Shares,
+		deliveries:    opts.Deliveries,
 		store:         opts.Store,
 		coder:         opts.Coder,
 		authorizer:    opts.Authorizer,
@@ -89,6 +97,7 @@ func NewServer(opts Options) *Server {
 		apis:          indexByKey(table()),
 		entries:       semaphore.NewWeighted(maxOpenEntries),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
+		shareSessions: newShareSessions(opts.Deliveries, opts.Config.ShareGroups.MaxSessions),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},
 		warnings:      rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}

@@ -156,6 +156,11 @@ func table() []*api {
 		row(kmsg.ConsumerGroupDescribe, 0, 1, listFrame, onGroup(describe), decoded((*Server).consumerGroupDescribe)),
 		row(kmsg.ShareGroupHeartbeat, 1, 1, listFrame, onGroup(read), decoded((*Server).shareGroupHeartbeat)),
 		row(kmsg.ShareGroupDescribe, 1, 1, listFrame, onGroup(describe), decoded((*Server).shareGroupDescribe)),
+		row(kmsg.ShareFetch, 1, 2, listFrame, onGroup(read), (*Server).shareFetch),
+		row(kmsg.ShareAcknowledge, 1, 2, listFrame, onGroup(read), decoded((*Server).shareAcknowledge)),
+		row(kmsg.DescribeShareGroupOffsets, 0, 1, listFrame, onGroup(describe), decoded((*Server).describeShareGroupOffsets)),
+		row(kmsg.AlterShareGroupOffsets, 0, 0, listFrame, onGroup(read), decoded((*Server).alterShareGroupOffsets)),
+		row(kmsg.DeleteShareGroupOffsets, 0, 0, listFrame, onGroup(remove), decoded((*Server).deleteShareGroupOffsets)),
 	}
 }
 

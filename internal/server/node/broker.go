@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/coordinator"
+	"github.com/klamm-io/klamm/internal/server/delivery"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
@@ -29,6 +30,8 @@ type broker struct {
 	brokers      *peer.Brokers
 	groups       *coordinator.Groups
 	transactions *coordinator.Transactions
+	shares       *coordinator.Shares
+	deliveries   *delivery.Manager
 	sender       controller.Sender // Set by register.
 
 	fenced   chan struct{} // Wakes the unfencer.
@@ -52,7 +55,23 @@ func newBroker(n *Node) *broker {
 	}
 	b.groups = coordinator.NewGroups(coordinators)
 	b.transactions = coordinator.NewTransactions(coordinators, b.groups)
+	b.shares = coordinator.NewShares(coordinators, b.createTopic)
+	b.deliveries = delivery.NewManager(delivery.Options{
+		Config: cfg, Replicas: b.replicas, Brokers: b.brokers, Shares: b.shares, CreateTopic: b.createTopic,
+		InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
+	})
 	return b
+}
+
+// createTopic is a [coordinator.CreateTopic].
+func (b *broker) createTopic(ctx context.Context, topic controller.NewTopic) error {
+	reply, err := b.node.peers.CreateTopics(ctx, controller.CreateTopicsRequest{
+		Topics: []controller.NewTopic{topic}, Defaults: controller.DefaultsOf(b.node.opts.Config),
+	})
+	if err == nil && !errors.Is(reply.Topics[0].Err, kerr.TopicAlreadyExists) {
+		return reply.Topics[0].Err
+	}
+	return err
 }
 
 // register announces this run of the broker, and returns once the image that holds it has been applied.
@@ -102,6 +121,8 @@ func (b *broker) apply(image *metadata.Image, delta metadata.Delta) bool {
 	}
 	b.groups.Apply(image, delta)
 	b.transactions.Apply(image, delta)
+	b.shares.Apply(image, delta)
+	b.deliveries.Apply(delta)
 	if own.Fenced {
 		notify.Send(b.fenced)
 	}
@@ -153,7 +174,9 @@ func (b *broker) wantsUnfencing() bool {
 // close is called once the node has stopped running, and no more images come.
 func (b *broker) close() {
 	b.unfencer.Wait()
+	b.deliveries.Close()
 	b.brokers.Close()
+	b.shares.Close()
 	b.transactions.Close()
 	b.groups.Close()
 	b.replicas.Close()

@@ -1,0 +1,144 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/peer"
+	"github.com/klamm-io/klamm/internal/server/share"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// CreateTopic creates a topic that the broker itself needs, unless it exists. It returns once the node's image has it.
+type CreateTopic func(context.Context, controller.NewTopic) error
+
+// Shares is the share coordinator. Package share describes its requests and their replies. Any broker takes them,
+// and passes them to the one that has the group. A request that fails is COORDINATOR_NOT_AVAILABLE, and may or may
+// not have taken effect.
+type Shares struct {
+	runtime     *runtime
+	createTopic CreateTopic
+	timeout     time.Duration
+
+	sync     *peer.Method[*share.Sync, share.Synced]
+	describe *peer.Method[*share.Describe, []share.Progress]
+	alter    *peer.Method[*share.Alter, []error]
+	delete   *peer.Method[*share.Delete, [][16]byte]
+}
+
+// NewShares returns a coordinator that has no groups until Apply gives it partitions.
+// Its topic is created when there is first something to store.
+func NewShares(opts Options, createTopic CreateTopic) *Shares {
+	settings := opts.forTopic(metadata.ShareStateTopic)
+	settings.commitTimeout = opts.Config.ShareGroups.WriteTimeout
+	settings.newMachine = func() machine.Machine { return share.NewShard() }
+	settings.onlyReads = func(input any) bool {
+		_, reads := input.(*share.Describe)
+		return reads
+	}
+	r := newRuntime(settings)
+	return &Shares{
+		runtime: r, createTopic: createTopic, timeout: settings.commitTimeout,
+		sync: peer.NewMethod(opts.Brokers, "SyncShareState", func(ctx context.Context, in *share.Sync) (share.Synced, error) {
+			return ask[share.Synced](ctx, r, in.Group, in)
+		}),
+		describe: peer.NewMethod(opts.Brokers, "DescribeShareState", func(ctx context.Context, in *share.Describe) ([]share.Progress, error) {
+			return ask[[]share.Progress](ctx, r, in.Group, in)
+		}),
+		alter: peer.NewMethod(opts.Brokers, "AlterShareState", func(ctx context.Context, in *share.Alter) ([]error, error) {
+			return ask[[]error](ctx, r, in.Group, in)
+		}),
+		delete: peer.NewMethod(opts.Brokers, "DeleteShareState", func(ctx context.Context, in *share.Delete) ([][16]byte, error) {
+			return ask[[][16]byte](ctx, r, in.Group, in)
+		}),
+	}
+}
+
+// Apply follows a change of metadata. Call it after the replicas have seen the image, and before handlers do.
+func (s *Shares) Apply(image *metadata.Image, delta metadata.Delta) { s.runtime.apply(image, delta) }
+
+// Close fails the requests that are still waiting, and stops the coordinator.
+func (s *Shares) Close() { s.runtime.close() }
+
+// Sync loads and saves states for their partitions' leader.
+func (s *Shares) Sync(ctx context.Context, in *share.Sync) (share.Synced, error) {
+	if err := s.ensureTopic(ctx); err != nil {
+		return share.Synced{}, err
+	}
+	return callShareOwner(ctx, s, s.sync, in.Group, in)
+}
+
+// Describe returns how far a group has come in each partition of which it has a state.
+func (s *Shares) Describe(ctx context.Context, group string) ([]share.Progress, error) {
+	if !s.hasTopic() {
+		return nil, nil
+	}
+	return callShareOwner(ctx, s, s.describe, group, &share.Describe{Group: group})
+}
+
+// Alter sets start offsets, and returns the outcome of each.
+func (s *Shares) Alter(ctx context.Context, in *share.Alter) ([]error, error) {
+	if err := s.ensureTopic(ctx); err != nil {
+		return nil, err
+	}
+	return callShareOwner(ctx, s, s.alter, in.Group, in)
+}
+
+// Delete removes states, and returns the topics that had any.
+func (s *Shares) Delete(ctx context.Context, in *share.Delete) ([][16]byte, error) {
+	if !s.hasTopic() {
+		return nil, nil
+	}
+	return callShareOwner(ctx, s, s.delete, in.Group, in)
+}
+
+// DeleteGroup removes all the states of a group.
+func (s *Shares) DeleteGroup(ctx context.Context, id string) error {
+	_, err := s.Delete(ctx, &share.Delete{Group: id, All: true})
+	return err
+}
+
+func (s *Shares) hasTopic() bool {
+	image := s.runtime.image.Load()
+	return image != nil && image.Topic(metadata.ShareStateTopic) != nil
+}
+
+func (s *Shares) ensureTopic(ctx context.Context) error {
+	if s.hasTopic() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	err := s.createTopic(ctx, controller.NewTopic{
+		Name: metadata.ShareStateTopic, Partitions: controller.Default, ReplicationFactor: controller.Default,
+	})
+	if err != nil {
+		return wire.Errorf(kerr.CoordinatorNotAvailable, "create %s: %v", metadata.ShareStateTopic, err)
+	}
+	return nil
+}
+
+// callShareOwner calls the broker that has a group. Clients do not know of that broker, so they are only told to retry.
+func callShareOwner[Request, Reply any](
+	ctx context.Context, s *Shares, method *peer.Method[Request, Reply], group string, in Request,
+) (reply Reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	owner, err := s.runtime.owner(group)
+	if err == nil {
+		reply, err = method.Call(ctx, owner, in)
+	}
+	switch {
+	case err == nil:
+		return reply, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		err = errors.New("it did not answer within share.coordinator.write.timeout.ms")
+	}
+	return reply, wire.Errorf(kerr.CoordinatorNotAvailable, "the group's share coordinator is not available: %v", err)
+}

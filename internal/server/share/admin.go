@@ -1,0 +1,71 @@
+package share
+
+import "slices"
+
+// Describe asks how far a group has come. Its reply is a []Progress, in order of partition.
+type Describe struct{ Group string }
+
+// Progress is how far a group has come in one partition.
+type Progress struct {
+	ID    PartitionID
+	Start int64
+	// Done counts the later offsets that are done too.
+	Done int64
+}
+
+// Lag returns how many offsets before the end of the log are not done (KIP-1226).
+func (p Progress) Lag(end int64) int64 { return max(end-p.Start-p.Done, 0) }
+
+// Alter sets start offsets, and forgets all deliveries. Its reply is a []error, with an entry for each of Starts.
+type Alter struct {
+	Group  string
+	Starts []Start
+}
+
+// Start is a new start offset. NoOffset leaves the choice to share.auto.offset.reset.
+type Start struct {
+	ID     PartitionID
+	Offset int64
+}
+
+// Delete removes a group's state of some topics, or of all. Its reply is a [][16]byte: the topics that had any.
+type Delete struct {
+	Group  string
+	Topics [][16]byte
+	All    bool
+}
+
+func (s *Shard) describe(in *Describe) []Progress {
+	all := make([]Progress, 0, len(s.groups[in.Group]))
+	for id, st := range s.groups[in.Group] {
+		all = append(all, Progress{ID: id, Start: st.Start, Done: st.done()})
+	}
+	slices.SortFunc(all, func(a, b Progress) int { return a.ID.Compare(b.ID) })
+	return all
+}
+
+// alter does not look for the topics, which this node may have yet to hear of.
+func (s *Shard) alter(in *Alter) []error {
+	errs := make([]error, len(in.Starts))
+	s.reserve(in.Group, len(in.Starts))
+	for i, start := range in.Starts {
+		if start.Offset == NoOffset {
+			s.remove(in.Group, start.ID)
+		} else if errs[i] = s.checkRoom(in.Group, start.ID); errs[i] == nil {
+			fence := Fence{LeaderEpoch: s.groups[in.Group][start.ID].LeaderEpoch}
+			s.write(in.Group, start.ID, stored{State: State{Start: start.Offset}, Fence: fence})
+		}
+	}
+	return errs
+}
+
+func (s *Shard) delete(in *Delete) (topics [][16]byte) {
+	named := make(map[[16]byte]bool, len(in.Topics))
+	for _, topic := range in.Topics {
+		named[topic] = true
+	}
+	for _, id := range s.removeIf(in.Group, func(id PartitionID) bool { return in.All || named[id.Topic] }) {
+		topics = append(topics, id.Topic)
+	}
+	return slices.Compact(topics)
+}
