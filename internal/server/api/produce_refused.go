@@ -37,7 +37,7 @@ type refusedBatch struct {
 }
 
 // maxBatchesBehind is how many batches an idempotent producer can have in flight behind another.
-const maxBatchesBehind = 4
+const maxBatchesBehind = storage.RememberedBatches - 1
 
 // identify reads the producer's fields from a batch that has not been validated.
 func identify(at partitionRef, sent record.Batch) (key producerPartition, batch refusedBatch, idempotent bool) {
