@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -60,6 +61,15 @@ func withLogs(disk vfs.FS, dir *datadir.Dir, use func(stoppedNode) error) error 
 
 func partitionName(log *storage.Log) string {
 	return fmt.Sprintf("%s-%d", log.ID().Topic, log.ID().Partition)
+}
+
+// listOpenTransactions tells what holds back the consumers of committed records. That is no damage.
+func listOpenTransactions(out io.Writer, log *storage.Log) {
+	for _, p := range log.Producers() {
+		if p.TransactionStart >= 0 {
+			fmt.Fprintf(out, "%s has an open transaction of producer %d/%d from offset %d\n", partitionName(log), p.ID, p.Epoch, p.TransactionStart)
+		}
+	}
 }
 
 func describeDamage(d *storage.DamageError) string {

@@ -115,7 +115,7 @@ func (d *dump) batch(b record.Batch, position int64) error {
 	if b.ProducerID() >= 0 {
 		fmt.Fprintf(d.out, " producer=%d/%d sequence=%d", b.ProducerID(), b.ProducerEpoch(), b.BaseSequence())
 	}
-	if _, err := fmt.Fprintln(d.out); err != nil || d.batchesOnly {
+	if _, err := fmt.Fprintf(d.out, "%s\n", transactionFields(b)); err != nil || d.batchesOnly || b.IsControl() {
 		return err
 	}
 	for r, err := range d.node.coder.Records(b) {
@@ -129,6 +129,20 @@ func (d *dump) batch(b record.Batch, position int64) error {
 		fmt.Fprintln(d.out)
 	}
 	return nil
+}
+
+func transactionFields(b record.Batch) string {
+	switch m, isMarker := b.Marker(); {
+	case isMarker:
+		outcome := "abort"
+		if m.Commit {
+			outcome = "commit"
+		}
+		return fmt.Sprintf(" marker=%s coordinator-epoch=%d time=%s", outcome, m.CoordinatorEpoch, formatMillis(b.MaxTimestamp()))
+	case b.IsTransactional():
+		return " transactional"
+	}
+	return ""
 }
 
 // quote keeps any bytes text on a terminal, and tells null from empty.

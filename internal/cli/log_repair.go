@@ -127,6 +127,7 @@ func (r *repairer) repairLog(node stoppedNode, log *storage.Log) error {
 	r.repaired++
 	bounds := log.Offsets()
 	fmt.Fprintf(r.out, "%s is back; it starts at offset %d, and the next is %d\n", partitionName(log), bounds.Start, bounds.End)
+	listOpenTransactions(r.out, log)
 	if others, _ := r.otherCopies(log.ID()); len(others) > 0 {
 		fmt.Fprintf(r.out, "%s counts as whole from now on, although brokers %v, which are behind, may have what it lost\n", partitionName(log), others)
 	}

@@ -30,7 +30,7 @@ func verifyCommand(dir *string) *cobra.Command {
 }
 
 func verify(out io.Writer, node stoppedNode, dir string) error {
-	var batches, records, faults int64
+	var batches, markers, records, faults int64
 	report := func(text string) {
 		faults++
 		fmt.Fprintln(out, "damaged:", text)
@@ -47,6 +47,8 @@ func verify(out io.Writer, node stoppedNode, dir string) error {
 				report(fmt.Sprintf("%s: %v", partitionName(log), err))
 			case piece.Batch == nil:
 				report(describePiece(piece))
+			case piece.Batch.IsControl():
+				batches, markers = batches+1, markers+1
 			default:
 				batches, records = batches+1, records+int64(piece.Batch.Count())
 			}
@@ -54,8 +56,9 @@ func verify(out io.Writer, node stoppedNode, dir string) error {
 		if damage, offline := errors.AsType[*storage.DamageError](log.Err()); offline && faults == before {
 			report(describeDamage(damage))
 		}
+		listOpenTransactions(out, log)
 	}
-	fmt.Fprintf(out, "checked partitions=%d batches=%d records=%d damaged=%d\n", len(logs), batches, records, faults)
+	fmt.Fprintf(out, "checked partitions=%d batches=%d markers=%d records=%d damaged=%d\n", len(logs), batches, markers, records, faults)
 	if faults > 0 {
 		return fmt.Errorf("found damage; to keep all that is sound, run: klamm log repair --data-dir %q", dir)
 	}

@@ -33,9 +33,18 @@ func (s AbortSet) Has(b record.Batch) bool {
 	if !inTransaction(b) {
 		return false
 	}
-	aborts := s.byProducer[b.ProducerID()]
-	i := sort.Search(len(aborts), func(i int) bool { return aborts[i].MarkerOffset > b.BaseOffset() })
-	return i < len(aborts) && aborts[i].FirstOffset <= b.BaseOffset()
+	_, found := s.find(b.ProducerID(), b.BaseOffset())
+	return found
+}
+
+// find returns the producer's transaction that has a batch at the offset.
+func (s AbortSet) find(producerID, offset int64) (_ Abort, found bool) {
+	aborts := s.byProducer[producerID]
+	i := sort.Search(len(aborts), func(i int) bool { return aborts[i].MarkerOffset > offset })
+	if i == len(aborts) || aborts[i].FirstOffset > offset {
+		return Abort{}, false
+	}
+	return aborts[i], true
 }
 
 // aborts returns the aborted transactions that overlap the offsets from up to limit.

@@ -223,7 +223,7 @@ func (c *capture) snapshot() (map[*segment]index, error) {
 		if seg.index.count > seg.index.stored && l.err == nil {
 			indexes[seg] = seg.index
 		}
-		if len(seg.aborts.recent) > 0 && l.err == nil {
+		if len(seg.aborts.recent) > 0 { // Of an offline log too, for its repair.
 			c.aborts = append(c.aborts, abortsOf{seg, seg.aborts})
 		}
 		if seg.staged {

@@ -69,24 +69,30 @@ func (s *simulation) batch(m *modelLog, base int64, before int) modelBatch {
 		pairs []string
 		b     modelBatch
 	)
+	id, inTransaction := m.producerID, m.transactional && s.random.IntN(5) > 0
+	if inTransaction {
+		id += 1 + s.random.Int64N(transactionalProducers)
+	}
+	epoch, sequence := m.next(id)
+	if inTransaction && before == 0 && s.random.IntN(3) == 0 {
+		return s.marker(id, epoch, base)
+	}
 	for i := range int64(before + 1 + s.random.IntN(3)) {
 		size := []int{0, 20, 20, 200, 1000}[s.random.IntN(5)]
 		r := stored{base + i, fmt.Sprint("key", s.random.IntN(6)), strings.Repeat(fmt.Sprintf("%04x", s.random.IntN(1<<16)), size/4)}
 		b.records, pairs = append(b.records, r), append(pairs, r.key, r.value)
 	}
-	sequence := int32(0)
-	if n := len(m.batches); n > 0 {
-		sequence = m.batches[n-1].LastSequence() + 1
+	if b.Batch = from(id, epoch, sequence, batchOf(pairs...)); inTransaction {
+		b.SetTransactional()
 	}
-	b.Batch = from(m.producerID, 0, sequence, batchOf(pairs...))
 	return b
 }
 
 func (s *simulation) append(m *modelLog) error {
 	base := m.end()
 	b := s.batch(m, base, 0)
-	s.note("append %d bytes to %s at %d", len(b.Batch), m.id.Topic, base)
-	result, err := m.log.Append(b.Batch, m.epoch)
+	s.note("append %s to %s at %d", b, m.id.Topic, base)
+	result, err := m.append(b.Batch)
 	if err != nil {
 		return err
 	}
@@ -108,7 +114,7 @@ func (s *simulation) appendCopy(m *modelLog) error {
 		b := s.batch(m, base, before)
 		b.SetBaseOffset(base)
 		b.SetLeaderEpoch(m.epoch)
-		s.note("copy %d bytes to %s at %d", len(b.Batch), m.id.Topic, base)
+		s.note("copy %s to %s at %d", b, m.id.Topic, base)
 		data, m.batches = append(data, b.Batch...), append(m.batches, b)
 	}
 	_, err := m.log.AppendCopy(data)
@@ -205,7 +211,7 @@ func (s *simulation) damage(m *modelLog) error {
 }
 
 func (s *simulation) recreate(m *modelLog) {
-	fresh := &modelLog{id: testID(m.id.Topic, byte(m.id.CreatedAt)+byte(s.random.IntN(2))), config: m.config}
+	fresh := &modelLog{id: testID(m.id.Topic, byte(m.id.CreatedAt)+byte(s.random.IntN(2))), config: m.config, transactional: m.transactional}
 	s.note("delete %s and create it again, with the same ID: %t", m.id.Topic, fresh.id == m.id)
 	s.store.Delete(m.log)
 	s.logs[slices.Index(s.logs, m)] = fresh

@@ -91,7 +91,7 @@ type simulation struct {
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{random: rand.New(rand.NewPCG(seed, 0)), disk: newDisk(t)}
 	for _, topic := range []string{"plain", "other", "retained", "compacted", "cached"} {
-		s.logs = append(s.logs, &modelLog{id: testID(topic, 1), config: topicConfig(func(c *config.Topic) {
+		s.logs = append(s.logs, &modelLog{id: testID(topic, 1), transactional: s.random.IntN(3) > 0, config: topicConfig(func(c *config.Topic) {
 			c.SegmentBytes, c.WriteCaching = 4000, topic == "cached"
 			c.Compact, c.Delete, c.MinCleanableDirtyRatio, c.DeleteRetentionMs = topic == "compacted", topic == "retained", 0.1, 50
 			c.RetentionBytes = 5000
@@ -125,6 +125,7 @@ func (s *simulation) live(calls int64, fault int, seed uint64) error {
 	const roomy = 1 << 40
 	disk := s.disk
 	disk.SetCapacity(roomy)
+	s.harmAnIndexOfAborts()
 	var made atomic.Int64
 	var struck atomic.Bool
 	disk.SetHook(func(op memfs.Op) error {
@@ -177,6 +178,9 @@ func (s *simulation) open() (err error) {
 	}
 	opts := testOptions(disk, func(error) {})
 	opts.BeforeLoss = func() error { return violationf("a crash is taken for damage to the journal") }
+	if s.random.IntN(3) == 0 {
+		opts.Config.CleanerBufferBytes = 4 * keyMapEntryBytes // So that passes end in the middle of a segment.
+	}
 	if s.store, err = open(opts, tinyLimits()); err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ type modelLog struct {
 	epoch              int32
 	producerID         int64
 	damaged, oldCopy   bool
+	transactional      bool
 
 	// These are under way, so a crash may or may not undo them.
 	emptying           *int64
@@ -66,7 +67,7 @@ func (m *modelLog) empty() {
 	m.oldCopy = m.oldCopy || m.damaged
 	m.emptying, m.damaged, m.damaging = nil, false, false
 	m.acked.Store(offset)
-	m.producerID++
+	m.producerID += 1 + transactionalProducers
 }
 
 // recovered checks the bounds of a log that has just recovered, and takes on what survived.
@@ -100,6 +101,7 @@ func (m *modelLog) recovered() error {
 	}
 	m.acked.Store(bounds.End)
 	m.minStart = bounds.Start
+	m.log.SetCommitted(m.committed)
 	return nil
 }
 
@@ -115,16 +117,20 @@ func (m *modelLog) checkRecords(maxBytes int) error {
 		return err
 	}
 	copied, _, err := appendRecords(nil, m.log.store.coder, data, start)
-	return errors.Join(err, m.compare(consumed, start), m.compare(copied, start), m.checkEpochs(start))
+	var written []stored
+	for _, b := range m.batches {
+		written = append(written, b.records...)
+	}
+	// Compaction goes by what was committed, so only then is the last record of each key sure to stay.
+	err = errors.Join(err, m.compare(consumed, written, start, !m.transactional), m.compare(copied, written, start, !m.transactional))
+	return errors.Join(err, m.checkEpochs(start), m.checkTransactions(data, start, maxBytes))
 }
 
-func (m *modelLog) compare(got []stored, start int64) error {
+func (m *modelLog) compare(got, all []stored, start int64, wantLatest bool) error {
 	written, latest, readLatest := map[int64]stored{}, map[string]stored{}, map[string]stored{}
-	for _, b := range m.batches {
-		for _, r := range b.records {
-			if r.offset >= start {
-				written[r.offset], latest[r.key] = r, r
-			}
+	for _, r := range all {
+		if r.offset >= start {
+			written[r.offset], latest[r.key] = r, r
 		}
 	}
 	for i, r := range got {
@@ -137,7 +143,7 @@ func (m *modelLog) compare(got []stored, start int64) error {
 		return violationf("%s holds %d records from %d on, not %d", m.id.Topic, len(got), start, len(written))
 	}
 	for key, want := range latest {
-		if r, ok := readLatest[key]; r != want && (ok || want.value != "") {
+		if r, ok := readLatest[key]; wantLatest && r != want && (ok || want.value != "") {
 			return violationf("%s ends with %v for its key, not %v", m.id.Topic, r, want)
 		}
 	}
@@ -158,7 +164,7 @@ func (m *modelLog) checkEpochs(start int64) error {
 
 // checkRetry sends the last batch again.
 func (m *modelLog) checkRetry() error {
-	if len(m.batches) == 0 || m.end() == m.log.Offsets().Start {
+	if len(m.batches) == 0 || m.end() == m.log.Offsets().Start || m.batches[len(m.batches)-1].IsControl() {
 		return nil
 	}
 	last := m.batches[len(m.batches)-1]

@@ -11,6 +11,7 @@ import (
 
 // Repair brings a log back with every sound batch at its old offset, and returns the damaged pieces that it has taken
 // out. Their bytes are kept in files beside the segments. No offset that the log is known to have reached is used again.
+// A marker that is lost is written anew, if the checkpoint knows how its transaction ended.
 func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
 	m, err := l.store.readMeta(l.folder) // An offline log's own start stops at its end, and this one does not.
 	if err == nil && m.id != l.id {
@@ -22,10 +23,13 @@ func (o *Offline) Repair(l *Log) (removed []Piece, err error) {
 		damaged, err = l.repairFile(bases, i)
 		removed = append(removed, damaged...)
 	}
-	if err == nil && l.err != nil {
-		err = l.reload(bases, max(l.start, m.start))
+	if err != nil || l.err == nil {
+		return removed, err
 	}
-	return removed, err
+	if err := l.restoreMarkers(bases); err != nil {
+		return removed, err
+	}
+	return removed, l.reload(bases, max(l.start, m.start))
 }
 
 // Check reads a log whole and, if it is damaged, leaves it offline, so that a start rebuilds it from a replica.
