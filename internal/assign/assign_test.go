@@ -219,7 +219,7 @@ func TestCooperativeRebalanceHandsOverInTwoRounds(t *testing.T) {
 func TestStickyMovesTheFewestPartitionsInAUniformGroup(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, sizes := drawGroup(t, true)
-		plan := CooperativeSticky.Assign(members, sizes)
+		plan := rapid.SampledFrom([]*Assignor{&CooperativeSticky, &Uniform}).Draw(t, "assignor").Assign(members, sizes)
 		var total, moved, fewest int
 		for _, size := range sizes {
 			total += int(size)
@@ -281,7 +281,7 @@ func TestLargeGroupsSettle(t *testing.T) {
 func BenchmarkLargeGroup(b *testing.B) {
 	groups, sizes := largeGroups()
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		for _, a := range []Assignor{Range, RoundRobin, CooperativeSticky} {
+		for _, a := range []Assignor{Range, RoundRobin, CooperativeSticky, Uniform} {
 			b.Run(name+"/"+a.Name, func(b *testing.B) {
 				for b.Loop() {
 					a.Assign(groups[name], sizes)

@@ -12,7 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/assign"
 	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
@@ -32,6 +34,7 @@ type world struct {
 	nonces        uint32
 	waiting       map[machine.Call]waiter
 	lines         []string
+	hideRecords   bool
 }
 
 // entry is a record in the log, or the marker that ends a transaction.
@@ -51,13 +54,18 @@ type client struct {
 type waiter struct {
 	client *client
 	label  string
+	then   func(machine.Reply) // Unless nil.
 }
+
+var defaults = config.Default()
 
 func newWorld() *world {
 	w := &world{
 		config: Config{
 			MinSessionTimeout: 6 * time.Second, MaxSessionTimeout: 1000 * time.Hour, MaxSize: 100,
 			OffsetsRetention: time.Hour, RetentionCheckInterval: 10 * time.Minute, MaxOffsetMetadataBytes: 100,
+			Consumer:     config.ConsumerGroups{MaxSize: 100, Assignors: []string{"uniform", "range"}, Upgrade: true, Downgrade: true},
+			MaxShareSize: 100, Settings: defaults.Group,
 		},
 		maxBatchBytes: 4096,
 		now:           time.UnixMilli(1_700_000_000_000),
@@ -97,9 +105,15 @@ func (w *world) nonce() (nonce [16]byte) {
 }
 
 func (w *world) call(c *client, label string, input any) {
+	w.submit(waiter{client: c, label: label}, input)
+}
+
+func (w *world) story() string { return strings.Join(w.lines, "\n") }
+
+func (w *world) submit(to waiter, input any) {
 	w.serial++
 	call := machine.Call(w.serial)
-	w.waiting[call] = waiter{client: c, label: label}
+	w.waiting[call] = to
 	w.step(call, input)
 }
 
@@ -113,7 +127,9 @@ func (w *world) step(call machine.Call, input any) {
 func (w *world) append(b record.Batch) error {
 	for r, err := range w.coder.Records(slices.Clone(b)) {
 		w.log = append(w.log, entry{Record: must(r, err), producer: w.producer})
-		w.printf("record %s", showRecord(r))
+		if !w.hideRecords {
+			w.printf("record %s", showRecord(r))
+		}
 	}
 	return nil
 }
@@ -124,10 +140,14 @@ func (w *world) reply(r machine.Reply) {
 		panic(fmt.Sprintf("a reply to call %d, which is not waiting", r.To))
 	}
 	delete(w.waiting, r.To)
-	if joined, _ := r.Value.(*Joined); joined != nil {
+	w.printf("%s: %s%s%s", to.label, codeName(r.Err), showValue(r.Value), w.showModern(r.Value))
+	if to.then != nil {
+		to.then(r)
+	} else if joined, _ := r.Value.(*Joined); joined != nil {
 		to.client.memberID, to.client.generation = joined.MemberID, joined.Generation
+	} else if beat, ok := r.Value.(Beat); ok && r.Err == nil {
+		to.client.generation = beat.Epoch
 	}
-	w.printf("%s: %s%s", to.label, codeName(r.Err), showValue(r.Value))
 }
 
 // advance moves the clock, and says when each timer that had an effect fired.
@@ -181,6 +201,12 @@ func (w *world) createTopic(name string, partitions int) {
 	w.applyMetadata(&metadata.TopicRecord{Topic: topic})
 }
 
+func (w *world) growTopic(name string) {
+	if topic := w.image.Topic(name); topic != nil {
+		w.applyMetadata(&metadata.PartitionsRecord{TopicID: topic.ID, Changes: []metadata.PartitionChange{{Number: int32(len(topic.Partitions))}}})
+	}
+}
+
 func (w *world) deleteTopic(name string) {
 	if topic := w.image.Topic(name); topic != nil {
 		w.applyMetadata(&metadata.RemoveTopicRecord{ID: topic.ID})
@@ -191,8 +217,10 @@ func codeName(err error) string {
 	if err == nil {
 		return "NONE"
 	}
-	kind, _ := errors.AsType[*kerr.Error](err)
-	return kind.Message
+	if kind, ok := errors.AsType[*kerr.Error](err); ok {
+		return kind.Message
+	}
+	return err.Error()
 }
 
 func showValue(value any) string {
@@ -201,7 +229,12 @@ func showValue(value any) string {
 	case *Joined:
 		showJoined(&b, v)
 	case *Synced:
-		if v != nil {
+		if v == nil {
+			break
+		}
+		if named, err := assign.DecodeAssignment(v.Assignment); err == nil && len(v.Assignment) > 0 {
+			b.WriteString(" " + strings.TrimPrefix(fmt.Sprint(named), "map"))
+		} else {
 			fmt.Fprintf(&b, " assignment=%q", v.Assignment)
 		}
 	case Errors:
@@ -244,6 +277,9 @@ func showJoined(b *strings.Builder, v *Joined) {
 
 // showRecord reads a record as a lag monitor would.
 func showRecord(r record.Record) string {
+	if _, kind, ok := modernRecordKind(int16(r.Key[1])); ok {
+		return showModernRecord(r, kind)
+	}
 	if r.Key[1] == groupKeyVersion {
 		var key kmsg.GroupMetadataKey
 		var v kmsg.GroupMetadataValue

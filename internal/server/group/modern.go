@@ -221,11 +221,14 @@ func (c *modernGroup) enrol(m *modernMember, who Identity, p modernProfile, mayS
 		c.add(m)
 	case m.MemberID != who.MemberID:
 		// A static member has restarted. Its partitions wait for it, and the rest of the group notices nothing.
-		c.eraseMember(m)
-		delete(c.members, m.MemberID)
+		oldID, oldStored := m.MemberID, m.stored
+		delete(c.members, oldID)
 		m.MemberID = who.MemberID
 		c.members[m.MemberID] = m
-		c.writeWholeMember(m)
+		c.writeTarget(m) // First, so that a crash leaves a broken member, which is noticed, and not just a gap.
+		c.erase(&oldStored, oldID, currentRecord, targetRecord, memberRecord)
+		c.writeMember(m)
+		c.writeCurrent(m)
 	}
 	m.shownEpoch, m.screened = 0, 0
 	c.update(m, p, maySee)

@@ -126,19 +126,21 @@ func (c *modernGroup) writeMember(m *modernMember) {
 	for _, name := range m.topics {
 		b = kbin.AppendCompactString(b, name)
 	}
+	var classic []byte
 	if c.kind == Consumer {
+		classic = m.classicField()
 		b = kbin.AppendCompactNullableString(b, orNil(m.pattern))
 		b = kbin.AppendInt32(b, int32(m.rebalanceTimeout.Milliseconds()))
 		b = kbin.AppendCompactNullableString(b, orNil(m.assignor))
 	}
-	c.write(&m.stored, memberRecord, m.MemberID, appendTag(b, m.classicField()))
+	c.write(&m.stored, memberRecord, m.MemberID, appendTag(b, classic))
 }
 
 func (p *modernProfile) classicField() []byte {
+	const null, present = 0, 1 // Kafka reads a field that is left out as an empty structure, and not as null.
 	if !p.isClassic() {
-		return nil
+		return []byte{null}
 	}
-	const present = 1
 	b := kbin.AppendInt32([]byte{present}, int32(p.sessionTimeout.Milliseconds()))
 	b = kbin.AppendCompactArrayLen(b, len(p.protocols))
 	for _, protocol := range p.protocols {

@@ -20,17 +20,22 @@ var genCommand = rapid.Custom(func(t *rapid.T) string {
 	who := pick("a", "b", "c instance=I", "d instance=I", "e instance=J", "f group=h")
 	topic, group := pick("x", "y"), pick("", "group=h")
 	producer := pick("producer=1", "producer=2", "producer=3")
-	switch verb := pick("join", "join", "join", "sync", "sync", "commit", "commit", "end", "advance", "other"); verb {
+	switch verb := pick("join", "join", "join", "sync", "sync", "commit", "commit", "end", "beat", "beat", "advance", "other"); verb {
 	case "join":
 		return strings.Join([]string{
 			verb, who, pick("", "", "id="), pick("version=3", "version=5", "version=9"), "topics=" + topic,
 			pick("", "", "protocols=sticky,range", "protocols=sticky", "type=connect"), pick("", "rebalance=1s", "session=3h"),
 		}, " ")
 	case "sync":
-		return fmt.Sprint("sync ", who, " a=p0 c=p1 ", pick("", "", "", "b=p*5000"))
+		return fmt.Sprint("sync ", who, pick(" a=p0 c=p1 ", " a=x/0 c=x/1 "), pick("", "", "", "b=p*5000"))
 	case "commit":
 		return fmt.Sprint("commit ", who, " ", topic, "/", pick("0", "1"), ":", pick("1", "2", "3"), " ",
 			pick("", "generation=-1"), " ", pick("", "epoch=4", "metadata=m", "retention=20m", "timestamp=5"), " ", pick("", "", producer))
+	case "beat":
+		return strings.Join([]string{
+			pick("beat", "beat", "beat", "share"), who, pick("", "", "epoch=0", "epoch=-1", "epoch=-2"), pick("", "", "lost=yes"),
+			pick("", "owns=", "owns=x/0", "topics="+topic, "pattern=.*", "pattern=.* hidden=x", "pattern=(", "assignor=range", "rack=r"),
+		}, " ")
 	case "end":
 		return pick("commit-transaction ", "abort-transaction ") + producer
 	case "advance":
@@ -39,7 +44,7 @@ var genCommand = rapid.Custom(func(t *rapid.T) string {
 	return pick(
 		"heartbeat "+who, "leave "+who, "leave "+who, "delete "+group, "delete-offsets "+topic+"/0 "+group,
 		"create-topic "+topic, "delete-topic "+topic, "notify-deleted "+topic,
-		"reload", "configure "+pick("max-size=2", "max-size=9", "initial-delay=3s", "initial-delay=0s"))
+		"reload", "configure "+pick("max-size=2", "max-size=9", "initial-delay=3s", "initial-delay=0s", "migration=disabled"))
 })
 
 func drawScript(t *rapid.T) []string {
@@ -51,6 +56,15 @@ func durable(s *Shard) (lines []string) {
 	for _, g := range s.sortedGroups() {
 		if g.stored != nil {
 			lines = append(lines, fmt.Sprintf("%s %q", g.id, g.stored.AppendTo(nil)))
+		}
+		if c := g.modern; c != nil {
+			lines = append(lines, fmt.Sprint(g.id, c.kind, c.stored, c.epoch, c.topicsHash, c.targetEpoch, c.assignedAtMs))
+			for _, m := range c.sortedMembers() {
+				p := m.modernProfile
+				p.rackID = nil
+				lines = append(lines, fmt.Sprint(m.MemberID, orEmpty(m.InstanceID), orEmpty(m.rackID), p, m.stored, m.target,
+					m.epoch, m.previousEpoch, m.assigned, m.revoking, m.since))
+			}
 		}
 		if g.hasOffsets() {
 			lines = append(lines, fmt.Sprint(g.id, g.offsets, g.pendingOffsets))
@@ -126,6 +140,9 @@ func TestSilenceAnswersEveryCallAndLeavesNothingBehind(t *testing.T) {
 			w.shard.EndTransaction(id, true)
 		}
 		w.advance(24 * time.Hour)
+		w.run("delete state-gone") // A share group does not expire.
+		w.run("delete state-gone group=h")
+		w.advance(time.Hour)
 		if len(w.waiting) > 0 || len(w.shard.groups) > 0 || !w.shard.Deadline().IsZero() {
 			t.Fatalf("left calls %v, groups %v and a deadline of %v", w.waiting, w.shard.list(), w.shard.Deadline())
 		}
@@ -134,6 +151,9 @@ func TestSilenceAnswersEveryCallAndLeavesNothingBehind(t *testing.T) {
 
 // inconsistency checks the group's running totals against its members.
 func inconsistency(g *group) string {
+	if g.modern != nil {
+		return modernInconsistency(g.modern)
+	}
 	joined, size, support := 0, 0, map[string]int{}
 	for _, m := range g.members {
 		if m.joinCall != machine.NoCall {
@@ -157,6 +177,30 @@ func inconsistency(g *group) string {
 		return "its members have not all agreed"
 	case g.state == PreparingRebalance && !g.phase.Running():
 		return "the join phase can never end"
+	}
+	return ""
+}
+
+func modernInconsistency(c *modernGroup) string {
+	recount, held := modernGroup{}, 0
+	patterns := map[string]bool{"": true}
+	for _, m := range c.members {
+		if !m.session.Running() {
+			return m.MemberID + " can never time out"
+		}
+		recount.count(&m.modernProfile, +1)
+		patterns[m.pattern] = true
+		if c.kind == Consumer {
+			held += len(m.assigned) + len(m.revoking)
+		}
+	}
+	got := fmt.Sprint(c.memberBytes, c.classic, c.names, c.support, len(c.owners), len(c.patterns))
+	want := fmt.Sprint(recount.memberBytes, recount.classic, recount.names, recount.support, held, len(patterns)-1)
+	switch g := c.group; {
+	case got != want:
+		return "totals are " + got + ", want " + want
+	case g.state != Empty || len(g.members) > 0 || g.stored != nil:
+		return "it is a classic group too"
 	}
 	return ""
 }

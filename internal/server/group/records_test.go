@@ -62,6 +62,9 @@ func TestReplayRefusesWhatItCannotRead(t *testing.T) {
 		"short group key":    {Key: generation.Key[:3], Value: generation.Value},
 		"short offset":       {Key: offset.Key, Value: offset.Value[:9]},
 		"short generation":   {Key: generation.Key, Value: generation.Value[:30]},
+		"short member key":   {Key: []byte{0, 5, 0, 1, 'g'}, Value: []byte{0, 0}},
+		"short member":       {Key: []byte{0, 5, 0, 1, 'g', 0, 1, 'm'}, Value: []byte{0, 0, 0}},
+		"newer epoch value":  {Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 1, 0, 0, 0, 1, 0}},
 		"newer offset value": {Key: offset.Key, Value: (&kmsg.OffsetCommitValue{Version: 5}).AppendTo(nil)},
 	} {
 		if err := NewShard(Config{}).Replay(r); err == nil {
@@ -128,7 +131,8 @@ func TestFullShardStillServesWhatItHas(t *testing.T) {
 // FuzzReplay checks that whatever loads can also be served.
 func FuzzReplay(f *testing.F) {
 	seeds := runAll("create-topic x", "commit c x/0:7", "commit c x/1:7 retention=1h",
-		"join a", "join b instance=B", "join a", "sync a a=p0 b=p1", "leave a", "leave b", "delete")
+		"join a", "join b instance=B", "join a", "sync a a=p0 b=p1", "leave a", "leave b", "delete",
+		"beat m pattern=x instance=M", "beat n", "beat m", "join k", "share s group=h")
 	for _, r := range seeds.log {
 		f.Add(r.Key, r.Value, []byte(r.Headers))
 	}
@@ -139,7 +143,7 @@ func FuzzReplay(f *testing.F) {
 		}
 		w := runAll("create-topic x")
 		w.log = []entry{{Record: r}}
-		for _, line := range []string{"reload", "list", "describe", "fetch", "join n instance=B", "sync n", "advance 2h"} {
+		for _, line := range []string{"reload", "list", "describe", "fetch", "join n instance=B", "sync n", "beat m", "share s group=h", "describe-consumer", "advance 2h"} {
 			w.run(line)
 		}
 		if len(w.waiting) > 0 {

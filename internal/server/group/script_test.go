@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,7 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/assign"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected output in testdata")
@@ -81,7 +84,7 @@ func (c command) text(key, fallback string) string {
 	if !ok {
 		return fallback
 	}
-	if unit, count, ok := strings.Cut(value, "*"); ok {
+	if unit, count, ok := strings.Cut(value, "*"); ok && count != "" {
 		return strings.Repeat(unit, must(strconv.Atoi(count)))
 	}
 	return value
@@ -102,7 +105,21 @@ func (w *world) run(line string) {
 	case "configure":
 		w.config.MaxSize = c.number("max-size", w.config.MaxSize)
 		w.config.InitialRebalanceDelay = c.duration("initial-delay", w.config.InitialRebalanceDelay)
+		w.config.Consumer.MaxSize, w.config.MaxShareSize = w.config.MaxSize, w.config.MaxSize
+		policy := c.text("migration", "bidirectional")
+		w.config.Consumer.Upgrade = policy == "bidirectional" || policy == "upgrade"
+		w.config.Consumer.Downgrade = policy == "bidirectional" || policy == "downgrade"
 		w.reload()
+	case "configure-group":
+		w.applyMetadata(&metadata.GroupConfigsRecord{GroupID: "g", Configs: c.options})
+	case "records":
+		w.hideRecords = c.words[0] == "off"
+	case "grow-topic":
+		w.growTopic(c.words[0])
+	case "describe-consumer", "describe-share":
+		w.call(nil, c.verb, &DescribeModern{Group: c.group(), Type: Type(strings.TrimPrefix(c.verb, "describe-"))})
+	case "check-share":
+		w.call(nil, c.verb, &CheckShareGroup{Group: c.group(), MustBeEmpty: slices.Contains(c.words, "empty"), Create: slices.Contains(c.words, "create")})
 	case "advance":
 		w.advance(must(time.ParseDuration(c.words[0])))
 	case "reload":
@@ -128,14 +145,14 @@ func (w *world) run(line string) {
 	case "describe":
 		w.call(nil, c.verb, &Describe{Group: c.group()})
 	case "delete":
-		w.call(nil, c.verb, &Delete{Group: c.group()})
+		w.call(nil, c.verb, &Delete{Group: c.group(), ShareStateGone: slices.Contains(c.words, "state-gone")})
 	default:
 		w.runClient(c)
 	}
 }
 
 // runClient runs a command whose first word names a client. The options id, instance and
-// generation replace what the client remembers.
+// generation replace what the client remembers. With the option lost, it does not hear the reply.
 func (w *world) runClient(c command) {
 	name := c.words[0]
 	if w.clients[name] == nil {
@@ -159,6 +176,10 @@ func (w *world) runClient(c command) {
 		input = w.syncRequest(c, who, generation)
 	case "heartbeat":
 		input = &Heartbeat{Group: c.group(), Identity: who, Generation: generation}
+	case "beat", "share":
+		input = w.beatRequest(c, cl)
+	case "fetch-as":
+		input = &FetchOffsets{Group: c.group(), All: true, MemberID: &who.MemberID, MemberEpoch: generation}
 	case "leave":
 		input = &Leave{Group: c.group(), Members: []Identity{who}}
 	case "commit":
@@ -167,6 +188,9 @@ func (w *world) runClient(c command) {
 		defer func() { w.producer = 0 }()
 	default:
 		panic("unknown command " + c.verb)
+	}
+	if c.optional("lost") != nil {
+		cl = new(client)
 	}
 	w.call(cl, c.verb+" "+name, input)
 }
@@ -183,6 +207,9 @@ func (w *world) joinRequest(c command, who Identity) *Join {
 	}
 	subscription := kmsg.ConsumerMemberMetadata{Topics: strings.Split(c.text("topics", "x"), ",")}
 	metadata := c.text("metadata", string(subscription.AppendTo(nil)))
+	if c.optional("owns") != nil {
+		metadata = string(assign.CooperativeSticky.EncodeSubscription(assign.Subscription{Topics: subscription.Topics, Owned: c.named("owns")}))
+	}
 	for name := range strings.FieldsFuncSeq(c.text("protocols", "range"), func(r rune) bool { return r == ',' }) {
 		in.Protocols = append(in.Protocols, Protocol{Name: name, Metadata: []byte(metadata)})
 	}
@@ -196,7 +223,9 @@ func (w *world) syncRequest(c command, who Identity, generation int32) *Sync {
 		in.Protocol = &protocol
 	}
 	for name, cl := range w.clients {
-		if assignment := c.text(name, ""); assignment != "" {
+		if assignment := c.text(name, ""); strings.Contains(assignment, "/") {
+			in.Assignments[cl.memberID] = assign.EncodeAssignment(c.named(name))
+		} else if assignment != "" {
 			in.Assignments[cl.memberID] = []byte(assignment)
 		}
 	}
