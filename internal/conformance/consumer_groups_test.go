@@ -123,7 +123,7 @@ func TestMemberEpochFencesAllButALostReply(t *testing.T) {
 	c.wantCode("an unknown member", m.try(c.newConsumer(m.join.Group).request(m.epoch)), kerr.UnknownMemberID)
 	c.wantCode("a later epoch", m.try(m.owning(m.epoch+1, m.owned)), kerr.FencedMemberEpoch)
 	c.wantCode("the last epoch, with too much", m.try(m.owning(before, assignment{id: {0, 1, 2, 3}})), kerr.FencedMemberEpoch)
-	c.wantCode("the last epoch, with no report", m.try(m.request(before)), kerr.FencedMemberEpoch)
+	c.wantCode("the last epoch, with no report", m.try(m.request(before)), kerr.FencedMemberEpoch, none) // klamm takes it for a retry.
 	epoch := m.epoch
 	want(c, "the last epoch, with what it kept", m.beatWith(m.owning(before, m.owned)).MemberEpoch, epoch)
 }
