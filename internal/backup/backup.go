@@ -19,7 +19,7 @@ import (
 )
 
 // Write backs a cluster up into a folder that is new or empty. The backup has every record that was committed when
-// it began. Each partition is whole up to some offset. A backup that fails leaves the folder empty.
+// it began. Each partition is whole up to some offset, but for transactions that are left out whole. A backup that fails leaves the folder empty.
 func Write(ctx context.Context, opts Options) (Summary, error) {
 	folder, err := makeFolder(opts.Dir)
 	if err != nil {
@@ -32,10 +32,11 @@ func Write(ctx context.Context, opts Options) (Summary, error) {
 	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder()}
 	// Groups come before the bounds of partitions, so that what they have read is within those.
 	for _, step := range []func(context.Context) error{
-		b.checkContact, b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.checkTopics, b.writeManifest,
+		b.checkContact, b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.copyTransactions,
+		b.sealFiles, b.addGroups, b.checkTopics, b.writeManifest,
 	} {
 		if err := step(ctx); err != nil {
-			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(draftName), folder.RemoveAll(topicsFolder))
+			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(topicsFolder))
 		}
 	}
 	return b.manifest.summary(b.warnings.sorted()), nil
@@ -50,6 +51,8 @@ type backup struct {
 	coder    *record.Coder
 	warnings warnings
 	ids      map[string]client.TopicID
+	groups   groupSet
+	blind    bool // The commits that are under way cannot be waited for.
 }
 
 func makeFolder(dir string) (*os.Root, error) {
@@ -179,17 +182,14 @@ func (b *backup) copyRecords(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := eachPart(ctx, b.manifest.parts(), b.Progress, b.copyPartition); err != nil {
-		return err
-	}
-	var errs []error
-	for _, t := range b.manifest.Topics {
-		errs = append(errs, syncFolder(b.folder, filepath.Join(topicsFolder, t.Name)))
-	}
-	return errors.Join(errs...)
+	return eachPart(ctx, b.manifest.parts(), b.Progress, b.copyStable)
 }
 
-func (b *backup) writeManifest(context.Context) error { return b.manifest.write(b.folder) }
+func (b *backup) sealFiles(ctx context.Context) error {
+	return eachPart(ctx, b.manifest.parts(), nil, b.seal)
+}
+
+func (b *backup) writeManifest(context.Context) error { return b.manifest.write(b.Dir) }
 
 // checkTopics fails if a topic's name has come to mean another, whose records may then be mixed with the first's.
 func (b *backup) checkTopics(ctx context.Context) error {

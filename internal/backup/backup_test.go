@@ -37,9 +37,18 @@ func (s site) must(err error) {
 }
 
 func (s site) client(opts ...kgo.Opt) *kgo.Client {
+	opts = append(opts, kgo.FetchMaxWait(200*time.Millisecond)) // A partition that it learns of late waits for the fetch under way.
 	c, err := kgo.NewClient(append(opts, kgo.SeedBrokers(s.Addrs()...), kgo.Dialer(s.Dial), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	s.must(err)
 	return c
+}
+
+// distantAdmin returns a client that the cluster's delays and injected faults touch.
+func (s site) distantAdmin() *client.Admin {
+	admin, err := client.NewAdmin(client.AdminConfig{Brokers: s.Addrs(), Connection: client.Connection{Dial: s.Dial}})
+	s.must(err)
+	s.t.Cleanup(func() { admin.Close() })
+	return admin
 }
 
 // produce writes one compressed batch to partition 0, with a record for each key.

@@ -37,7 +37,7 @@ type Options struct {
 	Dir   string
 	// Topics, if any are named, are the only ones copied, and the cluster's own configs are then left out.
 	Topics []string
-	// NoGroups leaves out the groups' offsets, which cannot be read while a coordinator is missing.
+	// NoGroups leaves out the groups' settings and offsets. The offsets cannot be read while a coordinator is missing.
 	NoGroups bool
 	// Progress, if set, hears how many partitions are done. It is called one at a time.
 	Progress func(done, total int)
@@ -80,7 +80,7 @@ func persist(ctx context.Context, attempt func(ctx context.Context, repeat bool)
 }
 
 // eachPart does the same work for all partitions, several at once, and stops at the first failure.
-func eachPart(ctx context.Context, parts []part, progress func(done, total int), work func(context.Context, part) error) error {
+func eachPart[P fmt.Stringer](ctx context.Context, parts []P, progress func(done, total int), work func(context.Context, P) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(workers)
 	var mu sync.Mutex
@@ -91,7 +91,7 @@ func eachPart(ctx context.Context, parts []part, progress func(done, total int),
 				return context.Cause(ctx)
 			}
 			if err := work(ctx, p); err != nil {
-				return fmt.Errorf("partition %q: %w", p.TopicPartition, err)
+				return fmt.Errorf("partition %q: %w", p.String(), err)
 			}
 			mu.Lock()
 			defer mu.Unlock()

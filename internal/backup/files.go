@@ -2,13 +2,11 @@ package backup
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"iter"
 	"os"
-	"runtime"
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -24,42 +22,28 @@ func updateCRC(crc uint32, data []byte) uint32 {
 	return crc32.Update(crc, crc32.MakeTable(crc32.Castagnoli), data)
 }
 
-func syncPath(folder *os.Root, name string) error {
-	file, err := folder.OpenFile(name, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
-}
-
-func syncFolder(folder *os.Root, name string) error {
-	if runtime.GOOS == "windows" { // It has no such call.
-		return nil
-	}
-	dir, err := folder.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-// batches yields a partition's batches from a position in its file. Each is valid until the next step.
+// batches yields a partition's batches from a position in its file.
 func (p part) batches(folder *os.Root, from int64) iter.Seq2[record.Batch, error] {
+	return readBatches(folder, p.path(), from, p.Bytes)
+}
+
+// readBatches yields the batches between two positions in a file. Each is valid until the next step.
+func readBatches(folder *os.Root, path string, from, to int64) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
-		if from == p.Bytes {
+		if from == to {
 			return
 		}
-		file, err := folder.Open(p.path())
+		file, err := folder.Open(path)
 		if err != nil {
 			yield(nil, err)
 			return
 		}
 		defer file.Close()
-		left := p.Bytes - from
+		left := to - from
 		in := bufio.NewReaderSize(io.NewSectionReader(file, from, left), int(min(left, 1<<20)))
 		for b := record.Batch(nil); left > 0; left -= int64(len(b)) {
 			if b, err = readBatch(in, b, left); err != nil {
-				yield(nil, fmt.Errorf("%q is damaged at byte %d: %w", p.path(), p.Bytes-left, err))
+				yield(nil, fmt.Errorf("%q is damaged at byte %d: %w", path, to-left, err))
 				return
 			}
 			if !yield(b, nil) {

@@ -1,6 +1,7 @@
 // Package backup copies a running cluster's topics, configs and group offsets to a folder, and back.
 // It reaches the cluster through the public client. docs/cli.md describes the folder. Invariants:
 //   - Every record keeps its offset, its timestamp and its compression.
+//   - A transaction is in a backup with all its records and group offsets, or with none, unless a warning says otherwise.
 //   - A folder is a backup only once it has its manifest, which is written last, when all else is on disk.
 //   - A restore checks the whole backup, and every partition that it would write to, before it writes a record.
 //   - A restore removes and overwrites nothing, so one that was interrupted can be run again.
@@ -19,12 +20,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
 const (
 	manifestName  = "backup.json"
-	draftName     = manifestName + ".tmp"
 	topicsFolder  = "topics"
+	tailsFolder   = "tails" // Only while a backup is being written.
 	formatVersion = 1
 )
 
@@ -57,6 +59,14 @@ type partition struct {
 	Bytes int64 `json:"bytes"`
 	// CRC is the CRC-32C of the file. Those of the batches do not cover their offsets.
 	CRC uint32 `json:"crc32c"`
+	// Transactional says that it has records of transactions, which an older backup may have left out as unfinished.
+	Transactional bool `json:"transactional,omitempty"`
+
+	// A backup keeps these while it writes the file.
+	next    int64 // The offset to fetch.
+	written int64 // The offset after the last batch in it.
+	fetches int
+	began   time.Time
 
 	// A restore finds these when it checks the file.
 	resumeAt int64 // Where in it the batches begin that the cluster lacks.
@@ -107,7 +117,12 @@ type Summary struct {
 }
 
 func (m *manifest) summary(warnings []string) Summary {
-	s := Summary{Topics: len(m.Topics), Groups: len(m.Groups), Warnings: warnings}
+	s := Summary{Topics: len(m.Topics), Warnings: warnings}
+	for _, g := range m.Groups {
+		if g.hasOffsets() {
+			s.Groups++
+		}
+	}
 	for _, p := range m.parts() {
 		s.Partitions++
 		s.Bytes += p.Bytes
@@ -115,21 +130,22 @@ func (m *manifest) summary(warnings []string) Summary {
 	return s
 }
 
-func (m *manifest) write(folder *os.Root) error {
+// write is the last step of a backup. The partitions' files are on disk by then, but their names may not be.
+func (m *manifest) write(dir string) error {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := folder.WriteFile(draftName, append(text, '\n'), fileMode); err != nil {
+	var disk vfs.OS
+	for _, t := range m.Topics {
+		if err := disk.SyncDir(filepath.Join(dir, topicsFolder, t.Name)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(disk.SyncDir(filepath.Join(dir, topicsFolder)), disk.SyncDir(dir)); err != nil {
 		return err
 	}
-	if err := errors.Join(syncPath(folder, draftName), syncFolder(folder, topicsFolder), syncFolder(folder, ".")); err != nil {
-		return err
-	}
-	if err := folder.Rename(draftName, manifestName); err != nil {
-		return err
-	}
-	return syncFolder(folder, ".")
+	return vfs.ReplaceFile(disk, filepath.Join(dir, manifestName), append(text, '\n'))
 }
 
 func readManifest(folder *os.Root) (*manifest, error) {
@@ -197,9 +213,11 @@ func (m *manifest) check() error {
 	}
 	ends := m.ends()
 	for _, g := range m.Groups {
-		for tp, commit := range g.commits() {
-			if _, held := ends[tp]; !held || commit.Offset < 0 {
-				return fmt.Errorf("group %q has an offset in %q, which is negative or in no partition of the backup", g.Name, tp)
+		for _, offsets := range []byPartition[int64]{g.Offsets, g.ShareOffsets} {
+			for tp, offset := range offsets.all() {
+				if _, held := ends[tp]; !held || offset < 0 {
+					return fmt.Errorf("group %q has an offset in %q, which is negative or in no partition of the backup", g.Name, tp)
+				}
 			}
 		}
 	}

@@ -16,8 +16,9 @@ import (
 )
 
 var (
-	errOtherRecords = errors.New("it holds records that are not the backup's; delete its topic, or leave that out")
-	errNotKlamm     = errors.New("this cluster cannot store records at given offsets; only klamm can")
+	errOtherRecords   = errors.New("it holds records that are not the backup's; delete its topic, or leave that out")
+	errMissingRecords = errors.New("it lacks transactions that were unfinished in an older backup; delete its topic, or leave that out")
+	errNotKlamm       = errors.New("this cluster cannot store records at given offsets; only klamm can")
 )
 
 // checkPartition reads a partition's whole file, and finds where to go on if the cluster has a part of it.
@@ -55,6 +56,9 @@ func (r *restore) checkPartition(ctx context.Context, p part) error {
 	if err := r.checkPresent(ctx, p, start, min(until, reached)); err != nil {
 		return err
 	}
+	if err := r.checkNoneMissing(ctx, p, start, min(reached, p.End)); err != nil {
+		return err
+	}
 	return r.send(ctx, p, slices.Clip(lastPresent)) // The cluster takes it again only if it has the very same.
 }
 
@@ -63,7 +67,7 @@ func (r *restore) checkPresent(ctx context.Context, p part, offset, until int64)
 	next, stop := iter.Pull2(p.batches(r.folder, 0))
 	defer stop()
 	for offset < until {
-		reply, err := r.leaders.fetch(ctx, p.TopicPartition, offset)
+		reply, err := r.leaders.fetch(ctx, p.TopicPartition, offset, readCommitted)
 		if err != nil {
 			return err
 		}
@@ -82,6 +86,46 @@ func (r *restore) checkPresent(ctx context.Context, p part, offset, until int64)
 				return cmp.Or(err, errOtherRecords)
 			}
 		}
+	}
+	return nil
+}
+
+// checkNoneMissing fails if the cluster lacks records between two offsets that the backup has, as when an older backup
+// was restored that found their transaction open. A log takes nothing below its end.
+func (r *restore) checkNoneMissing(ctx context.Context, p part, offset, until int64) error {
+	if !p.Transactional {
+		return nil
+	}
+	from, missing := max(offset, p.Start), int64(0)
+	count := func(b record.Batch) int64 {
+		if b.BaseOffset() < from || b.LastOffset() >= until {
+			return 0
+		}
+		return int64(b.Count())
+	}
+	for b, err := range p.batches(r.folder, 0) {
+		if err != nil {
+			return err
+		}
+		missing += count(b)
+	}
+	for offset = from; offset < until; {
+		reply, err := r.leaders.fetch(ctx, p.TopicPartition, offset, readUncommitted)
+		if err == nil {
+			err = eachFetched(reply, offset, func(b record.Batch) error {
+				offset, missing = b.LastOffset()+1, missing-count(b)
+				return nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if missing > 0 && !p.of.compacted() {
+		return errMissingRecords
+	} else if missing > 0 {
+		r.warnings.add(fmt.Sprintf("topic %q lacks records that the backup has; unless it was restored from this backup and "+
+			"compacted since, delete it and restore it again", p.Topic))
 	}
 	return nil
 }

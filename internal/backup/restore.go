@@ -18,7 +18,7 @@ const maxNewPartitions = 10_000
 
 // Restore copies a backup into a klamm cluster, and gives configs to each topic that it creates, over its own.
 // A topic that exists keeps its settings, and its partitions must be empty or hold only what the backup does.
-// Cluster configs and group offsets that exist are kept too.
+// Cluster configs, and groups' offsets and configs, that exist are kept too.
 func Restore(ctx context.Context, opts Options, configs map[string]string) (Summary, error) {
 	folder, err := os.OpenRoot(opts.Dir)
 	if err != nil {
@@ -30,7 +30,7 @@ func Restore(ctx context.Context, opts Options, configs map[string]string) (Summ
 		return Summary{}, err
 	}
 	for _, step := range []func(context.Context) error{
-		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.warnOfExpiry, r.setOffsets,
+		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.warnOfExpiry, r.setGroups,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
@@ -71,10 +71,8 @@ func (r *restore) choose(context.Context) error {
 	}
 	m.Configs = nil
 	m.Topics = slices.DeleteFunc(m.Topics, func(t *topic) bool { return !slices.Contains(r.Topics, t.Name) })
-	for _, g := range m.Groups {
-		maps.DeleteFunc(g.Offsets, func(name string, _ map[int32]int64) bool { return !slices.Contains(r.Topics, name) })
-	}
-	m.Groups = slices.DeleteFunc(m.Groups, func(g group) bool { return len(g.Offsets) == 0 })
+	chosen := m.ends()
+	m.Groups = slices.DeleteFunc(m.Groups, func(g group) bool { return !g.keepOnly(chosen) })
 	return nil
 }
 
@@ -117,20 +115,32 @@ func (r *restore) setConfigs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.defaults = worthKeeping(present)
-	var changes []client.ConfigChange
-	for name, value := range r.manifest.Configs {
-		if _, kept := r.defaults[name]; !kept {
-			r.defaults[name], changes = value, append(changes, client.SetConfig(name, value))
-		}
-	}
+	kept := worthKeeping(present)
+	r.defaults = map[string]string{}
+	maps.Copy(r.defaults, r.manifest.Configs)
+	maps.Copy(r.defaults, kept)
+	changes := additions(r.manifest.Configs, kept)
 	if len(changes) == 0 {
 		return nil
 	}
 	if err := r.Admin.AlterBrokerConfigs(ctx, client.AllBrokers, changes...); err != nil {
-		return fmt.Errorf("%w; to do without a setting, remove it from %s", err, manifestName)
+		return errRefusedSetting(err)
 	}
 	return nil
+}
+
+// additions sets the saved settings that are not present.
+func additions(saved, present map[string]string) (changes []client.ConfigChange) {
+	for name, value := range saved {
+		if _, kept := present[name]; !kept {
+			changes = append(changes, client.SetConfig(name, value))
+		}
+	}
+	return changes
+}
+
+func errRefusedSetting(err error) error {
+	return fmt.Errorf("%w; to do without a setting, remove it from %s", err, manifestName)
 }
 
 func (r *restore) createTopics(ctx context.Context) error {

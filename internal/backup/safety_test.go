@@ -108,9 +108,6 @@ func TestSlowBackupFollowsTheStartOfAPartitionAndWarnsOfTombstones(t *testing.T)
 			source.must(c.ProduceSync(t.Context(), &kgo.Record{Topic: "users", Key: []byte{key}, Value: make([]byte, 900_000)}).FirstErr())
 		}
 		source.Delay(testcluster.Clients, 1, 100*time.Millisecond)
-		distant, err := client.NewAdmin(client.AdminConfig{Brokers: source.Addrs(), Connection: client.Connection{Dial: source.Dial}})
-		source.must(err)
-		defer distant.Close()
 		dir := t.TempDir()
 		var trimmer sync.WaitGroup
 		trimmer.Go(func() {
@@ -122,7 +119,7 @@ func TestSlowBackupFollowsTheStartOfAPartitionAndWarnsOfTombstones(t *testing.T)
 			})
 			source.trim("users", 11)
 		})
-		summary, err := backup.Write(t.Context(), backup.Options{Admin: distant, Dir: dir})
+		summary, err := backup.Write(t.Context(), backup.Options{Admin: source.distantAdmin(), Dir: dir})
 		trimmer.Wait()
 		source.Delay(testcluster.Clients, 1, 0)
 		if source.must(err); summary.Bytes > 1e6 || len(summary.Warnings) != 1 {
