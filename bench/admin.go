@@ -41,10 +41,10 @@ func (c *conn) deleteTopic(name string) error {
 	return errors.Join(err, codeError(kmsg.DeleteTopics, result.ErrorCode))
 }
 
-func (c *conn) alterTopic(name string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+func (c *conn) alterConfig(kind kmsg.ConfigResourceType, name string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
 	resp, err := call[*kmsg.IncrementalAlterConfigsResponse](c, &kmsg.IncrementalAlterConfigsRequest{
 		Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
+			ResourceType: kind, ResourceName: name,
 			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{change},
 		}},
 	})

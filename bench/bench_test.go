@@ -13,7 +13,7 @@ import (
 
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
 	for args, rows := range map[string][]metric{
-		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, lifecycleRows, diskRows),
+		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, coordinatorRows, lifecycleRows, diskRows),
 		"-cluster":                             slices.Concat(clusterRows, failoverRows),
 	} {
 		dir := t.TempDir()

@@ -24,17 +24,18 @@ const (
 	correlationIDAt  = 8
 )
 
-// versions are the last of each API with fixed-width fields, which can be patched and skipped in place.
+// versions are the last of each API with fixed-width fields, which can be patched and skipped in place, if it has one.
 var versions = map[kmsg.Key]int16{
 	kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.ListOffsets: 5, kmsg.Metadata: 8, kmsg.InitProducerID: 1,
 	kmsg.CreateTopics: 4, kmsg.DeleteTopics: 3, kmsg.IncrementalAlterConfigs: 0,
 	kmsg.FindCoordinator: 2, kmsg.JoinGroup: 5, kmsg.SyncGroup: 3, kmsg.LeaveGroup: 3,
-	kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 5,
+	kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 5, kmsg.AddPartitionsToTxn: 2, kmsg.EndTxn: 2,
+	kmsg.ConsumerGroupHeartbeat: 1, kmsg.ShareGroupHeartbeat: 1, kmsg.ShareFetch: 1,
 }
 
-// encode returns a request as a frame that can be sent many times.
+// encode returns a request as a frame that can be sent many times. The request may ask for a later version.
 func encode(req kmsg.Request) []byte {
-	req.SetVersion(versions[kmsg.Key(req.Key())])
+	req.SetVersion(max(req.GetVersion(), versions[kmsg.Key(req.Key())]))
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 0)
 }
 
@@ -129,7 +130,7 @@ func (c *conn) pipeline(inFlight int, next func() []byte, check func(kbin.Reader
 	}
 }
 
-// call makes one request, off the fast path.
+// call makes one request, and waits for its reply.
 func call[Response kmsg.Response](c *conn, req kmsg.Request) (Response, error) {
 	frame := encode(req)
 	resp, _ := req.ResponseKind().(Response)
@@ -137,10 +138,13 @@ func call[Response kmsg.Response](c *conn, req kmsg.Request) (Response, error) {
 		return resp, err
 	}
 	body, err := c.receive()
-	if err == nil {
-		err = resp.ReadFrom(slices.Clone(body.Src))
+	if err != nil {
+		return resp, err
 	}
-	return resp, err
+	if req.IsFlexible() {
+		kmsg.SkipTags(&body)
+	}
+	return resp, resp.ReadFrom(slices.Clone(body.Src))
 }
 
 func codeError(api kmsg.Key, code int16) error {

@@ -88,18 +88,7 @@ func commits(ctx context.Context, t *trial) (err error) {
 			return err
 		}
 	}
-	if t.system == kafkaFlushing {
-		change := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: flushMessages, Op: kmsg.IncrementalAlterConfigOpSet, Value: new("1")}
-		if err := t.admin.alterTopic(offsetsTopic, change); err != nil {
-			return err
-		}
-		change.Op, change.Value = kmsg.IncrementalAlterConfigOpDelete, nil
-		defer func() { err = errors.Join(err, t.admin.alterTopic(offsetsTopic, change)) }()
-	}
-	if err := t.settle(false); err != nil {
-		return err
-	}
-	u, err := t.measure(ctx, workers...)
+	u, err := t.measureCoordinator(ctx, offsetsTopic, workers)
 	if err == nil {
 		t.record(commitRate, u.reading(1))
 	}

@@ -23,6 +23,7 @@ func report(opts options, r results) string {
 		"In brackets are the CPU time of all brokers for each record, fetch or commit, and the target for each ratio.\n",
 		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting) +
 		r.table("Workload", loadRows, modes, all) +
+		r.table("Transactions and groups", coordinatorRows, modes, all) +
 		r.table("Measure", lifecycleRows, defaults, 1) +
 		r.table("Workload", clusterRows, modes, all) +
 		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, 1) +

@@ -12,12 +12,12 @@ const disk system = "disk"
 type unit string
 
 const (
-	records       unit = "rec/s"
-	fetches       unit = "fetch/s"
-	offsetCommits unit = "commit/s"
-	bandwidth     unit = "MB/s" // Of keys and values.
-	elapsed       unit = "s"
-	memory        unit = "MB"
+	records     unit = "rec/s"
+	fetches     unit = "fetch/s"
+	commitsMade unit = "commit/s"
+	bandwidth   unit = "MB/s" // Of keys and values.
+	elapsed     unit = "s"
+	memory      unit = "MB"
 )
 
 // format takes a value in bytes, seconds, or units a second.

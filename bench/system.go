@@ -26,6 +26,9 @@ var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing}
 
 var defaults = []system{klamm, kafka}
 
+// neverCached is for the work of coordinators, whose topics klamm always syncs.
+var neverCached = []system{klamm, kafka, kafkaFlushing}
+
 const flushMessages = "flush.messages"
 
 func (s system) String() string { return string(s) }

@@ -161,6 +161,35 @@ func (t *trial) measure(ctx context.Context, workers ...worker) (usage, error) {
 	return u, err
 }
 
+// measureCoordinator is measure for a light load whose promise is kept by an internal topic.
+func (t *trial) measureCoordinator(ctx context.Context, topic string, workers []worker) (u usage, err error) {
+	if t.system == kafkaFlushing {
+		change := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: flushMessages, Op: kmsg.IncrementalAlterConfigOpSet, Value: new("1")}
+		if err := t.admin.alterConfig(kmsg.ConfigResourceTypeTopic, topic, change); err != nil {
+			return u, err
+		}
+		change.Op, change.Value = kmsg.IncrementalAlterConfigOpDelete, nil
+		defer func() { err = errors.Join(err, t.admin.alterConfig(kmsg.ConfigResourceTypeTopic, topic, change)) }()
+	}
+	if err := t.settle(false); err != nil {
+		return u, err
+	}
+	return t.measure(ctx, workers...)
+}
+
+// startStopwatch returns what gives the usage since now, from the work that has been done in that time.
+func (t *trial) startStopwatch() (stop func(done int64) usage) {
+	brokerCPU, generatorCPU := t.broker.total(cpuSeconds), cpuSeconds(os.Getpid())
+	start := time.Now()
+	return func(done int64) usage {
+		return usage{
+			perSecond:    float64(done) / time.Since(start).Seconds(),
+			brokerCPU:    (t.broker.total(cpuSeconds) - brokerCPU) / float64(done),
+			generatorCPU: (cpuSeconds(os.Getpid()) - generatorCPU) / float64(done),
+		}
+	}
+}
+
 func (t *trial) watch(ctx context.Context, m *meter) (u usage, err error) {
 	step := t.duration / samples
 	if !t.warming {
@@ -168,22 +197,19 @@ func (t *trial) watch(ctx context.Context, m *meter) (u usage, err error) {
 			return usage{}, err
 		}
 	}
-	brokerCPU, generatorCPU := t.broker.total(cpuSeconds), cpuSeconds(os.Getpid())
-	start, before := time.Now(), m.done.Load()
+	stop, before, peak := t.startStopwatch(), m.done.Load(), 0.0
 	for i := 0; i < samples || m.done.Load() == before; i++ {
 		if err := sleep(ctx, step); err != nil {
 			return usage{}, err
 		}
-		u.peakResidentBytes = max(u.peakResidentBytes, t.broker.total(residentBytes))
+		peak = max(peak, t.broker.total(residentBytes))
 		if t.clustered {
 			if err := t.admin.checkInSync(t.topic); err != nil {
 				return usage{}, err
 			}
 		}
 	}
-	done := float64(m.done.Load() - before)
-	u.perSecond = done / time.Since(start).Seconds()
-	u.brokerCPU = (t.broker.total(cpuSeconds) - brokerCPU) / done
-	u.generatorCPU = (cpuSeconds(os.Getpid()) - generatorCPU) / done
+	u = stop(m.done.Load() - before)
+	u.peakResidentBytes = peak
 	return u, nil
 }

@@ -31,7 +31,13 @@ var (
 	followRate  = metric{"40 consumers follow one partition", fetches, targets{times(1.5), times(2), times(2.5)}}
 	latencyP50  = metric{"Send to arrival, p50", elapsed, targets{cachedPlus(diskSyncP50), times(2), times(2)}}
 	latencyP99  = metric{"Send to arrival, p99", elapsed, targets{cachedPlus(diskSyncP99), times(2), times(2)}}
-	commitRate  = metric{"Offset commits from 16 groups", offsetCommits, targets{times(1.5), nil, times(8)}}
+	commitRate  = metric{"Offset commits from 16 groups", commitsMade, targets{times(1.5), nil, times(8)}}
+
+	transactionRate      = metric{"Transactions, version 2", commitsMade, targets{times(3), nil, times(10)}}
+	olderTransactionRate = metric{"Transactions, older protocol", commitsMade, targets{times(3), nil, times(10)}}
+	bulkShareRate        = metric{"Share group, 500 records a fetch", records, targets{times(2)}}
+	singleShareRate      = metric{"Share group, one record a fetch", records, targets{times(2)}}
+	settleTime           = metric{"100 members settle on 1,000 partitions", elapsed, targets{times(2)}}
 
 	launchTime         = metric{"Launch to first acknowledged record", elapsed, targets{times(30)}}
 	recoveryTime       = metric{"The same after `kill -9`", elapsed, targets{times(30)}}
@@ -52,7 +58,8 @@ var (
 	lifecycleRows = []metric{
 		launchTime, recoveryTime, bigRecoveryTime, newGroupTime, manyPartitionsTime, idleMemory, smallMemory, bulkMemory,
 	}
-	diskRows = []metric{diskRate, diskSyncP50, diskSyncP99}
+	coordinatorRows = []metric{transactionRate, olderTransactionRate, bulkShareRate, singleShareRate, settleTime}
+	diskRows        = []metric{diskRate, diskSyncP50, diskSyncP99}
 )
 
 type workload struct {
@@ -77,7 +84,12 @@ func loneWorkloads() []workload {
 		{name: "catch-up", run: catchUp, systems: defaults},
 		{name: "follow", run: follow, systems: allSystems},
 		{name: "latency", run: latency(latencyP50, latencyP99), systems: allSystems, needsDisk: true},
-		{name: "commits", run: commits, systems: []system{klamm, kafka, kafkaFlushing}},
+		{name: "commits", run: commits, systems: neverCached},
+		{name: "transactions", run: transactions(transactionRate, true), systems: neverCached},
+		{name: "transactions-older", run: transactions(olderTransactionRate, false), systems: neverCached},
+		{name: "share", run: sharing(bulkShareRate, sharedInBulk), systems: defaults},
+		{name: "share-singly", run: sharing(singleShareRate, sharedOneByOne), systems: defaults},
+		{name: "rebalance", run: rebalance, systems: defaults, oneShot: true},
 		{name: "new-group", run: newGroup, systems: defaults, oneShot: true},
 		{name: "wide", run: producing(wide, wideRate), systems: allSystems},
 		{name: "partitions", run: manyPartitions, systems: defaults, oneShot: true},
