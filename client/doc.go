@@ -14,12 +14,16 @@
 //		...
 //	}
 //
+// A [TransactionalProducer] writes records that consumers get all together or not at all, and a
+// [Transformer] turns the records of some topics into those of others exactly once. A [ShareConsumer]
+// reads a topic as a queue.
+//
 // # Settings
 //
 // Each constructor takes a struct in which a zero field means the default, and [Off] asks for none.
 // A bad setting fails the constructor with an error that names the field. Constructors do not wait
 // for a broker: connections are opened when they are needed, and again after any failure.
-// [Connection] holds the settings that all three clients share, TLS among them.
+// [Connection] holds the settings that all the clients share, TLS among them.
 //
 // # Errors
 //

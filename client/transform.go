@@ -33,14 +33,14 @@ func NewTransformer(cfg TransformerConfig) (*Transformer, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	if _, err := cfg.Producer.check(true); err != nil {
-		return nil, err
-	}
 	consumer, err := NewConsumer(cfg.Consumer)
 	if err != nil {
 		return nil, err
 	}
-	producer, _ := NewTransactionalProducer(cfg.Producer) // Its settings have passed.
+	producer, err := NewTransactionalProducer(cfg.Producer)
+	if err != nil {
+		return nil, errors.Join(err, consumer.Close(context.Background())) // It has not joined, so this does not wait.
+	}
 	return &Transformer{config: cfg, consumer: consumer, producer: producer}, nil
 }
 
@@ -53,6 +53,7 @@ func NewTransformer(cfg TransformerConfig) (*Transformer, error) {
 //
 // After any abort the consumer is back at its committed offsets, so Run may be called again, unless the error is
 // [ErrProducerFenced] or a final [*InDoubtError]. A new Transformer goes on from the right place even then.
+// This one keeps its partitions until Close.
 func (t *Transformer) Run(ctx context.Context, transform func(ctx context.Context, tx *Transaction, m RawMessage) error) error {
 	switch {
 	case t == nil || t.consumer == nil:

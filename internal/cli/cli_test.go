@@ -35,6 +35,7 @@ func TestScripts(t *testing.T) {
 			"produce":  produce,
 			"flip":     flip,
 			"tlsrelay": startTLSRelay,
+			"transact": transact,
 			"unescape": unescape,
 		},
 		Setup: func(env *testscript.Env) error {

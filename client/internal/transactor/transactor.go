@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -54,11 +55,13 @@ func (t *Transactor) Begin(ctx context.Context) (*Transaction, error) {
 		return nil, t.broken
 	}
 	if t.producer == noProducer {
-		features, err := t.cluster.Features(ctx)
+		versions, err := t.cluster.Versions(ctx)
 		if err != nil {
 			return nil, err
 		}
-		t.version2 = features["transaction.version"] >= 2
+		t.version2 = slices.ContainsFunc(versions.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+			return f.Name == "transaction.version" && f.MaxVersionLevel >= 2
+		})
 		if err := t.NewEpoch(ctx); err != nil {
 			return nil, err
 		}
