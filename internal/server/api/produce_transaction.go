@@ -29,12 +29,7 @@ type verification struct {
 	named    bool
 	refusal  error // For every transactional batch.
 	producer txn.Producer
-	verdicts map[*replica.Partition]verdict // For those in which the request would open the transaction.
-}
-
-type verdict struct {
-	verifiedAt int64
-	err        error
+	verdicts map[*replica.Partition]coordinator.Verdict // For those in which the request would open the transaction.
 }
 
 // verify asks the coordinator about the partitions that do not have the transaction open yet, and waits.
@@ -49,23 +44,12 @@ func (p *produce) verify(c *Call, frameBytes int) (v verification) {
 	if v.producer = in.Producer; len(opening) == 0 {
 		return v
 	}
-	ends := make([]int64, len(opening))
-	for i, partition := range opening {
-		ends[i] = partition.Offsets().End
-	}
 	c.request.KeptBytes = frameBytes
 	ctx, cancel := c.within(verifyTimeoutMillis)
 	defer cancel()
-	absent, err := p.server.transactions.Verify(ctx, in)
-	if errors.Is(err, kerr.CoordinatorNotAvailable) {
-		err = errUnverified
-	}
-	v.verdicts = make(map[*replica.Partition]verdict, len(opening))
-	for i, partition := range opening {
-		v.verdicts[partition] = verdict{ends[i], err}
-	}
-	for _, i := range absent {
-		v.verdicts[opening[i]] = verdict{err: coordinator.ErrNotInTransaction}
+	v.verdicts = make(map[*replica.Partition]coordinator.Verdict, len(opening))
+	for i, verdict := range p.server.transactions.Verify(ctx, in, opening) {
+		v.verdicts[opening[i]] = verdict
 	}
 	return v
 }
@@ -84,10 +68,7 @@ func (p *produce) findOpening(c *Call, in *txn.Add) (opening []*replica.Partitio
 				in.Producer = producerOf(batch)
 			}
 			partition, err := lookup.leader(sent.Partition, anyEpoch)
-			if err != nil || lookup.topic.Internal {
-				continue
-			}
-			if errors.Is(partition.CheckTransaction(in.Producer.ID, in.Producer.Epoch, storage.Unverified), storage.ErrUnverified) {
+			if err == nil && !lookup.topic.Internal && coordinator.WouldOpen(partition, in.Producer) {
 				at := txn.Partition{Topic: lookup.topic.Name, Partition: sent.Partition}
 				opening, in.Partitions = append(opening, partition), append(in.Partitions, txn.Candidate{Partition: at, TopicID: lookup.topic.ID})
 			}
@@ -101,23 +82,25 @@ func producerOf(b record.Batch) txn.Producer {
 }
 
 // produce appends a transactional batch.
-func (v *verification) produce(partition *replica.Partition, b record.Batch, acks replica.Acks) (storage.AppendResult, replica.Ack, error) {
-	said, asked := v.verdicts[partition]
+func (v *verification) produce(
+	partition *replica.Partition, b record.Batch, acks replica.Acks,
+) (result storage.AppendResult, ack replica.Ack, err error) {
+	verdict, asked := v.verdicts[partition]
 	switch {
 	case !v.named:
-		said.err = errNoTransactionalID
+		err = errNoTransactionalID
 	case v.refusal != nil:
-		said.err = v.refusal
+		err = v.refusal
 	case producerOf(b) != v.producer:
-		said.err = errTwoProducers
-	case !asked:
-		said.verifiedAt = storage.Unverified
+		err = errTwoProducers
+	case verdict.Err != nil:
+		err = verdict.Err
+	case asked:
+		result, ack, err = partition.ProduceVerified(b, acks, verdict.VerifiedAt)
+	default:
+		result, ack, err = partition.Produce(b, acks)
 	}
-	if said.err != nil {
-		return storage.AppendResult{}, replica.Ack{}, said.err
-	}
-	result, ack, err := partition.ProduceVerified(b, acks, said.verifiedAt)
-	if errors.Is(err, storage.ErrUnverified) { // A marker came in between. The coordinator will say what that means.
+	if errors.Is(err, storage.ErrUnverified) || errors.Is(err, kerr.CoordinatorNotAvailable) {
 		err = errUnverified
 	}
 	return result, ack, err

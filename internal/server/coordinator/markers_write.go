@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -66,7 +68,7 @@ func (t *Transactions) commitMarkers(ctx context.Context, req markerRequest) []e
 			viaShard[i] = newFuture[any]()
 			t.groups.submitTo(int(target.Partition.Partition), &endOfTransaction{p, req.Marker, req.Serial}, viaShard[i].answer)
 		case metadata.IsInternal(target.Topic):
-			err = ErrNoTransactionsHere
+			err = kerr.InvalidTopicException // Its coordinator is its only writer.
 		default:
 			_, acks[i], err = p.WriteMarker(req.Marker, req.Serial)
 		}

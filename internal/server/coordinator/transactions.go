@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
@@ -95,23 +93,6 @@ func (t *Transactions) askForProducer(
 func (t *Transactions) Add(ctx context.Context, in txn.Add) (txn.Absent, error) {
 	absent, err := ask[txn.Absent](ctx, t.runtime, in.ID, &in)
 	t.runtime.explain("AddPartitionsToTxn", "transactional_id", in.ID, err)
-	return absent, err
-}
-
-// Verify is Add for the leader of partitions that a producer is about to write to, wherever the coordinator is.
-// Without it, a batch that came late could open a transaction that nothing would ever end (KIP-890).
-// It gives COORDINATOR_NOT_AVAILABLE for every failure to get an answer.
-func (t *Transactions) Verify(ctx context.Context, in txn.Add) (absent txn.Absent, err error) {
-	if in.VerifyOnly && !t.verifies {
-		return nil, nil
-	}
-	broker, err := t.runtime.owner(in.ID)
-	if err == nil {
-		absent, err = t.add.Call(ctx, broker, in)
-	}
-	if kind, ok := errors.AsType[*kerr.Error](err); err != nil && (!ok || kind.Retriable || kind == kerr.ConcurrentTransactions) {
-		err = kerr.CoordinatorNotAvailable
-	}
 	return absent, err
 }
 

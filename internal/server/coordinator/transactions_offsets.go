@@ -13,15 +13,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/server/txn"
-	"github.com/klamm-io/klamm/internal/wire"
-)
-
-var (
-	// ErrNotInTransaction refuses a write to a partition that the producer has not added to its transaction.
-	ErrNotInTransaction = wire.Errorf(kerr.TransactionAbortable,
-		"the partition is not in an ongoing transaction of this producer; abort, and begin again")
-	// ErrNoTransactionsHere refuses a partition whose coordinator is its only writer.
-	ErrNoTransactionsHere = wire.Errorf(kerr.InvalidTopicException, "this internal topic cannot be part of a transaction")
 )
 
 // OffsetsPartition returns the partition that holds a group's offsets.
@@ -46,15 +37,13 @@ func (t *Transactions) CommitOffsets(ctx context.Context, id string, added bool,
 		return nil, kerr.NotCoordinator
 	}
 	commit := &pendingCommit{partition: p, verifiedAt: storage.Unverified, offsets: in}
-	if errors.Is(commit.check(), storage.ErrUnverified) {
-		commit.verifiedAt = p.Offsets().End
-		absent, err := t.Verify(ctx, txn.Add{ID: id, Producer: txn.Producer(*in.Transaction), Partitions: []txn.Candidate{at}, VerifyOnly: added})
-		if err != nil {
-			return nil, err
+	if producer := txn.Producer(*in.Transaction); WouldOpen(p, producer) {
+		add := txn.Add{ID: id, Producer: producer, Partitions: []txn.Candidate{at}, VerifyOnly: added}
+		verdict := t.Verify(ctx, add, []*replica.Partition{p})[0]
+		if verdict.Err != nil {
+			return nil, verdict.Err
 		}
-		if len(absent) > 0 {
-			return nil, ErrNotInTransaction
-		}
+		commit.verifiedAt = verdict.VerifiedAt
 	}
 	errs, err := ask[group.Errors](ctx, t.groups, in.Group, commit)
 	t.groups.explain("TxnOffsetCommit", "group", in.Group, err)
@@ -71,15 +60,11 @@ type pendingCommit struct {
 	offsets    *group.CommitOffsets
 }
 
-func (c *pendingCommit) check() error {
-	return c.partition.CheckTransaction(c.offsets.Transaction.ID, c.offsets.Transaction.Epoch, c.verifiedAt)
-}
-
 func (c *pendingCommit) perform(s *shard, call machine.Call) error {
 	// The log is asked first, because a refusal after the step would cost a reload. Only the shard writes to it.
-	err := s.checkOwns(c.partition)
+	producer, err := c.offsets.Transaction, s.checkOwns(c.partition)
 	if err == nil {
-		err = c.check()
+		err = c.partition.CheckTransaction(producer.ID, producer.Epoch, c.verifiedAt)
 	}
 	if err != nil {
 		s.hold(machine.Reply{To: call, Err: err})
@@ -89,7 +74,7 @@ func (c *pendingCommit) perform(s *shard, call machine.Call) error {
 	return s.turn.End(func(b record.Batch) error {
 		const noSequence = -1
 		b.SetTransactional()
-		b.SetProducer(c.offsets.Transaction.ID, c.offsets.Transaction.Epoch, noSequence)
+		b.SetProducer(producer.ID, producer.Epoch, noSequence)
 		result, _, err := c.partition.ProduceVerified(b, replica.AcksAll, c.verifiedAt)
 		return s.noteAppend(result, err)
 	}, s.hold)

@@ -138,6 +138,22 @@ func TestTransactionIsWholeWheneverItsCoordinatorOrALeaderDies(t *testing.T) {
 	})
 }
 
+func TestTransactionsInARowMeetNoRetry(t *testing.T) {
+	tryEach(t, transacting, transactionVersions, func(c *trial, version int16) {
+		c.prepareTransactions(version)
+		for _, id := range c.Nodes() {
+			c.SlowDisk(id, time.Millisecond)
+		}
+		ctx, p := c.t.Context(), c.transactionalProducer("payments", time.Minute)
+		for round, value := range numbered("row", 5) {
+			began := time.Now()
+			c.must(p.Transact(ctx, func(tx *klamm.Transaction) error { return writeEverywhere(ctx, tx, value, func() {}) }))
+			// In the bubble only syncs take time, and they come to far less than one pause before a retry.
+			c.require(round == 0 || time.Since(began) < 50*time.Millisecond, "transaction %d took %v", round, time.Since(began))
+		}
+	})
+}
+
 func TestCommitThatComesAfterTheTimeoutOfALostCoordinatorNeverShows(t *testing.T) {
 	tryEach(t, transacting, transactionVersions, func(c *trial, version int16) {
 		c.prepareTransactions(version)
