@@ -36,7 +36,7 @@ func (n *groupNode) describeShare(group string) int16 {
 func TestConsumerAndShareGroupsShowOnlyWhatIsAuthorized(t *testing.T) {
 	onGroupNode(t, nil, func(n *groupNode) {
 		n.wantCode("before the rules", n.joinConsumer("old", "m", nil, "y").ErrorCode, nil)
-		n.Stop()
+		n.Kill()
 		n.Options.Authorizer = func(a auth.Action) bool { return a.Name != "y" && a.Name != "secret" }
 		n.boot()
 

@@ -51,9 +51,11 @@ func NewGroups(opts Options) *Groups {
 }
 
 func onlyReads(input any) bool {
-	switch input.(type) {
+	switch in := input.(type) {
 	case *group.Heartbeat, *group.FetchOffsets, *group.Describe, *group.DescribeModern, *group.List:
 		return true
+	case *group.CheckShareGroup:
+		return !in.Create
 	}
 	return false
 }

@@ -190,9 +190,19 @@ func (g *group) hasRoomFor(m *member) bool {
 
 // sharesProtocol reports whether p has a protocol that every member other than m offers.
 func (g *group) sharesProtocol(m *member, p *profile) bool {
+	var old *profile
+	if m != nil {
+		old = &m.profile
+	}
+	return p.offersCommon(g.support, len(g.members), old)
+}
+
+// offersCommon reports whether p has a protocol that all the members offer, but for the one whose profile
+// it replaces. That is nil for a newcomer.
+func (p *profile) offersCommon(support map[string]int, members int, old *profile) bool {
 	return slices.ContainsFunc(p.protocols, func(protocol Protocol) bool {
-		lacking := len(g.members) - g.support[protocol.Name]
-		return lacking == 0 || lacking == 1 && m != nil && !m.offers(protocol.Name)
+		lacking := members - support[protocol.Name]
+		return lacking == 0 || lacking == 1 && old != nil && !old.offers(protocol.Name)
 	})
 }
 

@@ -84,10 +84,11 @@ func (c *modernGroup) classicJoiner(who Identity) (*modernMember, error) {
 
 // sharesProtocol keeps a protocol that all classic members offer, so that they can form a classic group again.
 func (c *modernGroup) sharesProtocol(m *modernMember, p *profile) bool {
-	return slices.ContainsFunc(p.protocols, func(protocol Protocol) bool {
-		lacking := c.classic - c.support[protocol.Name]
-		return lacking == 0 || lacking == 1 && m != nil && m.isClassic() && !m.offers(protocol.Name)
-	})
+	var old *profile
+	if m != nil && m.isClassic() {
+		old = &m.profile
+	}
+	return p.offersCommon(c.support, c.classic, old)
 }
 
 // stepClassic reconciles a member that has joined.
