@@ -17,7 +17,7 @@ import (
 // AllBrokers, in place of a broker's id, stands for the defaults that are set at run time for every broker.
 const AllBrokers int32 = -1
 
-// Config is one setting of a topic or a broker.
+// Config is one setting of a topic, a group or a broker.
 type Config struct {
 	Name string
 	// Value is empty if there is none, or if the setting is Sensitive.
@@ -33,6 +33,7 @@ type ConfigSource string
 // The sources, from the one that beats all others to the one that beats none.
 const (
 	SourceTopic   ConfigSource = "topic"   // Set on the topic.
+	SourceGroup   ConfigSource = "group"   // Set on the group.
 	SourceBroker  ConfigSource = "broker"  // Set at run time on one broker.
 	SourceCluster ConfigSource = "cluster" // Set at run time on AllBrokers.
 	SourceStatic  ConfigSource = "static"  // Given to the broker when it started.
@@ -44,6 +45,8 @@ func configSource(source kmsg.ConfigSource) ConfigSource {
 	switch source {
 	case kmsg.ConfigSourceDynamicTopicConfig:
 		return SourceTopic
+	case kmsg.ConfigSourceGroupConfig:
+		return SourceGroup
 	case kmsg.ConfigSourceDynamicBrokerConfig:
 		return SourceBroker
 	case kmsg.ConfigSourceDynamicDefaultBrokerConfig:
@@ -89,6 +92,12 @@ func (a *Admin) TopicConfigs(ctx context.Context, topics ...string) (map[string]
 	return configs, partial("read the configs of topic", failed)
 }
 
+// GroupConfigs returns all settings of each group, in order of name. A group has settings whether or not it exists.
+func (a *Admin) GroupConfigs(ctx context.Context, groups ...string) (map[string][]Config, error) {
+	configs, failed := a.configs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeGroupConfig, groups)
+	return configs, partial("read the configs of group", failed)
+}
+
 // BrokerConfigs returns all settings of a broker, or those that are set on [AllBrokers], in order of name.
 func (a *Admin) BrokerConfigs(ctx context.Context, broker int32) ([]Config, error) {
 	route, name, label := brokerResource(broker)
@@ -112,6 +121,16 @@ func (a *Admin) AlterTopicConfigs(ctx context.Context, topic string, changes ...
 // AlterEachTopicConfigs is [Admin.AlterTopicConfigs] for several topics, each with its own changes.
 func (a *Admin) AlterEachTopicConfigs(ctx context.Context, changes map[string][]ConfigChange) error {
 	return partial("alter the configs of topic", a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeTopic, changes))
+}
+
+// AlterGroupConfigs is [Admin.AlterTopicConfigs] for a group, which need not exist yet. The settings, such as
+// "consumer.session.timeout.ms" and "share.auto.offset.reset", do not apply to [ProtocolClassic].
+func (a *Admin) AlterGroupConfigs(ctx context.Context, group string, changes ...ConfigChange) error {
+	failed := a.alterConfigs(ctx, cluster.AnyBroker(), kmsg.ConfigResourceTypeGroupConfig, map[string][]ConfigChange{group: changes})
+	if err := failed[group]; err != nil {
+		return fmt.Errorf("alter the configs of group %q: %w", group, err)
+	}
+	return nil
 }
 
 // AlterBrokerConfigs is [Admin.AlterTopicConfigs] for a broker, or for [AllBrokers].

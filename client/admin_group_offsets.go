@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -38,7 +36,7 @@ func (c Commits) offsets() Offsets {
 }
 
 // CommittedOffsets returns where a group will go on reading, for each partition that it has committed.
-// It is empty for a group that does not exist.
+// It is empty for a group that does not exist, and for a share group: see [Admin.ShareOffsets].
 func (a *Admin) CommittedOffsets(ctx context.Context, group string) (Offsets, error) {
 	commits, err := a.Commits(ctx, group)
 	if err != nil {
@@ -51,7 +49,7 @@ func (a *Admin) CommittedOffsets(ctx context.Context, group string) (Offsets, er
 func (a *Admin) Commits(ctx context.Context, groups ...string) (map[string]Commits, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	commits, failed := eachCoordinator(ctx, a, groups, func(to transport.Node, groups []string, out *outcomes[string, Commits]) error {
+	commits, failed := eachCoordinatorOf(ctx, a, cluster.GroupKey, groups, func(to transport.Node, groups []string, out *outcomes[string, Commits]) error {
 		a.fetchOffsets(ctx, to, groups, out)
 		return nil
 	})
@@ -108,7 +106,7 @@ func (a *Admin) SetCommits(ctx context.Context, group string, commits Commits) e
 	if err := offsets.check(op); err != nil {
 		return err
 	}
-	return a.changeOffsets(ctx, op, group, offsets.Partitions(), func(ctx context.Context, to transport.Node, open []TopicPartition, report func(string, int32, error)) error {
+	return changeOffsets(ctx, a, op, group, offsets.Partitions(), func(ctx context.Context, to transport.Node, open []TopicPartition, report func(TopicPartition, error)) error {
 		req := &kmsg.OffsetCommitRequest{Group: group, Generation: -1, RetentionTimeMillis: -1}
 		for topic, numbers := range byTopic(open) {
 			t := kmsg.OffsetCommitRequestTopic{Topic: topic}
@@ -130,7 +128,7 @@ func (a *Admin) SetCommits(ctx context.Context, group string, commits Commits) e
 				if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) {
 					err = refusal(kerr.NonEmptyGroup, "the group has members; stop them first")
 				}
-				report(t.Topic, p.Partition, err)
+				report(TopicPartition{Topic: t.Topic, Partition: p.Partition}, err)
 			}
 		}
 		return nil
@@ -141,7 +139,7 @@ func (a *Admin) SetCommits(ctx context.Context, group string, commits Commits) e
 // topic that a member subscribes to.
 func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...TopicPartition) error {
 	op := fmt.Sprintf("delete the offset of group %q in", group)
-	return a.changeOffsets(ctx, op, group, partitions, func(ctx context.Context, to transport.Node, open []TopicPartition, report func(string, int32, error)) error {
+	return changeOffsets(ctx, a, op, group, partitions, func(ctx context.Context, to transport.Node, open []TopicPartition, report func(TopicPartition, error)) error {
 		req := &kmsg.OffsetDeleteRequest{Group: group}
 		for topic, numbers := range byTopic(open) {
 			t := kmsg.OffsetDeleteRequestTopic{Topic: topic}
@@ -160,130 +158,31 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...T
 				if errors.Is(err, kerr.GroupSubscribedToTopic) {
 					err = refusal(kerr.NonEmptyGroup, "members subscribe to the topic; stop them first")
 				}
-				report(t.Topic, p.Partition, err)
+				report(TopicPartition{Topic: t.Topic, Partition: p.Partition}, err)
 			}
 		}
 		return cluster.Refusal(resp.ErrorCode, nil)
 	})
 }
 
-// changeOffsets has send make attempts at a group's coordinator, and report on each partition.
-func (a *Admin) changeOffsets(ctx context.Context, op, group string, partitions []TopicPartition,
-	send func(ctx context.Context, to transport.Node, open []TopicPartition, report func(topic string, partition int32, err error)) error,
+// changeOffsets has send make attempts at a group's coordinator, and report on each partition or topic.
+func changeOffsets[K string | TopicPartition](ctx context.Context, a *Admin, op, group string, keys []K,
+	send func(ctx context.Context, to transport.Node, open []K, report func(K, error)) error,
 ) error {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	_, failed := persist(ctx, a, partitions, func(open []TopicPartition, out *outcomes[TopicPartition, struct{}]) {
-		to, err := a.findCoordinators(ctx, []string{group}).get(group)
+	_, failed := persist(ctx, a, keys, func(open []K, out *outcomes[K, struct{}]) {
+		to, err := a.coordinatorsOf(ctx, cluster.GroupKey, []string{group}).get(group)
 		if err != nil {
 			out.fail(err, open...)
 			return
 		}
-		err = send(ctx, to, open, func(topic string, partition int32, err error) {
-			out.set(TopicPartition{Topic: topic, Partition: partition}, struct{}{}, err)
-		})
+		err = send(ctx, to, open, func(key K, err error) { out.set(key, struct{}{}, err) })
 		if err != nil {
 			out.fail(err, open...)
 		}
 		_, err = out.get(open[0])
-		a.doubtCoordinator(to, err)
+		a.suspectCoordinator(to, err)
 	})
 	return partial(op, failed)
-}
-
-// GroupLag says how far behind a group is.
-type GroupLag struct {
-	GroupInfo
-	// Partitions are those that the group has committed or been assigned, in order.
-	Partitions []PartitionLag
-	// Total is the sum of their Lag.
-	Total int64
-}
-
-// PartitionLag says how far behind a group is in one partition.
-type PartitionLag struct {
-	Topic      string
-	Partition  int32
-	Start, End int64
-	// Committed is -1 if the group has committed nothing here.
-	Committed int64
-	// Lag counts the offsets up to End, from Committed or from Start, whichever is later.
-	// Compaction and transactions can leave fewer records than that.
-	Lag int64
-	// MemberID is empty if the partition is assigned to nobody.
-	MemberID string
-}
-
-// TopicPartition names the partition.
-func (p PartitionLag) TopicPartition() TopicPartition {
-	return TopicPartition{Topic: p.Topic, Partition: p.Partition}
-}
-
-// Lag returns how far behind each group is, in the order given. Partitions that no longer exist are
-// left out. A group is also left out, and reported in the error, if the end of any other is unknown.
-func (a *Admin) Lag(ctx context.Context, groups ...string) ([]GroupLag, error) {
-	ctx, cancel := a.bound(ctx)
-	defer cancel()
-	lags, failed := eachCoordinator(ctx, a, groups, func(to transport.Node, groups []string, out *outcomes[string, GroupLag]) error {
-		infos, committed := newOutcomes[string, GroupInfo](), newOutcomes[string, Commits]()
-		if err := a.describeGroups(ctx, to, groups, infos); err != nil {
-			return err
-		}
-		a.fetchOffsets(ctx, to, groups, committed)
-		for _, group := range groups {
-			info, infoErr := infos.get(group)
-			commits, commitsErr := committed.get(group)
-			out.set(group, newGroupLag(info, commits.offsets()), cmp.Or(infoErr, commitsErr))
-		}
-		return nil
-	})
-	var partitions []TopicPartition
-	for _, lag := range lags {
-		for _, p := range lag.Partitions {
-			partitions = append(partitions, p.TopicPartition())
-		}
-	}
-	// The ends are read after the commits, so that no commit lies beyond them.
-	partitions, unknown := a.existing(ctx, distinct(partitions))
-	bounds := a.listOffsets(ctx, partitions, unknown, queryStart, queryEnd)
-	for group, lag := range lags {
-		if err := lag.measure(bounds[0], bounds[1], unknown); err != nil {
-			failed[group] = err
-			delete(lags, group)
-		} else {
-			lags[group] = lag
-		}
-	}
-	return inOrder(groups, lags), partial("measure the lag of group", failed)
-}
-
-func newGroupLag(info GroupInfo, committed Offsets) GroupLag {
-	partitions := map[TopicPartition]PartitionLag{}
-	for tp, offset := range committed {
-		partitions[tp] = PartitionLag{Topic: tp.Topic, Partition: tp.Partition, Committed: offset}
-	}
-	for _, m := range info.Members {
-		for _, tp := range m.Assignment {
-			offset, ok := committed[tp]
-			if !ok {
-				offset = -1
-			}
-			partitions[tp] = PartitionLag{Topic: tp.Topic, Partition: tp.Partition, Committed: offset, MemberID: m.ID}
-		}
-	}
-	return GroupLag{GroupInfo: info, Partitions: inOrder(slices.SortedFunc(maps.Keys(partitions), TopicPartition.Compare), partitions)}
-}
-
-func (g *GroupLag) measure(starts, ends Offsets, unknown map[TopicPartition]error) error {
-	g.Partitions = slices.DeleteFunc(g.Partitions, func(p PartitionLag) bool { return isUnknownTopic(unknown[p.TopicPartition()]) })
-	for i := range g.Partitions {
-		p := &g.Partitions[i]
-		if err := unknown[p.TopicPartition()]; err != nil {
-			return fmt.Errorf("list the offsets of %q: %w", p.TopicPartition(), err)
-		}
-		p.Start, p.End = starts[p.TopicPartition()], ends[p.TopicPartition()]
-		p.Lag = max(0, p.End-max(p.Committed, p.Start))
-		g.Total += p.Lag
-	}
-	return nil
 }

@@ -122,7 +122,7 @@ func TestAdminManagesAGroupFromFirstOffsetToDeletion(t *testing.T) {
 		adminEqual(t, group.Members, []client.MemberInfo{{ID: memberID, ClientID: "reader", Host: "/127.0.0.1", Assignment: []client.TopicPartition{p0, p1}}})
 		groups, err := a.ListGroups(ctx)
 		adminOK(t, err)
-		adminEqual(t, groups, []client.GroupSummary{{Name: "g", State: "Stable", ProtocolType: "consumer", Coordinator: group.Coordinator}})
+		adminEqual(t, groups, []client.GroupSummary{{Name: "g", Type: client.GroupClassic, State: "Stable", ProtocolType: "consumer", Coordinator: group.Coordinator}})
 
 		adminFails(t, a.SetOffsets(ctx, "g", client.Offsets{p0: 0}), client.ErrGroupNotEmpty)
 		adminFails(t, a.DeleteOffsets(ctx, "g", p0), client.ErrGroupNotEmpty)
@@ -170,7 +170,7 @@ func TestAdminFollowsACoordinatorToAGroupOfTheNewProtocol(t *testing.T) {
 				}
 				c.Reply(&kmsg.DescribeGroupsResponse{Groups: []kmsg.DescribeGroupsResponseGroup{{Group: "g", ErrorCode: refusal.Code}}})
 			case kmsg.ConsumerGroupDescribe:
-				member := kmsg.ConsumerGroupDescribeResponseGroupMember{MemberID: "m"}
+				member := kmsg.ConsumerGroupDescribeResponseGroupMember{MemberID: "m", MemberType: 1}
 				member.Assignment.TopicPartitions = []kmsg.AssignmentTopicPartition{{Topic: "t", Partitions: []int32{10, 2}}}
 				c.Reply(&kmsg.ConsumerGroupDescribeResponse{Groups: []kmsg.ConsumerGroupDescribeResponseGroup{
 					{Group: "g", State: "Stable", AssignorName: "uniform", Members: []kmsg.ConsumerGroupDescribeResponseGroupMember{member}},
@@ -180,7 +180,7 @@ func TestAdminFollowsACoordinatorToAGroupOfTheNewProtocol(t *testing.T) {
 		group, err := a.DescribeGroup(t.Context(), "g")
 		adminOK(t, err)
 		adminEqual(t, group, client.GroupInfo{
-			GroupSummary: client.GroupSummary{Name: "g", State: "Stable", ProtocolType: "consumer", Coordinator: 2},
+			GroupSummary: client.GroupSummary{Name: "g", Type: client.GroupConsumer, State: "Stable", ProtocolType: "consumer", Coordinator: 2},
 			Assignor:     "uniform",
 			Members:      []client.MemberInfo{{ID: "m", Assignment: []client.TopicPartition{adminTP("t", 2), adminTP("t", 10)}}},
 		})
@@ -198,7 +198,7 @@ func TestAdminListsTheGroupsOfTheBrokersThatAnswer(t *testing.T) {
 		})
 		groups, err := a.ListGroups(t.Context())
 		adminFailsFor(t, err, map[string]error{brokers.Addrs[1]: client.ErrTimeout})
-		adminEqual(t, groups, []client.GroupSummary{{Name: "g0"}, {Name: "g2", Coordinator: 2}})
+		adminEqual(t, groups, []client.GroupSummary{{Name: "g0", Type: client.GroupClassic}, {Name: "g2", Type: client.GroupClassic, Coordinator: 2}})
 	})
 }
 
