@@ -25,6 +25,7 @@ const namingGrace = time.Second
 type classic struct {
 	*Member
 	cooperative bool // The kind of the latest generation's assignor.
+	converted   bool // That generation had no leader: the group is one of KIP-848, whose coordinator assigns.
 }
 
 // generation is what the member knows of one generation of the group.
@@ -87,7 +88,11 @@ func (m *classic) enter(ctx context.Context, g *generation, id string, claim ass
 	assignor := m.cfg.Assignors[chosen]
 	turnsEager := m.cooperative && !assignor.Cooperative
 	m.cooperative = assignor.Cooperative
-	m.session.joined(joined.MemberID, joined.Generation)
+	// A converted group counts in epochs, and drops a member before it gives its partitions away. Once it has turned
+	// back, only a static member can miss a generation and stay.
+	mayJump := joined.LeaderID == "" || m.converted && m.cfg.InstanceID == ""
+	m.converted = joined.LeaderID == ""
+	m.session.joined(joined.MemberID, joined.Generation, mayJump)
 
 	var plan assign.Plan
 	if joined.LeaderID == joined.MemberID {

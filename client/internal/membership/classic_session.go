@@ -28,9 +28,9 @@ func (s *session) beginJoin(interrupt context.CancelFunc) (id string, claim assi
 }
 
 // joined records a new generation. In one that the member missed, anyone may have had its partitions.
-func (s *session) joined(id string, generation int32) {
+func (s *session) joined(id string, generation int32, mayJump bool) {
 	s.change(func() {
-		if step := generation - s.now.generation; step != 0 && step != 1 {
+		if step := generation - s.now.generation; step != 0 && step != 1 && !mayJump {
 			clear(s.owned)
 		}
 		s.now.id, s.now.generation, s.now.phase, s.contact = id, generation, syncing, time.Now()

@@ -212,7 +212,7 @@ func (m *Member) explain(err error) error {
 		for _, a := range m.cfg.Assignors {
 			names = append(names, a.Name)
 		}
-		remedy = fmt.Sprintf(" (this consumer offers %q; Assignors needs one that all the other members offer)", names)
+		remedy = fmt.Sprintf(" (this consumer offers %q; Assignors needs one that all the other members offer, and the group must not be a share group)", names)
 	case errors.Is(err, kerr.InvalidSessionTimeout):
 		remedy = fmt.Sprintf(" (SessionTimeout is %v)", m.cfg.SessionTimeout)
 	}
