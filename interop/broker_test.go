@@ -40,11 +40,17 @@ type broker struct {
 // startBroker starts what -layout names, with default settings.
 func startBroker(t *testing.T) *broker {
 	t.Helper()
+	return startBrokerWith(t, nil)
+}
+
+func startBrokerWith(t *testing.T, settings map[string]string) *broker {
+	t.Helper()
 	if opts, ok := layouts[*layout]; ok {
+		opts.Settings = settings
 		return startCluster(t, opts)
 	}
 	must(t, equal("-layout, unless it is combined or separate", *layout, "lone"))
-	process, err := rig.Start(t.Context(), rig.Options{Dir: t.TempDir()})
+	process, err := rig.Start(t.Context(), rig.Options{Dir: t.TempDir(), Settings: settings})
 	must(t, err)
 	stopAtEnd(t, process)
 	b := &broker{Broker: process}
@@ -121,6 +127,21 @@ func (b *broker) eachClient(t *testing.T, scenario func(*testing.T, clients.Kind
 			must(t, err)
 			scenario(t, kind, client)
 		})
+	}
+}
+
+// eachThatIs runs a scenario as a parallel subtest for each client that is a T.
+func eachThatIs[T any](t *testing.T, b *broker, scenario func(t *testing.T, name string, client T)) {
+	t.Helper()
+	for _, kind := range clients.All() {
+		client, err := kind.New(t.Context(), b.Addr)
+		must(t, err)
+		if able, ok := client.(T); ok {
+			t.Run(kind.Name, func(t *testing.T) {
+				t.Parallel()
+				scenario(t, kind.Name, able)
+			})
+		}
 	}
 }
 

@@ -42,6 +42,32 @@ type Admin interface {
 	DeleteTopic(ctx context.Context, topic string) error
 }
 
+// Protocol is a way to be a member of a group.
+type Protocol string
+
+// The protocols. The first two are the values of group.protocol.
+const (
+	Classic  Protocol = "classic"
+	Consumer Protocol = "consumer" // KIP-848
+	Share    Protocol = "share"    // KIP-932. A member accepts every record, and starts where its group is set to.
+)
+
+// Versatile is a Client that has every Protocol.
+type Versatile interface {
+	// Using returns a client that consumes by that protocol.
+	Using(Protocol) Client
+}
+
+// Copier is a Client that has transactions.
+type Copier interface {
+	// Copy reads count records of a topic at read_committed, as a member of the group of the same name,
+	// and writes their values to a topic of one partition, in three transactions under that name:
+	//  1. A producer writes them, and is then fenced by a second. The error of its commit is returned as refusal.
+	//  2. The second writes them with the group's offsets, and aborts.
+	//  3. It does the same again, and commits.
+	Copy(ctx context.Context, from, to string, count int) (refusal string, err error)
+}
+
 // Kind is one client library or program.
 type Kind struct {
 	Name string
@@ -62,13 +88,13 @@ func All() []Kind {
 	return []Kind{
 		{"java", codecs, newJava},
 		{"kafka-tools", codecs, func(ctx context.Context, addr string) (Client, error) { return NewTools(ctx, addr) }},
-		{"confluent-kafka", codecs, python("confluent_driver.py")},
+		{"confluent-kafka", codecs, newConfluent},
 		{"kcat", codecs, func(_ context.Context, addr string) (Client, error) { return Kcat{addr}, nil }},
-		{"franz-go", codecs, func(_ context.Context, addr string) (Client, error) { return franz{addr}, nil }},
+		{"franz-go", codecs, func(_ context.Context, addr string) (Client, error) { return Franz{Addr: addr}, nil }},
 		{"sarama", codecs, func(_ context.Context, addr string) (Client, error) { return saramaClient{addr}, nil }},
 		{"kafka-go", codecs, func(_ context.Context, addr string) (Client, error) { return kafkaGo{addr}, nil }},
 		{"kafkajs", []string{"none", "gzip"}, newKafkaJS},
-		{"kafka-python", codecs, python("kafka_python_driver.py")},
+		{"kafka-python", codecs, newKafkaPython},
 		{"klamm", codecs, func(_ context.Context, addr string) (Client, error) { return Klamm{addr}, nil }},
 	}
 }

@@ -1,17 +1,35 @@
 package clients
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 )
 
 // driver is a small program around a client in another language. It reads one
 // request from standard input, as JSON, and exits with status 0 if the request
-// succeeded. "config" and "topics" print their answer as JSON. "consume" prints
+// succeeded. "config", "topics" and "copy" print their answer as JSON. "consume" prints
 // one Record a line until SIGTERM. Java's driver also has "serialize".
 type driver struct {
-	program program
-	addr    string
+	program  program
+	addr     string
+	protocol Protocol // Empty means Classic.
+}
+
+// copyingDriver is a driver that has "copy".
+type copyingDriver struct{ driver }
+
+func (d copyingDriver) Copy(ctx context.Context, from, to string, count int) (refusal string, err error) {
+	err = d.call(ctx, request{Op: "copy", Topic: from, Group: from, Target: to, Count: count}, &refusal)
+	return refusal, err
+}
+
+// versatileDriver is a driver that also heeds the protocol of a request.
+type versatileDriver struct{ copyingDriver }
+
+func (d versatileDriver) Using(protocol Protocol) Client {
+	d.protocol = protocol
+	return d
 }
 
 type request struct {
@@ -24,10 +42,13 @@ type request struct {
 	Partitions int32    `json:"partitions"`
 	Key        string   `json:"key"`
 	Value      string   `json:"value"`
+	Protocol   Protocol `json:"protocol"`
+	Target     string   `json:"target"`
+	Count      int      `json:"count"`
 }
 
 func (d driver) encode(req request) (string, error) {
-	req.Addr = d.addr
+	req.Addr, req.Protocol = d.addr, cmp.Or(d.protocol, Classic)
 	input, err := json.Marshal(req)
 	return string(input), err
 }
@@ -93,6 +114,6 @@ func JavaBytes(ctx context.Context, literals []Record) (serialized [][]byte, err
 	if err != nil {
 		return nil, err
 	}
-	err = java.(driver).call(ctx, request{Op: "serialize", Records: literals}, &serialized)
+	err = java.(versatileDriver).call(ctx, request{Op: "serialize", Records: literals}, &serialized)
 	return serialized, err
 }

@@ -3,12 +3,20 @@ package clients
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-type franz struct{ addr string }
+// Franz is franz-go.
+type Franz struct {
+	Addr     string
+	protocol Protocol
+}
+
+// Using implements [Versatile].
+func (f Franz) Using(protocol Protocol) Client { return Franz{f.Addr, protocol} }
 
 // ToFranz converts a record for franz-go.
 func ToFranz(topic string, r Record) *kgo.Record {
@@ -29,8 +37,8 @@ func FromFranz(r *kgo.Record) Record {
 }
 
 // with runs use on a new client.
-func (f franz) with(use func(*kgo.Client) error, opts ...kgo.Opt) error {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(f.addr))...)
+func (f Franz) with(use func(*kgo.Client) error, opts ...kgo.Opt) error {
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(f.Addr))...)
 	if err != nil {
 		return err
 	}
@@ -38,7 +46,8 @@ func (f franz) with(use func(*kgo.Client) error, opts ...kgo.Opt) error {
 	return use(client)
 }
 
-func (f franz) Produce(ctx context.Context, topic, codec string, records []Record) error {
+// Produce implements [Client].
+func (f Franz) Produce(ctx context.Context, topic, codec string, records []Record) error {
 	compression := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
@@ -52,7 +61,8 @@ func (f franz) Produce(ctx context.Context, topic, codec string, records []Recor
 	}, kgo.ProducerBatchCompression(compression))
 }
 
-func (f franz) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
+// Consume implements [Client].
+func (f Franz) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
 	return f.with(func(c *kgo.Client) error {
 		for ctx.Err() == nil {
 			fetches := c.PollFetches(ctx)
@@ -63,25 +73,94 @@ func (f franz) Consume(ctx context.Context, topic, group string, emit func(Recor
 				return err
 			}
 		}
+		if f.protocol == Share {
+			c.MarkAcks(kgo.AckAccept)
+			return c.FlushAcks(context.WithoutCancel(ctx))
+		}
 		return c.CommitUncommittedOffsets(context.WithoutCancel(ctx))
-	}, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic))
+	}, f.membership(topic, group)...)
 }
 
-func (f franz) CreateTopic(ctx context.Context, topic string, partitions int32, key, value string) error {
+func (f Franz) membership(topic, group string) []kgo.Opt {
+	opts := []kgo.Opt{kgo.ConsumeTopics(topic)}
+	switch f.protocol {
+	case Share:
+		return append(opts, kgo.ShareGroup(group))
+	case Consumer:
+		return append(opts, kgo.ConsumerGroup(group), kgo.ServerSideBalancer())
+	default:
+		return append(opts, kgo.ConsumerGroup(group))
+	}
+}
+
+// Copy reads the records again after the abort, since the library then goes back to the last commit.
+func (f Franz) Copy(ctx context.Context, from, to string, count int) (refusal string, err error) {
+	err = f.with(func(zombie *kgo.Client) error {
+		session, err := kgo.NewGroupTransactSession(append(f.membership(from, from),
+			kgo.SeedBrokers(f.Addr), kgo.TransactionalID(from), kgo.FetchIsolationLevel(kgo.ReadCommitted()))...)
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+		for _, end := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit} {
+			copies, err := pollCopies(ctx, session, to, count)
+			if err == nil && end == kgo.TryAbort {
+				err = errors.Join(zombie.BeginTransaction(), zombie.ProduceSync(ctx, copies()...).FirstErr())
+			}
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(session.Begin(), session.ProduceSync(ctx, copies()...).FirstErr()); err != nil {
+				return err
+			}
+			if end == kgo.TryAbort {
+				refusal = fmt.Sprint(zombie.EndTransaction(ctx, kgo.TryCommit))
+			}
+			if _, err := session.End(ctx, end); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, kgo.TransactionalID(from))
+	return refusal, err
+}
+
+// pollCopies reads count records, and returns a function that makes new ones with their values.
+func pollCopies(ctx context.Context, session *kgo.GroupTransactSession, to string, count int) (func() []*kgo.Record, error) {
+	var read []*kgo.Record
+	for len(read) < count {
+		fetches := session.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return nil, err
+		}
+		read = append(read, fetches.Records()...)
+	}
+	return func() (copies []*kgo.Record) {
+		for _, r := range read {
+			copies = append(copies, &kgo.Record{Topic: to, Value: r.Value})
+		}
+		return copies
+	}, nil
+}
+
+// CreateTopic implements [Admin].
+func (f Franz) CreateTopic(ctx context.Context, topic string, partitions int32, key, value string) error {
 	return f.with(func(c *kgo.Client) error {
 		_, err := kadm.NewClient(c).CreateTopic(ctx, partitions, -1, map[string]*string{key: &value}, topic)
 		return err
 	})
 }
 
-func (f franz) GrowTopic(ctx context.Context, topic string, partitions int32) error {
+// GrowTopic implements [Admin].
+func (f Franz) GrowTopic(ctx context.Context, topic string, partitions int32) error {
 	return f.with(func(c *kgo.Client) error {
 		replies, err := kadm.NewClient(c).UpdatePartitions(ctx, int(partitions), topic)
 		return errors.Join(err, replies.Error())
 	})
 }
 
-func (f franz) SetConfig(ctx context.Context, topic, key, value string) error {
+// SetConfig implements [Admin].
+func (f Franz) SetConfig(ctx context.Context, topic, key, value string) error {
 	return f.with(func(c *kgo.Client) error {
 		replies, err := kadm.NewClient(c).AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: key, Value: &value}}, topic)
 		for _, reply := range replies {
@@ -91,7 +170,8 @@ func (f franz) SetConfig(ctx context.Context, topic, key, value string) error {
 	})
 }
 
-func (f franz) Config(ctx context.Context, topic, key string) (value string, err error) {
+// Config implements [Admin].
+func (f Franz) Config(ctx context.Context, topic, key string) (value string, err error) {
 	err = f.with(func(c *kgo.Client) error {
 		replies, err := kadm.NewClient(c).DescribeTopicConfigs(ctx, topic)
 		for _, reply := range replies {
@@ -107,7 +187,8 @@ func (f franz) Config(ctx context.Context, topic, key string) (value string, err
 	return value, err
 }
 
-func (f franz) Topics(ctx context.Context) (map[string]int, error) {
+// Topics implements [Admin].
+func (f Franz) Topics(ctx context.Context) (map[string]int, error) {
 	counts := map[string]int{}
 	return counts, f.with(func(c *kgo.Client) error {
 		topics, err := kadm.NewClient(c).ListTopics(ctx)
@@ -118,7 +199,8 @@ func (f franz) Topics(ctx context.Context) (map[string]int, error) {
 	})
 }
 
-func (f franz) DeleteTopic(ctx context.Context, topic string) error {
+// DeleteTopic implements [Admin].
+func (f Franz) DeleteTopic(ctx context.Context, topic string) error {
 	return f.with(func(c *kgo.Client) error {
 		_, err := kadm.NewClient(c).DeleteTopic(ctx, topic)
 		return err

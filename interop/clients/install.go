@@ -73,14 +73,14 @@ func javaProgram(ctx context.Context, class string) (program, error) {
 	}
 	javac := filepath.Join(filepath.Dir(java[0]), "javac")
 	// The path warnings are about the manifests of Kafka's dependencies.
-	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath, "Driver.java", "Witness.java"}
+	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath, "Driver.java", "Copier.java", "Witness.java"}
 	dir, err := install(ctx, "java", strings.Join(compile, " "), compile)
 	return append(java, dir+string(filepath.ListSeparator)+classpath, class), err
 }
 
 func newJava(ctx context.Context, addr string) (Client, error) {
 	java, err := javaProgram(ctx, "Driver")
-	return driver{java, addr}, err
+	return versatileDriver{copyingDriver{driver{program: java, addr: addr}}}, err
 }
 
 // pythonProgram returns the command that runs one of the Python drivers. Their
@@ -95,11 +95,14 @@ func pythonProgram(ctx context.Context, script string) (program, error) {
 	return program{"python3", filepath.Join(dir, script)}, err
 }
 
-func python(script string) func(context.Context, string) (Client, error) {
-	return func(ctx context.Context, addr string) (Client, error) {
-		python, err := pythonProgram(ctx, script)
-		return driver{python, addr}, err
-	}
+func newConfluent(ctx context.Context, addr string) (Client, error) {
+	python, err := pythonProgram(ctx, "confluent_driver.py")
+	return versatileDriver{copyingDriver{driver{program: python, addr: addr}}}, err
+}
+
+func newKafkaPython(ctx context.Context, addr string) (Client, error) {
+	python, err := pythonProgram(ctx, "kafka_python_driver.py")
+	return driver{program: python, addr: addr}, err
 }
 
 func newKafkaJS(ctx context.Context, addr string) (Client, error) {
@@ -107,5 +110,5 @@ func newKafkaJS(ctx context.Context, addr string) (Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return driver{program{"node", filepath.Join(dir, "driver.js")}, addr}, nil
+	return copyingDriver{driver{program: program{"node", filepath.Join(dir, "driver.js")}, addr: addr}}, nil
 }

@@ -3,6 +3,7 @@ package clients
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -69,6 +70,66 @@ func (emit saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, clai
 		session.MarkMessage(m, "")
 	}
 	return nil
+}
+
+// Copy reads outside the group, and commits the offset from there.
+func (s saramaClient) Copy(ctx context.Context, from, to string, count int) (refusal string, err error) {
+	config := sarama.NewConfig()
+	config.Consumer.IsolationLevel = sarama.ReadCommitted
+	config.Producer.Transaction.ID, config.Producer.Idempotent, config.Producer.Return.Successes = from, true, true
+	config.Producer.RequiredAcks, config.Net.MaxOpenRequests = sarama.WaitForAll, 1
+	read, err := s.read(ctx, config, from, count)
+	if err != nil {
+		return "", err
+	}
+	write := func(producer sarama.SyncProducer) error {
+		var copies []*sarama.ProducerMessage
+		for _, m := range read {
+			copies = append(copies, &sarama.ProducerMessage{Topic: to, Value: sarama.ByteEncoder(m.Value)})
+		}
+		return errors.Join(producer.BeginTxn(), producer.SendMessages(copies))
+	}
+
+	zombie, err := sarama.NewSyncProducer([]string{s.addr}, config)
+	if err != nil {
+		return "", err
+	}
+	defer zombie.Close()
+	if err := write(zombie); err != nil {
+		return "", err
+	}
+	producer, err := sarama.NewSyncProducer([]string{s.addr}, config)
+	if err != nil {
+		return "", err
+	}
+	refusal = fmt.Sprint(zombie.CommitTxn())
+	for _, end := range []func() error{producer.AbortTxn, producer.CommitTxn} {
+		err = errors.Join(err, write(producer), producer.AddMessageToTxn(read[count-1], from, nil), end())
+	}
+	return refusal, errors.Join(err, producer.Close())
+}
+
+// read returns the first records of partition 0.
+func (s saramaClient) read(ctx context.Context, config *sarama.Config, topic string, count int) (read []*sarama.ConsumerMessage, err error) {
+	consumer, err := sarama.NewConsumer([]string{s.addr}, config)
+	if err != nil {
+		return nil, err
+	}
+	defer consumer.Close()
+	partition, err := consumer.ConsumePartition(topic, 0, sarama.OffsetOldest)
+	if err != nil {
+		return nil, err
+	}
+	defer partition.Close()
+	for len(read) < count {
+		select {
+		case m := <-partition.Messages():
+			read = append(read, m)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return read, nil
 }
 
 // admin runs use on a new admin client.

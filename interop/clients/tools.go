@@ -18,17 +18,18 @@ const nullMarker = "<null>"
 type Tools struct {
 	java       program
 	flag, addr string // How to reach the cluster.
+	share      bool
 }
 
 // NewTools installs the tools if need be, and points them at a broker.
 func NewTools(ctx context.Context, addr string) (Tools, error) {
 	java, classpath, err := jvm(ctx)
-	return Tools{append(java, classpath), "--bootstrap-server", addr}, err
+	return Tools{java: append(java, classpath), flag: "--bootstrap-server", addr: addr}, err
 }
 
 // AtController returns tools that ask a controller listener, in place of a broker.
 func (t Tools) AtController(addr string) Tools {
-	return Tools{t.java, "--bootstrap-controller", addr}
+	return Tools{java: t.java, flag: "--bootstrap-controller", addr: addr}
 }
 
 // tool takes a class name below org.apache.kafka.tools.
@@ -70,13 +71,22 @@ func (t Tools) Produce(ctx context.Context, topic, codec string, records []Recor
 
 // Consume runs kafka-console-consumer.
 func (t Tools) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
-	args := []string{"--bootstrap-server", t.addr, "--topic", topic, "--group", group, "--from-beginning"}
+	args := []string{"--bootstrap-server", t.addr, "--topic", topic, "--group", group}
 	for _, property := range []string{
 		"print.partition=true", "print.offset=true", "print.headers=true", "print.key=true", "null.literal=" + nullMarker,
 	} {
 		args = append(args, "--formatter-property", property)
 	}
-	return t.tool("consumer.ConsoleConsumer").consume(ctx, "", args, parseConsoleRecord, emit)
+	if t.share {
+		return t.tool("consumer.ConsoleShareConsumer").consume(ctx, "", args, parseConsoleRecord, emit)
+	}
+	return t.tool("consumer.ConsoleConsumer").consume(ctx, "", append(args, "--from-beginning"), parseConsoleRecord, emit)
+}
+
+// Sharing returns a client whose Consume runs kafka-console-share-consumer.
+func (t Tools) Sharing() Client {
+	t.share = true
+	return t
 }
 
 func parseConsoleRecord(line string) (r Record, err error) {

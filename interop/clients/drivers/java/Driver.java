@@ -12,13 +12,16 @@ import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.function.Function;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -38,7 +41,8 @@ final class Driver {
 
   record Request(
       String addr, String op, String topic, String group, String codec,
-      List<Message> records, int partitions, String key, String value) {}
+      List<Message> records, int partitions, String key, String value,
+      String protocol, String target, int count) {}
 
   private Driver() {}
 
@@ -47,6 +51,7 @@ final class Driver {
     switch (request.op()) {
       case "produce" -> produce(request);
       case "consume" -> consume(request);
+      case "copy" -> print(Copier.copy(request));
       case "serialize" -> print(request.records().stream().map(Driver::serialize).toList());
       default -> {
         try (Admin admin = Admin.create(Map.of("bootstrap.servers", request.addr()))) {
@@ -107,19 +112,46 @@ final class Driver {
       closed.join();
     }));
 
-    Map<String, Object> config =
-        Map.of("bootstrap.servers", request.addr(), "group.id", request.group(), "auto.offset.reset", "earliest");
-    try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
-      consumer.subscribe(List.of(request.topic()));
-      while (!stop.isDone()) {
-        for (ConsumerRecord<String, String> incoming : consumer.poll(Duration.ofMillis(100))) {
-          List<Header> headers = new ArrayList<>();
-          incoming.headers().forEach(h -> headers.add(new Header(h.key(), new String(h.value(), UTF_8))));
-          print(new Message(incoming.partition(), incoming.offset(), incoming.key(), incoming.value(), headers));
+    try {
+      if ("share".equals(request.protocol())) {
+        share(request, stop);
+      } else {
+        try (var consumer = subscribe(request, Map.of())) {
+          follow(consumer::poll, stop);
         }
       }
     } finally {
       closed.complete(null);
+    }
+  }
+
+  static KafkaConsumer<String, String> subscribe(Request request, Map<String, Object> more) {
+    Map<String, Object> config = new HashMap<>(Map.of(
+        "bootstrap.servers", request.addr(), "group.id", request.group(), "group.protocol", request.protocol(),
+        "auto.offset.reset", "earliest"));
+    config.putAll(more);
+    var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
+    consumer.subscribe(List.of(request.topic()));
+    return consumer;
+  }
+
+  private static void share(Request request, Future<Void> stop) throws IOException {
+    Map<String, Object> config = Map.of("bootstrap.servers", request.addr(), "group.id", request.group());
+    try (var consumer = new KafkaShareConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
+      consumer.subscribe(List.of(request.topic()));
+      follow(consumer::poll, stop);
+      consumer.commitSync();
+    }
+  }
+
+  private static void follow(Function<Duration, ConsumerRecords<String, String>> poll, Future<Void> stop)
+      throws IOException {
+    while (!stop.isDone()) {
+      for (ConsumerRecord<String, String> incoming : poll.apply(Duration.ofMillis(100))) {
+        List<Header> headers = new ArrayList<>();
+        incoming.headers().forEach(h -> headers.add(new Header(h.key(), new String(h.value(), UTF_8))));
+        print(new Message(incoming.partition(), incoming.offset(), incoming.key(), incoming.value(), headers));
+      }
     }
   }
 

@@ -21,6 +21,8 @@ import kafkajs from "kafkajs";
  * @property {"none" | "gzip"} codec
  * @property {Message[]} records
  * @property {number} partitions
+ * @property {string} target
+ * @property {number} count
  * @property {string} key
  * @property {string} value
  */
@@ -72,6 +74,43 @@ async function consume(consumer, { topic }) {
 }
 
 /**
+ * Copies records in transactions, as Copier in clients.go describes. KafkaJS reads only committed records by default.
+ * @param {kafkajs.Kafka} kafka
+ * @param {Request} request
+ */
+async function copy(kafka, { topic, group, target, count }) {
+  const consumer = kafka.consumer({ groupId: group, maxWaitTimeInMs: 100 });
+  /** @type {kafkajs.KafkaMessage[]} */
+  const read = [];
+  await consumer.connect();
+  await consumer.subscribe({ topic, fromBeginning: true });
+  await new Promise((resolve, reject) => {
+    consumer
+      .run({ autoCommit: false, eachMessage: async ({ message }) => void (read.push(message) === count && resolve(0)) })
+      .catch(reject);
+  });
+
+  /** @param {kafkajs.Producer} producer */
+  async function write(producer) {
+    await producer.connect();
+    const transaction = await producer.transaction();
+    await transaction.send({ topic: target, messages: read.map(({ value }) => ({ value })) });
+    return transaction;
+  }
+  const [zombie, producer] = [1, 2].map(() => kafka.producer({ transactionalId: topic, idempotent: true }));
+  const fenced = await write(zombie);
+  const partitions = [{ partition: 0, offset: String(Number(read[count - 1].offset) + 1) }];
+  for (const commit of [false, true]) {
+    const transaction = await write(producer);
+    await transaction.sendOffsets({ consumerGroupId: group, topics: [{ topic, partitions }] });
+    await (commit ? transaction.commit() : transaction.abort());
+  }
+  const refusal = await fenced.commit().then(() => "", String);
+  await Promise.all([consumer, zombie, producer].map((client) => client.disconnect()));
+  return refusal;
+}
+
+/**
  * @param {kafkajs.Admin} admin
  * @param {Request} request
  * @returns {Promise<unknown>}
@@ -118,6 +157,8 @@ if (request.op === "produce") {
   await produce(kafka.producer(), request);
 } else if (request.op === "consume") {
   await consume(kafka.consumer({ groupId: request.group }), request);
+} else if (request.op === "copy") {
+  print(await copy(kafka, request));
 } else {
   const admin = kafka.admin();
   await admin.connect();

@@ -3,7 +3,7 @@
 import threading
 from typing import cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, ShareConsumer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
@@ -28,21 +28,89 @@ def produce(request: Request) -> None:
             raise KafkaException(error)
 
 
-def consume(request: Request, stop: threading.Event) -> None:
-    """Print records until told to stop. Closing commits."""
+def subscribe(request: Request, *, auto_commit: bool) -> Consumer:
+    """Join the group. librdkafka reads only committed records by default."""
     consumer = Consumer(
-        {"bootstrap.servers": request["addr"], "group.id": request["group"], "auto.offset.reset": "earliest"}
+        {
+            "bootstrap.servers": request["addr"],
+            "group.id": request["group"],
+            "group.protocol": request["protocol"],
+            "auto.offset.reset": "earliest",
+            "enable.auto.commit": auto_commit,
+        }
     )
     consumer.subscribe([request["topic"]])
+    return consumer
+
+
+def checked(message: Message) -> Message:
+    """Return a message, unless it stands for an error."""
+    if message.error():
+        raise KafkaException(message.error())
+    return message
+
+
+def show(message: Message) -> None:
+    """Print a record."""
+    headers = cast("list[tuple[str, bytes]]", checked(message).headers() or [])
+    emit(message.partition(), message.offset(), message.key(), message.value(), headers)
+
+
+def consume(request: Request, stop: threading.Event) -> None:
+    """Print records until told to stop. Closing commits."""
+    if request["protocol"] == "share":
+        share(request, stop)
+        return
+    consumer = subscribe(request, auto_commit=True)
     while not stop.is_set():
-        message = consumer.poll(0.1)
-        if message is None:
-            continue
-        if message.error():
-            raise KafkaException(message.error())
-        headers = cast("list[tuple[str, bytes]]", message.headers() or [])
-        emit(message.partition(), message.offset(), message.key(), message.value(), headers)
+        if (message := consumer.poll(0.1)) is not None:
+            show(message)
     consumer.close()
+
+
+def share(request: Request, stop: threading.Event) -> None:
+    """Print and accept the records of a share group until told to stop."""
+    with ShareConsumer({"bootstrap.servers": request["addr"], "group.id": request["group"]}) as consumer:
+        consumer.subscribe([request["topic"]])
+        while not stop.is_set():
+            for message in consumer.poll(0.1):
+                show(message)
+        consumer.commit_sync()
+
+
+def copy(request: Request) -> str:
+    """Copy records in transactions, as Copier in clients.go describes."""
+    consumer = subscribe(request, auto_commit=False)
+    values: list[bytes | None] = []
+    while len(values) < request["count"]:
+        if (message := consumer.poll(0.1)) is not None:
+            values.append(checked(message).value())
+
+    def start() -> Producer:
+        producer = Producer({"bootstrap.servers": request["addr"], "transactional.id": request["topic"]})
+        producer.init_transactions()
+        return producer
+
+    def write(producer: Producer) -> None:
+        producer.begin_transaction()
+        for value in values:
+            producer.produce(request["target"], value)
+        producer.flush()
+
+    zombie = start()
+    write(zombie)
+    producer = start()
+    for end in (producer.abort_transaction, producer.commit_transaction):
+        write(producer)
+        offsets = consumer.position(consumer.assignment())
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        end()
+    consumer.close()
+    try:
+        zombie.commit_transaction()
+    except KafkaException as refusal:
+        return str(refusal)
+    return ""
 
 
 def administer(request: Request) -> object:
@@ -71,4 +139,4 @@ def administer(request: Request) -> object:
 
 
 if __name__ == "__main__":
-    serve(produce, consume, administer)
+    serve(produce, consume, lambda request: copy(request) if request["op"] == "copy" else administer(request))

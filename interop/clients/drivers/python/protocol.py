@@ -35,6 +35,9 @@ class Request(TypedDict):
     partitions: int
     key: str
     value: str
+    protocol: str
+    target: str
+    count: int
 
 
 def encode(text: str | None) -> bytes | None:
@@ -73,7 +76,7 @@ def emit(
 def serve(
     produce: Callable[[Request], None],
     consume: Callable[[Request, threading.Event], None],
-    administer: Callable[[Request], object],
+    answer: Callable[[Request], object],
 ) -> None:
     """Run the request on standard input. A consumer's event is set by SIGTERM."""
     request: Request = json.load(sys.stdin.buffer)
@@ -85,4 +88,4 @@ def serve(
             signal.signal(signal.SIGTERM, lambda *_: stop.set())
             consume(request, stop)
         case _:
-            print(json.dumps(administer(request)))
+            print(json.dumps(answer(request)))
