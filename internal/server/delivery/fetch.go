@@ -42,7 +42,7 @@ func (f *fetch) gather(ctx context.Context) {
 	deadline := time.Now().Add(f.MaxWait)
 	defer m.timer.Stop()
 	for expired := false; !expired && !f.satisfied(); {
-		// Locks run while the fetch waits for more.
+		// Others cannot have what it holds while it waits for more.
 		if soon := time.Now().Add(f.settings.ShareRecordLockDuration / 2); f.bytes > 0 && soon.Before(deadline) {
 			deadline = soon
 		}

@@ -6,8 +6,8 @@
 //   - A save that fails is repeated until it succeeds or is fenced, and then the state is dropped.
 //   - A record's dead letter is committed before the record is archived.
 //   - Members that wait for a partition are served in the order in which they came.
-//   - A group has one call to the coordinator under way, for all its partitions. While it has nothing to save and
-//     no lock, it has no goroutine and no timer, and a partition that no member uses is not kept.
+//   - A group has one call to the coordinator under way, for all its partitions. It has a goroutine only while there
+//     is something to save, and one timer, for its locks. A partition that no member uses is not kept.
 package delivery
 
 import (

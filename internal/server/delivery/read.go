@@ -1,8 +1,6 @@
 package delivery
 
 import (
-	"time"
-
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
@@ -39,17 +37,16 @@ func (f *fetch) take(s *seat, source *replica.Partition, next offer) (advanced b
 
 // acquire reports whether it locked any record of the batches, and whether it locked or skipped any.
 func (f *fetch) acquire(s *seat, from int64) (acquired, advanced bool) {
-	g, p, now := f.member.group, s.partition, time.Now()
+	g, p := f.member.group, s.partition
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if p.records == nil {
 		return false, false
 	}
 	wanted, changes := f.Demand.MaxRecords, p.records.Changes()
-	s.outcome.Acquired = p.records.Acquire(s.outcome.Acquired, f.member.owner, now, &f.Demand, from, f.batches)
+	s.outcome.Acquired = p.records.Acquire(s.outcome.Acquired, f.member.owner, &f.Demand, from, f.batches)
 	p.note()
 	if acquired = f.Demand.MaxRecords < wanted; acquired {
-		p.locked(now)
 		s.confirmed = p.ask()
 	}
 	advanced = acquired || p.records.Changes() > changes

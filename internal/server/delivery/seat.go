@@ -127,14 +127,14 @@ func (s *seat) conclude(now time.Time, wanted bool) {
 	if len(s.outcome.Acquired) == 0 {
 		return
 	}
-	confirmed, _ := s.confirmed.outcome()
-	if p := s.confirmed.partition; p.dropped == nil {
-		if !confirmed || !wanted {
-			p.records.GiveBack(s.member.owner, s.outcome.Acquired)
-		} else if p.records.Deliver(s.member.owner, now, s.outcome.Acquired) {
-			p.locked(now)
-			return
-		}
+	switch p := s.confirmed.partition; {
+	case p.dropped != nil:
+	case wanted && p.confirmed >= s.confirmed.number:
+		p.records.Deliver(s.member.owner, now, s.outcome.Acquired)
+		p.locked(now)
+		return
+	default:
+		p.records.GiveBack(s.outcome.Acquired)
 		p.changed()
 	}
 	for _, records := range s.outcome.Records {

@@ -81,24 +81,16 @@ func (p *Partition) planAcknowledgement(owner Owner, a Acknowledgement) error {
 		if same == len(types) {
 			end = a.Last + 1
 		}
-		switch {
-		case types[0] == Renew && !p.rules.Renewal:
+		if types[0] == Renew && !p.rules.Renewal {
 			return errNoRenewal
-		case !p.planIfHeld(owner, first, end, actions[types[0]]):
-			return ErrNotHeld
+		}
+		for r := range p.between(first, end) {
+			if r.owner != owner {
+				return ErrNotHeld
+			}
+			p.plan(r.First, r.End, actions[types[0]])
 		}
 		first, types = end, types[same:]
 	}
 	return nil
-}
-
-// planIfHeld plans an action, and reports whether the owner holds all its records that are not before the start.
-func (p *Partition) planIfHeld(owner Owner, first, end int64, a action) bool {
-	for r := range p.between(first, end) {
-		if r.owner != owner {
-			return false
-		}
-		p.plan(r.First, r.End, a)
-	}
-	return true
 }

@@ -46,10 +46,9 @@ func (p *Partition) Next() (first, end int64, ok bool) {
 }
 
 // Acquire locks available records of the batches, which are all that the log has from an offset up to their end.
-// It appends the ranges that it locked to ranges.
-func (p *Partition) Acquire(
-	ranges []wire.AcquiredRecords, owner Owner, now time.Time, demand *Demand, from int64, batches []Batch,
-) []wire.AcquiredRecords {
+// It appends what it locked to ranges, which must then go to [Partition.Deliver] or [Partition.GiveBack].
+// Until then the locks cannot run out, which would use up the deliveries of records that nobody was sent.
+func (p *Partition) Acquire(ranges []wire.AcquiredRecords, owner Owner, demand *Demand, from int64, batches []Batch) []wire.AcquiredRecords {
 	a := acquisition{p: p, Demand: demand, room: int64(p.rules.MaxLocks) - p.locks, ranges: ranges}
 	for _, b := range batches {
 		if b.Void {
@@ -61,7 +60,7 @@ func (p *Partition) Acquire(
 		}
 		from = b.End
 	}
-	p.apply(owner, now)
+	p.apply(owner, time.Time{})
 	return a.ranges
 }
 
@@ -127,28 +126,20 @@ func (a *acquisition) lock(r Run, count int64, beginsBatch bool) {
 	a.ranges = append(a.ranges, next)
 }
 
-// Deliver starts the locks on acquired ranges afresh, since they are about to be sent. If any has run out
-// meanwhile, it does as [Partition.GiveBack] and returns false.
-func (p *Partition) Deliver(owner Owner, now time.Time, ranges []wire.AcquiredRecords) bool {
-	for _, r := range ranges {
-		if !p.planIfHeld(owner, r.FirstOffset, r.LastOffset+1, renew) || r.FirstOffset < p.start {
-			p.edits = p.edits[:0]
-			p.GiveBack(owner, ranges)
-			return false
-		}
-	}
+// Deliver starts the time of the locks on acquired ranges, which are about to be sent.
+func (p *Partition) Deliver(owner Owner, now time.Time, ranges []wire.AcquiredRecords) {
+	p.planEach(ranges, renew)
 	p.apply(owner, now)
-	return true
 }
 
 // GiveBack undoes the acquisition of ranges that will not be sent.
-func (p *Partition) GiveBack(owner Owner, ranges []wire.AcquiredRecords) {
-	for _, taken := range ranges {
-		for r := range p.between(taken.FirstOffset, taken.LastOffset+1) {
-			if r.owner == owner {
-				p.plan(r.First, r.End, unlock)
-			}
-		}
-	}
+func (p *Partition) GiveBack(ranges []wire.AcquiredRecords) {
+	p.planEach(ranges, unlock)
 	p.apply(0, time.Time{})
+}
+
+func (p *Partition) planEach(ranges []wire.AcquiredRecords, a action) {
+	for _, r := range ranges {
+		p.plan(r.FirstOffset, r.LastOffset+1, a)
+	}
 }

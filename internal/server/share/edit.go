@@ -74,7 +74,7 @@ func (p *Partition) after(r Run, a action, owner Owner, deadline time.Time) run 
 	switch {
 	case a == lock:
 		r.Status, r.Deliveries = acquired, r.Deliveries+1
-		return run{r, owner, deadline}
+		return run{Run: r, owner: owner}
 	case a == renew:
 		return run{r, owner, deadline}
 	case a == unlock:

@@ -37,7 +37,7 @@ type Partition struct {
 type run struct {
 	Run
 	owner    Owner
-	deadline time.Time
+	deadline time.Time // Zero until the records are sent.
 }
 
 // NewPartition carries on from a stored state. The rules may be changed between calls.
@@ -87,7 +87,7 @@ func (p *Partition) Holds(owner Owner) bool {
 func (p *Partition) Expire(now time.Time) (next time.Time) {
 	for _, r := range p.runs {
 		switch {
-		case r.Status != acquired:
+		case r.deadline.IsZero():
 		case !r.deadline.After(now):
 			p.plan(r.First, r.End, release)
 		case next.IsZero() || r.deadline.Before(next):
