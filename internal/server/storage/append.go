@@ -145,7 +145,7 @@ func (l *Log) account(b record.Batch) {
 	l.active().add(b, l.config.IndexIntervalBytes)
 	// The epoch began before any gap, because compaction keeps the last batch of the one before.
 	l.epochs = l.epochs.with(b.LeaderEpoch(), min(l.end, b.BaseOffset()))
-	if l.producers.remember(b); b.IsTransactional() {
+	if l.producers.remember(b, l.start > 0); b.IsTransactional() {
 		l.accountTransaction(b)
 	}
 	l.end = b.LastOffset() + 1

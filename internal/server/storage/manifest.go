@@ -112,7 +112,8 @@ func (all *producers) appendTo(b []byte) []byte {
 			p.idleSinceMs = nowMs
 		}
 		b = appendInt64s(b, id, p.idleSinceMs, p.lastTimestamp, p.epochEnd, p.markerEnd)
-		b = kbin.AppendInt8(kbin.AppendInt16(kbin.AppendInt32(b, p.coordinatorEpoch), p.epoch), int8(p.count))
+		b = kbin.AppendInt16(kbin.AppendInt32(b, p.coordinatorEpoch), p.epoch)
+		b = kbin.AppendInt8(kbin.AppendBool(b, p.unsequenced), int8(p.count))
 		for _, known := range p.batches[:p.count] {
 			b = kbin.AppendInt32(kbin.AppendInt32(b, known.baseSequence), known.lastSequence)
 			b = appendInt64s(b, known.baseOffset, known.endOffset, known.maxTimestamp)
@@ -124,7 +125,7 @@ func (all *producers) appendTo(b []byte) []byte {
 func (all *producers) read(r *kbin.Reader) error {
 	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
 		id, p := r.Int64(), &producer{idleSinceMs: r.Int64(), lastTimestamp: r.Int64(), epochEnd: r.Int64(), markerEnd: r.Int64()}
-		p.coordinatorEpoch, p.epoch, p.count = r.Int32(), r.Int16(), int(r.Int8())
+		p.coordinatorEpoch, p.epoch, p.unsequenced, p.count = r.Int32(), r.Int16(), r.Bool(), int(r.Int8())
 		if p.count < 0 || p.count > RememberedBatches {
 			return errMalformed
 		}

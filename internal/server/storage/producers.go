@@ -22,6 +22,8 @@ type producer struct {
 	// The first count of batches are the last of the epoch that have sequences, oldest first.
 	count   int
 	batches [RememberedBatches]producerBatch
+	// unsequenced says that it was first met at a marker, after batches of the same epoch that the log may have lost.
+	unsequenced bool
 
 	// These describe the last marker. Without one, they are -1 and 0.
 	coordinatorEpoch int32
@@ -39,6 +41,8 @@ type producerBatch struct {
 	baseOffset, endOffset      int64
 	maxTimestamp               int64
 }
+
+func (p *producer) knowsSequence() bool { return p != nil && !p.unsequenced }
 
 // lastSequence is -1 if the epoch has none.
 func (p *producer) lastSequence() int32 {
@@ -76,7 +80,7 @@ func (l *Log) checkProducer(b record.Batch, verifiedAt int64) (original *produce
 	case err != nil:
 		return nil, err
 	case b.IsTransactional() && b.BaseSequence() < 0: // It is a coordinator's.
-	case p == nil && l.end > 0: // Its state may have expired, so it can start anywhere.
+	case !p.knowsSequence() && l.end > 0: // Its batches may have gone or its state expired, so it can start anywhere.
 	default:
 		err = p.checkSequence(b)
 	}
@@ -128,19 +132,19 @@ func (p *producer) checkSequence(b record.Batch) error {
 	return nil
 }
 
-// remember notes a whole batch that is in the log.
-func (all *producers) remember(b record.Batch) {
+// remember notes a whole batch that is in the log. midway says that some of the batches before it were never noted.
+func (all *producers) remember(b record.Batch, midway bool) {
 	id, end := b.ProducerID(), b.LastOffset()+1
 	if id < 0 {
 		return
 	}
 	p := (*all)[id]
 	if p == nil {
-		p = &producer{epoch: b.ProducerEpoch(), epochEnd: end, coordinatorEpoch: -1}
+		p = &producer{epoch: b.ProducerEpoch(), epochEnd: end, unsequenced: midway, coordinatorEpoch: -1}
 		all.put(id, p)
 	}
 	if p.epoch != b.ProducerEpoch() {
-		p.epoch, p.epochEnd, p.count = b.ProducerEpoch(), end, 0
+		p.epoch, p.epochEnd, p.count, p.unsequenced = b.ProducerEpoch(), end, 0, false
 	}
 	p.lastTimestamp, p.idleSinceMs = b.MaxTimestamp(), 0
 	if b.BaseSequence() >= 0 {
@@ -148,7 +152,7 @@ func (all *producers) remember(b record.Batch) {
 			p.count = copy(p.batches[:], p.batches[1:])
 		}
 		p.batches[p.count] = producerBatch{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), end, b.MaxTimestamp()}
-		p.count++
+		p.count, p.unsequenced = p.count+1, false
 	} else if m, ok := b.Marker(); ok {
 		if p.markerEnd = end; p.coordinatorEpoch != m.CoordinatorEpoch {
 			p.coordinatorEpoch, p.nextSerial = m.CoordinatorEpoch, 0
@@ -211,5 +215,5 @@ func (l *Log) Producers() []Producer {
 func (l *Log) HasProducer(id int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.producers[id] != nil
+	return l.producers[id].knowsSequence()
 }

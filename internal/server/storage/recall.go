@@ -45,19 +45,19 @@ func (l *Log) recallProducers(at cutPoint) (recalled producers, err error) {
 	return recalled, l.recall(&recalled, wanted, from, at.end)
 }
 
-// lostAt returns the producers that a cut takes away, as they are now, and the offset from which to look for them.
-func (l *Log) lostAt(at cutPoint) (lost map[int64]producer, from int64) {
+// lostAt returns the producers that a cut takes away, and the offset from which to look for them.
+func (l *Log) lostAt(at cutPoint) (lost map[int64]bool, from int64) {
 	l.mu.Lock()
-	lost = map[int64]producer{}
+	lost = map[int64]bool{}
 	for id, p := range l.producers {
 		isNew := p.epoch == 0 && p.count > 0 && p.batches[0].baseSequence == 0 && p.batches[0].endOffset == p.epochEnd
 		if p.restsOn() > at.end && !isNew {
-			lost[id] = *p
+			lost[id] = true
 		}
 	}
 	for id := range at.transactions.open {
 		if l.producers[id] == nil { // It has expired since its marker.
-			lost[id] = producer{}
+			lost[id] = true
 		}
 	}
 	i, pos := slices.Index(l.segments, at.segment), at.rest.size-recallBytes
@@ -70,19 +70,13 @@ func (l *Log) lostAt(at cutPoint) (lost map[int64]producer, from int64) {
 }
 
 // recall remembers the wanted producers' batches between two offsets.
-func (l *Log) recall(recalled *producers, wanted map[int64]producer, from, limit int64) error {
+func (l *Log) recall(recalled *producers, wanted map[int64]bool, from, limit int64) error {
 	for b, err := range l.Batches(from, limit) {
 		if err != nil {
 			return err
 		}
-		if _, ok := wanted[b.ProducerID()]; ok {
-			recalled.remember(b)
-		}
-	}
-	for id, now := range wanted {
-		// A marker alone would have the producer start at sequence 0, which it is past.
-		if p := (*recalled)[id]; p != nil && p.count == 0 && p.epoch == now.epoch && now.count > 0 {
-			delete(*recalled, id)
+		if wanted[b.ProducerID()] {
+			recalled.remember(b, true)
 		}
 	}
 	return nil

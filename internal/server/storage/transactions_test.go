@@ -183,6 +183,21 @@ func TestMarkersThatAreStaleOrLateAreNotAppended(t *testing.T) {
 	})
 }
 
+func TestAProducerThatALogFirstMeetsAtAMarkerGoesOnWithItsSequence(t *testing.T) {
+	for start, want := range map[int64]error{0: ErrOutOfOrderSequence, 10: nil} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.log("t", nil)
+			must(f, l.Reset(start)) // Only a log that starts later can have missed batches.
+			f.end(l, 1, commit)
+			f.restart()
+			l = f.log("t", nil)
+			f.want(errOf(l.AppendVerified(within(1, 0, 8, batchOf("k", "v")), 0, start+1)), ErrProducerFenced)
+			f.want(errOf(l.AppendVerified(within(1, 1, 8, batchOf("k", "v")), 0, start+1)), want)
+			f.want(errOf(l.AppendVerified(within(1, 1, 20, batchOf("k", "v")), 0, start+1)), ErrOutOfOrderSequence)
+		})
+	}
+}
+
 func TestAMarkerMayUseTheDisksReserve(t *testing.T) {
 	withStore(t, defaultLimits(), func(f *fixture) {
 		l := f.log("t", nil)
