@@ -49,7 +49,7 @@ func addBackupRun(cmd *cobra.Command, verb string, run func(backup.Options) (bac
 		}
 		return nil
 	})
-	cmd.Flags().BoolVar(&opts.NoGroups, "no-groups", false, "leave out the groups' offsets")
+	cmd.Flags().BoolVar(&opts.NoGroups, "no-groups", false, "leave out the groups' offsets and settings")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 || args[0] == "" {
 			return fmt.Errorf("name one folder, as in: %s /backups/monday", cmd.CommandPath())
