@@ -77,14 +77,17 @@ func TestProducerFencedBetweenTransactionsDoesNotTakeItsIDBack(t *testing.T) {
 
 func TestProducerGoesOnAfterItsIDHasExpired(t *testing.T) {
 	transactionTest(t, 1, func(t *testing.T, w *transactionWorld) {
+		consumerMust(t, w.Stop())
+		w.Options.Config.Transactions.IDExpiration = time.Minute
+		w.MustBoot()
 		p := w.producer("p")
 		w.commit(p, "a")
-		time.Sleep(8 * 24 * time.Hour)
+		time.Sleep(2 * time.Minute)
 		tx := w.begin(p)
 		w.send(tx, 0, "b")
 		wantOutcome(t, tx.Commit(t.Context()), client.ErrTransactionAborted, kerr.InvalidProducerIDMapping)
 		w.commit(p, "c")
-		w.wantVisible("c") // Retention has taken the first.
+		w.wantVisible("a c")
 	})
 }
 
@@ -113,15 +116,15 @@ func TestCommitWithNoAnswerIsInDoubtUntilItIsResolved(t *testing.T) {
 		p := w.producer("p")
 		tx := w.begin(p, "a")
 		w.loseReplies(kmsg.EndTxn, math.MaxInt)
-		doubt := wantInDoubt(t, tx.Commit(w.within(time.Second)), false)
+		resolve := wantInDoubt(t, tx.Commit(w.within(time.Second)), false)
 		wantInDoubt(t, tx.Abort(t.Context()), false)
-		wantInDoubt(t, doubt.Resolve(t.Context()), false) // After DeliveryTimeout.
+		wantInDoubt(t, resolve(t.Context()), false) // After DeliveryTimeout.
 		_, err := p.Begin(w.within(time.Second))
 		wantOutcome(t, err, client.ErrTimeout)
 
 		w.loseReplies(kmsg.EndTxn, 0)
 		w.commit(p, "b")
-		consumerMust(t, doubt.Resolve(t.Context()))
+		consumerMust(t, resolve(t.Context()))
 		wantOutcome(t, tx.Abort(t.Context()), client.ErrTransactionEnded)
 		w.wantVisible("a b")
 	})
@@ -132,9 +135,9 @@ func TestCommitThatNeverArrivedResolvesAsATimeout(t *testing.T) {
 		p := w.producerWith(client.ProducerConfig{TransactionalID: "p", TransactionTimeout: time.Second})
 		tx := w.begin(p, "a")
 		w.on(kmsg.EndTxn, func(_ int, c *clienttest.Call) { c.Close() })
-		doubt := wantInDoubt(t, tx.Commit(w.within(3*time.Second)), false)
+		resolve := wantInDoubt(t, tx.Commit(w.within(3*time.Second)), false)
 		w.loseReplies(kmsg.EndTxn, 0)
-		wantOutcome(t, doubt.Resolve(t.Context()), client.ErrTransactionTimedOut, client.ErrTransactionAborted)
+		wantOutcome(t, resolve(t.Context()), client.ErrTransactionTimedOut, client.ErrTransactionAborted)
 		w.commit(p, "b")
 		w.wantVisible("b")
 	})
@@ -151,10 +154,10 @@ func TestCommitStaysInDoubtIfItsProducerIsFencedOrClosed(t *testing.T) {
 			p := w.producerWith(client.ProducerConfig{TransactionalID: "p", TransactionTimeout: time.Second})
 			tx := w.begin(p, "committed")
 			w.loseReplies(kmsg.EndTxn, math.MaxInt)
-			doubt := wantInDoubt(t, tx.Commit(w.within(2*time.Second)), false)
+			resolve := wantInDoubt(t, tx.Commit(w.within(2*time.Second)), false)
 			end(p)
 			w.loseReplies(kmsg.EndTxn, 0)
-			wantInDoubt(t, doubt.Resolve(t.Context()), true)
+			wantInDoubt(t, resolve(t.Context()), true)
 			wantInDoubt(t, tx.Abort(t.Context()), true)
 		}
 		w.wantVisible("committed committed")

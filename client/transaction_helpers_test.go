@@ -158,12 +158,12 @@ func wantOutcome(t *testing.T, err error, kinds ...error) {
 	}
 }
 
-func wantInDoubt(t *testing.T, err error, final bool) *client.InDoubtError {
+func wantInDoubt(t *testing.T, err error, final bool) (resolve func(context.Context) error) {
 	t.Helper()
 	wantOutcome(t, err, client.ErrOutcomeUnknown)
 	doubt, ok := errors.AsType[*client.InDoubtError](err)
 	if !ok || doubt.Final != final {
 		t.Fatalf("got error %#v, want an InDoubtError with Final %v", err, final)
 	}
-	return doubt
+	return doubt.Resolve
 }
