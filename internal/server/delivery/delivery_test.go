@@ -89,10 +89,8 @@ func TestDeposedLeaderThatHasNotHeardDeliversNothing(t *testing.T) {
 		c.Leader(jobs, 0)
 		c.join(follower).want([]taken{{0, 1, 1}}).want(nil, ack(0, 1, share.Accept))
 
-		if got := stale.fetch(ack(0, 0, share.Release)); got.taken != nil || got.ackErr == nil {
-			c.t.Errorf("the old leader answered %+v", got)
-		}
-		c.equal("with nothing to give", stale.fetch().taken, []taken(nil))
+		c.equal("from the old leader", stale.fetch().taken, []taken(nil))
+		c.equal("it refuses an acknowledgement", stale.fetch(ack(0, 0, share.Release)).ackErr != nil, true)
 	})
 }
 
