@@ -96,7 +96,7 @@ func TestRevocationWaitsForTheBodyAndCommits(t *testing.T) {
 }
 
 func TestOnAssignedMaySeek(t *testing.T) {
-	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		w.fill(0, 0, 5)
 		var c *client.Consumer
 		c = w.consumer(client.ConsumerConfig{Group: "g", OnAssigned: func(ctx context.Context, partitions []client.TopicPartition) error {
@@ -128,7 +128,7 @@ func TestFailedHookEndsTheLoopAndPreventsTheCommit(t *testing.T) {
 }
 
 func TestLateFinishDoesNotUndoTheNextOwnersCommit(t *testing.T) {
-	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		w.fill(0, 0, 50)
 		lost := make(chan []client.TopicPartition, 1)
 		a := w.relayed(client.ConsumerConfig{Group: "g", OnLost: func(_ context.Context, partitions []client.TopicPartition) error {
@@ -163,7 +163,7 @@ func TestLateFinishDoesNotUndoTheNextOwnersCommit(t *testing.T) {
 }
 
 func TestFetchedRecordsOfAKilledMemberAllComeAgain(t *testing.T) {
-	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		w.fill(0, 0, 100)
 		consumerTake(t, w.relayed(client.ConsumerConfig{Group: "g"}), 1)
 		time.Sleep(time.Minute)
@@ -204,7 +204,7 @@ func TestTopicCreatedBetweenJoinAndSyncIsRead(t *testing.T) {
 }
 
 func TestSurvivorTakesOverAtOnceFromClosedMembers(t *testing.T) {
-	consumerTest(t, 3, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 3, func(t *testing.T, w *consumerWorld) {
 		var members [3]*client.Consumer
 		var loops, closing sync.WaitGroup
 		for i := range members {
@@ -264,7 +264,7 @@ func TestCloseIsOnTimeAndReportsAFailedCommit(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+			groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 				w.fill(0, 0, 5)
 				c := w.relayed(client.ConsumerConfig{Group: "g"})
 				consumerTake(t, c, 3)

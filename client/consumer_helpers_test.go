@@ -21,11 +21,12 @@ import (
 // consumerWorld is a broker in memory, with a topic "t" and a relay in front of it.
 type consumerWorld struct {
 	*nodetest.Machine
-	t     *testing.T
-	relay *clienttest.Relay
-	kafka *kgo.Client
-	admin *kadm.Client
-	log   capturedLog
+	t        *testing.T
+	relay    *clienttest.Relay
+	kafka    *kgo.Client
+	admin    *kadm.Client
+	log      capturedLog
+	protocol client.GroupProtocol // Of the members that it makes.
 }
 
 func consumerTest(t *testing.T, partitions int32, test func(*testing.T, *consumerWorld)) {
@@ -39,11 +40,27 @@ func consumerTest(t *testing.T, partitions int32, test func(*testing.T, *consume
 	})
 }
 
+// groupTest is consumerTest for a promise that both protocols keep.
+func groupTest(t *testing.T, partitions int32, test func(*testing.T, *consumerWorld)) {
+	t.Helper()
+	for _, protocol := range []client.GroupProtocol{client.ProtocolClassic, client.ProtocolConsumer} {
+		t.Run(string(protocol), func(t *testing.T) {
+			consumerTest(t, partitions, func(t *testing.T, w *consumerWorld) {
+				w.protocol = protocol
+				test(t, w)
+			})
+		})
+	}
+}
+
 // consumer returns a consumer that goes straight to the broker, and reads "t" unless cfg says otherwise.
 func (w *consumerWorld) consumer(cfg client.ConsumerConfig) *client.Consumer {
 	w.t.Helper()
 	if cfg.Connection.Dial == nil {
 		cfg.Brokers, cfg.Connection.Dial = []string{nodetest.Addr}, w.Net.Dial
+	}
+	if cfg.Protocol == "" {
+		cfg.Protocol = w.protocol
 	}
 	return consumerOpen(w.t, cfg, &w.log)
 }

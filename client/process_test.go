@@ -303,7 +303,7 @@ func TestCancelledProcessClosesItsGapsAndStartsNothingElse(t *testing.T) {
 }
 
 func TestCloseDrainsProcess(t *testing.T) {
-	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		processFill(w, 0, "aa")
 		p := processStart(t, w.consumer(processGroup), client.ProcessConfig{}, func(ctx context.Context, _ client.RawMessage) error {
 			return processSleep(ctx, 5*time.Second)
@@ -350,7 +350,7 @@ func TestRevocationGivesUpOnAStuckHandlerAndCommitsBelowIt(t *testing.T) {
 }
 
 func TestHandlersOfALostPartitionAreCancelled(t *testing.T) {
-	consumerTest(t, 1, func(t *testing.T, w *consumerWorld) {
+	groupTest(t, 1, func(t *testing.T, w *consumerWorld) {
 		processFill(w, 0, "a")
 		cancelled := make(chan struct{}, 2)
 		processStart(t, w.relayed(processGroup), client.ProcessConfig{}, func(ctx context.Context, _ client.RawMessage) error {

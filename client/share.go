@@ -16,8 +16,8 @@ import (
 )
 
 // ShareConsumer reads topics as a queue, as a member of a share group (KIP-932). The members share each partition's
-// records, so there may be more of them than partitions, and records have no order. It needs klamm, or Kafka 4.2 or
-// later. It is safe for concurrent use, and may run any number of loops at once.
+// records, so there may be more of them than partitions, and records have no order. It needs klamm, or Kafka 4.1 or
+// later; before 4.2 locks cannot be renewed. It is safe for concurrent use, and may run many loops at once.
 //
 // The broker locks each record for one member, and counts its deliveries. A record comes again until it is accepted
 // or rejected, or has used up the group's share.delivery.count.limit, after which it is dropped as if rejected.
