@@ -82,7 +82,8 @@ func (m *modelLog) recovered() error {
 	} else if err != nil {
 		return err
 	}
-	if m.emptying != nil && bounds.Start == *m.emptying && bounds.End == *m.emptying {
+	// The old log can have the same bounds, but only it can have transactions.
+	if m.emptying != nil && bounds.Start == *m.emptying && bounds.End == *m.emptying && m.log.LastStable(noOffset) == noOffset {
 		m.empty()
 	}
 	m.emptying, m.damaging = nil, false
