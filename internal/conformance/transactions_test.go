@@ -221,7 +221,7 @@ func TestRequestsNeedTheRightTransactionalIdAndProducerId(t *testing.T) {
 		group := p.newGroup()
 		unknown, unnamed := p.as(p.identity), p.as(p.identity)
 		unknown.name, unnamed.name = newName(), ""
-		for _, wrong := range []*producer{unknown, p.as(identity{p.ID + 1, p.Epoch})} {
+		for _, wrong := range []*producer{unknown, p.as(identity{p.ID + 1<<40, p.Epoch})} {
 			p.wantCode("AddPartitionsToTxn", wrong.add(3, topic), kerr.InvalidProducerIDMapping)
 			p.wantCode("AddOffsetsToTxn", wrong.addOffsets(3, group), kerr.InvalidProducerIDMapping)
 			p.wantCode("EndTxn", wrong.tryEnd(abortIt), kerr.InvalidProducerIDMapping)
