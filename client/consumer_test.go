@@ -448,7 +448,7 @@ func TestConsumerFetchesAheadButNotFar(t *testing.T) {
 		consumerTake(t, c, 3)
 		synctest.Wait()
 		got := c.Stats()
-		want := client.PartitionStats{Finished: 2, Committed: -1, HighWatermark: 10, Lag: 8}
+		want := client.PartitionStats{Finished: 2, Committed: -1, HighWatermark: 10, End: 10, Lag: 8}
 		if got.Fetches != 4 || got.Records != 3 || got.BufferedBytes != got.FetchedBytes/2 || got.Partitions[consumerPartition(0)] != want {
 			t.Errorf("stats are %+v, want 4 fetches with 2 buffered, 3 records and %+v", got, want)
 		}
