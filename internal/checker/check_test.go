@@ -27,10 +27,7 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 	all := scan(Entry{0, a}, Entry{1, other}, Entry{2, b})
 	sent := []Event{send(a, ""), send(b, ""), send(other, ""), {Kind: Fault}}
 
-	for name, test := range map[string]struct {
-		events []Event
-		want   Anomaly
-	}{
+	judge(t, sent, map[string]verdict{
 		"all is kept":                     {[]Event{ack(a, 0), read(a, 0), ack(b, 1), scan(Entry{0, a}, Entry{1, b})}, ""},
 		"a send with no outcome may stay": {[]Event{scan(Entry{0, b})}, ""},
 		"producers interleave":            {[]Event{scan(Entry{0, b}, Entry{1, other})}, ""},
@@ -78,8 +75,19 @@ func TestEachAnomalyIsFoundAndNothingElse(t *testing.T) {
 		"no recovery":                {[]Event{{Kind: Unhealthy}}, Unrecovered},
 		"a node stops":               {[]Event{{Kind: Halt}}, Halted},
 		"a client gives up":          {[]Event{{Kind: Error}}, Failed},
-	} {
-		events := slices.Concat(sent, test.events)
+	})
+}
+
+// verdict is the end of a history, and the one anomaly that its last event shows, if any.
+type verdict struct {
+	events []Event
+	want   Anomaly
+}
+
+func judge(t *testing.T, start []Event, tests map[string]verdict) {
+	t.Helper()
+	for name, test := range tests {
+		events := slices.Concat(start, test.events)
 		findings := Check(events)
 		if test.want == "" && len(findings) > 0 ||
 			test.want != "" && (len(findings) != 1 || findings[0].Anomaly != test.want || findings[0].Event != len(events)) {

@@ -20,6 +20,8 @@ type partition struct {
 	mayBeTrimmed, trimmed int64
 	reads                 map[int][]int64 // The offsets that each numbered reader got.
 	replicas              []Event
+	copied                []Entry // What a pipeline's readers got.
+	scanned               []Entry // By the last scan.
 }
 
 func newPartition(c *checker, name string) *partition {
@@ -46,12 +48,24 @@ func (p *partition) apply(e Event) {
 		p.see(Entry{e.Offset, e.Record})
 	case Read:
 		p.read(e.Reader, Entry{e.Offset, e.Record})
+	case Peek:
+		p.see(Entry{e.Offset, e.Record})
 	case Replica:
 		p.checkReplica(e)
 	case Scan:
 		p.checkPresent(e.Entries)
 		p.checkAbsent(e.Entries)
-		p.checkReaders(e.Entries)
+		p.checkUnstored()
+		p.scanned = e.Entries
+		p.checkReaders()
+	case Copied:
+		p.copied = append(p.copied, Entry{e.Offset, e.Record})
+	case Copy:
+		p.checkCopy(e.Entries)
+	case Stable:
+		if e.Offset < e.End {
+			p.checker.report(Stuck, "%s is stable up to %d, and ends at %d", p.name, e.Offset, e.End)
+		}
 	case Trim:
 		p.mayBeTrimmed = max(p.mayBeTrimmed, e.Offset)
 	case Trimmed:
@@ -78,6 +92,7 @@ func (p *partition) see(e Entry) {
 
 func (p *partition) read(reader int, e Entry) {
 	p.see(e)
+	p.checkCommitted(e)
 	if reader == 0 {
 		return
 	}
@@ -88,18 +103,22 @@ func (p *partition) read(reader int, e Entry) {
 	p.reads[reader] = append(p.reads[reader], e.Offset)
 }
 
-// checkReaders checks that each reader got all that a scan has between its first record and its last.
-// It may have read from a replica that had compacted more.
-func (p *partition) checkReaders(entries []Entry) {
+// lasting returns the entries of the last scan that no replica may have compacted away.
+func (p *partition) lasting() []Entry {
 	last := map[string]int64{}
 	for offset, record := range p.records {
-		if key := p.keys[record]; key != "" {
+		if key := p.keys[record]; key != "" && p.checker.mayCount(record) {
 			last[key] = max(last[key], offset)
 		}
 	}
-	entries = slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool {
+	return slices.DeleteFunc(slices.Clone(p.scanned), func(e Entry) bool {
 		return e.Offset < last[p.keys[e.Record]] || slices.Contains(p.tombstones, e.Record)
 	})
+}
+
+// checkReaders checks that each reader got all that lasts between its first record and its last.
+func (p *partition) checkReaders() {
+	entries := p.lasting()
 	for _, reader := range slices.Sorted(maps.Keys(p.reads)) {
 		for _, e := range entries {
 			if i, got := slices.BinarySearch(p.reads[reader], e.Offset); !got && i > 0 && i < len(p.reads[reader]) {
@@ -120,6 +139,7 @@ func (p *partition) checkPresent(entries []Entry) {
 		}
 		found[e.Record] = true
 		p.see(e)
+		p.checkCommitted(e)
 		if i > 0 && e.Offset <= entries[i-1].Offset {
 			p.report(Reordered, e, "follows offset %d", entries[i-1].Offset)
 		}
@@ -133,8 +153,8 @@ func (p *partition) checkPresent(entries []Entry) {
 	}
 }
 
-// checkAbsent checks that all that a scan lacks was trimmed, gave way to a later record with its key, or is a
-// tombstone that has done its work.
+// checkAbsent checks that all that a scan lacks was trimmed, gave way to a later record with its key, is a
+// tombstone that has done its work, or need not have committed.
 func (p *partition) checkAbsent(entries []Entry) {
 	found := make(map[Record]bool, len(entries))
 	last := map[string]Entry{} // Each key's last record.
@@ -144,27 +164,37 @@ func (p *partition) checkAbsent(entries []Entry) {
 			last[key] = e
 		}
 	}
-	deleted := map[string]int64{} // The records of each key before this may be gone.
-	for _, tombstone := range p.tombstones {
-		key := p.keys[tombstone]
-		offset, stored := p.offsets[tombstone]
-		if !stored { // It may have come and gone anywhere.
-			deleted[key] = math.MaxInt64
-			continue
-		}
-		deleted[key] = max(deleted[key], offset+1)
-		if e, ok := last[key]; ok && e.Offset < offset {
-			p.report(Revived, e, "is the last of key %q, which was deleted at offset %d", key, offset)
-		}
-	}
+	deleted := p.checkDeleted(last)
 	for _, offset := range slices.Sorted(maps.Keys(p.records)) {
 		e := Entry{offset, p.records[offset]}
 		switch key := p.keys[e.Record]; {
 		case found[e.Record], offset < p.mayBeTrimmed, offset < last[key].Offset, offset < deleted[key]:
+		case p.checker.sentIn[e.Record] != nil:
+			p.reportAbsentPart(e)
 		case p.acked[e.Record]:
 			p.report(Lost, e, "was acknowledged, and is gone")
 		default:
 			p.report(Vanished, e, "was read, and is gone")
 		}
 	}
+}
+
+// checkDeleted checks each key's last record against the tombstones. It returns, for each key, the offset before which
+// its records may be gone.
+func (p *partition) checkDeleted(last map[string]Entry) map[string]int64 {
+	deleted := map[string]int64{}
+	for _, tombstone := range p.tombstones {
+		key := p.keys[tombstone]
+		switch offset, stored := p.offsets[tombstone]; {
+		case !p.checker.mayCount(tombstone):
+		case !stored: // It may have come and gone anywhere.
+			deleted[key] = math.MaxInt64
+		default:
+			deleted[key] = max(deleted[key], offset+1)
+			if e, ok := last[key]; ok && e.Offset < offset && p.checker.mustCount(tombstone) {
+				p.report(Revived, e, "is the last of key %q, which was deleted at offset %d", key, offset)
+			}
+		}
+	}
+	return deleted
 }

@@ -221,7 +221,7 @@ func (n *nemesis) damage() {
 	if !ok {
 		return
 	}
-	p := choose(n.random, partitions...)
+	p := choose(n.random, n.focus, choose(n.random, partitions...), choose(n.random, partitions...))
 	files := choose(n.random, testcluster.Journal, testcluster.RaftLog, testcluster.Segments(p.Topic, p.Partition), testcluster.Segments(p.Topic, p.Partition))
 	segment := files != testcluster.Journal && files != testcluster.RaftLog
 	how, harm := "flip a bit in", n.FlipBit

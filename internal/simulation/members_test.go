@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/client"
-	"github.com/klamm-io/klamm/internal/checker"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/testcluster"
 )
 
 type placement = map[client.TopicPartition][]int32
@@ -46,8 +44,7 @@ func (n *nemesis) brokers() []int32 {
 }
 
 func (n *nemesis) reassign() {
-	offsets := client.TopicPartition{Topic: metadata.OffsetsTopic, Partition: n.random.Int32N(2)}
-	p := choose(n.random, n.focus, n.focus, choose(n.random, partitions...), offsets)
+	p := choose(n.random, n.focus, n.focus, choose(n.random, partitions...), choose(n.random, n.coordinators...))
 	brokers := n.brokers()
 	if len(brokers) < 3 {
 		return
@@ -76,7 +73,7 @@ func (n *nemesis) elect() {
 		if err := admin.Reassign(ctx, placement{p: target}); err != nil {
 			return err
 		}
-		_, err := admin.ElectLeaders(ctx, client.PreferredElection, partitions...)
+		_, err := admin.ElectLeaders(ctx, client.PreferredElection, slices.Concat(partitions, n.coordinators)...)
 		return err
 	})
 }
@@ -173,7 +170,7 @@ func (n *nemesis) forgotten(id int32) error {
 func (n *nemesis) finishChanges() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	err := testcluster.Poll(patience, func() error {
+	return n.await(func() error {
 		n.checkHalts()
 		for _, id := range n.discarded {
 			if err := n.forgotten(id); err != nil {
@@ -189,8 +186,4 @@ func (n *nemesis) finishChanges() bool {
 		}
 		return n.Health()
 	})
-	if err != nil {
-		n.note(checker.Unhealthy, "%v", err)
-	}
-	return err == nil
 }

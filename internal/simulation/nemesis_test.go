@@ -38,7 +38,11 @@ type step struct {
 }
 
 func newNemesis(s *simulation) *nemesis {
-	return &nemesis{simulation: s, focus: client.TopicPartition{Topic: choose(s.random, plain, trimmed, keyed, keyed)}}
+	n := &nemesis{simulation: s, focus: client.TopicPartition{Topic: choose(s.random, plain, trimmed, keyed, keyed)}}
+	if s.theme.name != recordsTheme && s.random.IntN(2) == 0 {
+		n.focus = choose(s.random, s.coordinators...)
+	}
+	return n
 }
 
 // run returns once all that it did is mended. Each seed has its own few kinds of fault and its own tempo, which
@@ -70,7 +74,7 @@ func (n *nemesis) run() (healthy bool) {
 }
 
 func (n *nemesis) stir() {
-	for range producers {
+	for range n.theme.clients {
 		notify.Send(n.stirs)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/klamm-io/klamm/internal/checker"
 )
 
 var plant = flag.Bool("planted", false, "build the simulation with each planted fault, and require that it finds it")
@@ -16,40 +18,100 @@ var plant = flag.Bool("planted", false, "build the simulation with each planted 
 var firstFinding = regexp.MustCompile(`seed=\d+ .*\n.* finding: .*`)
 
 // plantedFault is a change to one line of a file in internal/server.
-type plantedFault struct{ name, file, right, wrong string }
+type plantedFault struct {
+	name, file, right, wrong string
+	// If these are set, it must be found as that anomaly, by the seeds of that theme.
+	theme   string
+	anomaly checker.Anomaly
+}
 
 var plantedFaults = []plantedFault{
 	{
-		"acknowledge before the sync", "storage/journal.go",
-		"if err := s.syncFile(j.current); err != nil {", "if err := error(nil); err != nil {",
+		name: "acknowledge before the sync", file: "storage/journal.go",
+		right: "if err := s.syncFile(j.current); err != nil {", wrong: "if err := error(nil); err != nil {",
 	},
 	{
-		"elect a replica that is out of sync", "controller/election.go",
-		"[][]int32{s.ISR, s.Eligible}", "[][]int32{s.ISR, s.Replicas}",
+		name: "elect a replica that is out of sync", file: "controller/election.go",
+		right: "[][]int32{s.ISR, s.Eligible}", wrong: "[][]int32{s.ISR, s.Replicas}",
 	},
 	{
-		"keep a wiped replica eligible", "controller/brokers.go",
-		"if lost {", "if lost && previous == nil {",
+		name: "keep a wiped replica eligible", file: "controller/brokers.go",
+		right: "if lost {", wrong: "if lost && previous == nil {",
 	},
 	{
-		"forget producers on a follower", "storage/append.go",
-		"l.producers.remember(b)", "if l.begun != noEpoch { l.producers.remember(b) }",
+		name: "forget producers on a follower", file: "storage/append.go",
+		right: "if l.producers.remember(b, l.start > 0);", wrong: "if l.begun != noEpoch { l.producers.remember(b, l.start > 0) }; if",
 	},
 	{
-		"skip a truncation", "replica/subscription.go",
-		"case epoch < fetch.lastEpoch || end < fetch.offset:", "case end < 0:",
+		name: "skip a truncation", file: "replica/subscription.go",
+		right: "case epoch < fetch.lastEpoch || end < fetch.offset:", wrong: "case end < 0:",
 	},
 	{
-		"commit without the followers", "replica/leading.go",
-		"committed = min(committed, f.synced)", "",
+		name: "commit without the followers", file: "replica/leading.go",
+		right: "committed = min(committed, f.synced)", wrong: "",
 	},
 	{
-		"commit below min.insync.replicas", "replica/partition.go",
-		"p.belowMinISR.Store(len(state.ISR) < int(state.MinISR))", "",
+		name: "commit below min.insync.replicas", file: "replica/partition.go",
+		right: "p.belowMinISR.Store(len(state.ISR) < int(state.MinISR))", wrong: "",
 	},
 	{
-		"drop a tombstone that a replica lacks", "replica/leading.go",
-		"l.replicated = max(0, min(l.replicated, f.synced))", "",
+		name: "drop a tombstone that a replica lacks", file: "replica/leading.go",
+		right: "l.replicated = max(0, min(l.replicated, f.synced))", wrong: "",
+	},
+	{
+		name: "forget aborts on a follower", file: "storage/transactions.go",
+		right: "l.active().aborts.add(a)", wrong: "if l.begun != noEpoch { l.active().aborts.add(a) }",
+		theme: "transactions", anomaly: checker.AbortedRead,
+	},
+	{
+		name: "commit a transaction that times out or is fenced", file: "txn/transaction.go",
+		right: "= PrepareAbort, t.producer.next(), former", wrong: "= PrepareCommit, t.producer.next(), former",
+		theme: "transactions", anomaly: checker.AbortedRead,
+	},
+	{
+		name: "acknowledge a commit after a timeout", file: "txn/end.go",
+		right: "in.Commit && !t.committed() || ", wrong: "",
+		theme: "transactions", anomaly: checker.LostTransaction,
+	},
+	{
+		name: "abort where a marker has to be sent again", file: "coordinator/markers_send.go",
+		right: "left = make([]txn.Partition, len(failed))", wrong: "left, req.Marker.Commit = make([]txn.Partition, len(failed)), false",
+		theme: "transactions", anomaly: checker.Torn,
+	},
+	{
+		name: "let a fenced producer commit", file: "txn/transaction.go",
+		right: "case p != t.producer || p.Epoch == spentEpoch:", wrong: "case p.Epoch == spentEpoch:",
+		theme: "transactions", anomaly: checker.Overturned,
+	},
+	{
+		name: "give up on a marker", file: "coordinator/markers_send.go",
+		right: "if len(failed) == 0 {", wrong: "if len(failed) == 0 || pause == maxMarkerPause {",
+		theme: "transactions", anomaly: checker.Stuck,
+	},
+	{
+		name: "give out an offset that a transaction is about to move", file: "group/offsets.go",
+		right: "in.RequireStable && g.pendingOffsets[tp] != nil", wrong: "false",
+		theme: "pipeline", anomaly: checker.Miscopied,
+	},
+	{
+		name: "keep the offsets of an aborted transaction", file: "group/transactions.go",
+		right: "if commit && !list[i].overtaken {", wrong: "if !list[i].overtaken {",
+		theme: "pipeline", anomaly: checker.Miscopied,
+	},
+	{
+		name: "assign a partition before it is released", file: "group/modern_reconcile.go",
+		right: "c.owners[p] == nil || c.owners[p] == m", wrong: "true",
+		theme: "handovers", anomaly: checker.TwoOwners,
+	},
+	{
+		name: "store a locked record as done", file: "share/partition.go",
+		right: "r.Status, r.Deliveries = Available, r.Deliveries-1", wrong: "r.Status, r.Deliveries = Done, 0",
+		theme: "queue", anomaly: checker.Dropped,
+	},
+	{
+		name: "acknowledge an accept before it is stored", file: "delivery/seat.go",
+		right: "s.acknowledged = p.ask()", wrong: "",
+		theme: "queue", anomaly: checker.Returned,
 	},
 }
 
@@ -75,7 +137,8 @@ func TestSimulationFindsEachPlantedFault(t *testing.T) {
 			replacement, overlay := filepath.Join(folder, "faulty.go"), filepath.Join(folder, "overlay.json")
 			write(t, replacement, []byte(faulty))
 			write(t, overlay, must(json.Marshal(map[string]any{"Replace": map[string]string{path: replacement}})))
-			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-failfast", "-run", "ThroughFaults", ".", "-seeds", "2000")
+			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-failfast", "-run", "ThroughFaults", ".",
+				"-seeds", "2000", "-theme", fault.theme, "-anomaly", string(fault.anomaly))
 			cmd.Env = append(os.Environ(), "TMPDIR="+folder)
 			output, _ := cmd.CombinedOutput() // It is meant to fail.
 			finding := firstFinding.Find(output)

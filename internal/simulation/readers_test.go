@@ -14,7 +14,10 @@ import (
 // newConsumer's fetches are small, so that brokers check what they send, and a reader that lags takes many steps.
 func (w *workload) newConsumer(cfg client.ConsumerConfig) *client.Consumer {
 	cfg.Brokers, cfg.Connection, cfg.Logger = w.Addrs(), w.connection(), w.Logger()
-	cfg.Topics, cfg.FetchPartitionBytes, cfg.FetchMaxWait = []string{plain, trimmed, keyed}, 2000, time.Second
+	cfg.FetchPartitionBytes, cfg.FetchMaxWait = 2000, time.Second
+	if cfg.Topics == nil {
+		cfg.Topics = topics
+	}
 	cfg.OnDataLoss = func(_ context.Context, loss *client.DataLossError) error {
 		if loss.Topic == trimmed && !loss.Truncated && loss.Resume > loss.Offset {
 			return nil
@@ -24,20 +27,20 @@ func (w *workload) newConsumer(cfg client.ConsumerConfig) *client.Consumer {
 	return must(client.NewConsumer(cfg))
 }
 
-func (w *workload) closeConsumer(consumer *client.Consumer) {
+func (w *workload) closeClient(c closer) {
 	ctx, cancel := context.WithTimeout(w.waiting, patience)
 	defer cancel()
-	_ = consumer.Close(ctx) // It has nothing left to commit.
+	_ = c.Close(ctx) // What it cannot finish, the brokers must.
 }
 
 func (w *workload) noteRead(reader int, m client.RawMessage) {
-	w.history.Add(checker.Event{Kind: checker.Read, Partition: nameOf(m.TopicPartition()), Record: recordOf(m), Offset: m.Offset, Reader: reader})
+	w.add(checker.Event{Kind: checker.Read, Partition: nameOf(m.TopicPartition()), Record: recordOf(m), Offset: m.Offset, Reader: reader})
 }
 
 // follow reads every partition from its start. With a rack, it reads from followers.
-func (w *workload) follow(reader int, rack string) error {
-	consumer := w.newConsumer(client.ConsumerConfig{Rack: rack})
-	defer w.closeConsumer(consumer)
+func (w *workload) follow(random *rand.Rand) error {
+	reader, consumer := w.nextNumber(), w.newConsumer(client.ConsumerConfig{Rack: choose(random, "", choose(random, racks...))})
+	defer w.closeClient(consumer)
 	for m, err := range consumer.Records(w.working) {
 		if err != nil {
 			return fmt.Errorf("reader %d: %w", reader, err)
@@ -49,10 +52,8 @@ func (w *workload) follow(reader int, rack string) error {
 
 // consumeInGroup commits what it reads. It first asks what is committed, since a commit would hide a lost one.
 func (w *workload) consumeInGroup(random *rand.Rand) error {
-	consumer := w.newConsumer(client.ConsumerConfig{
-		Group: group, CommitInterval: client.Off, SessionTimeout: 6 * time.Second, HeartbeatInterval: time.Second, RebalanceTimeout: 6 * time.Second,
-	})
-	defer w.closeConsumer(consumer)
+	consumer := w.newConsumer(w.newProcess(random).memberConfig())
+	defer w.closeClient(consumer)
 	tried := client.Offsets{}
 	for batch, err := range consumer.Batches(w.working) {
 		if err != nil {
@@ -77,11 +78,11 @@ func (w *workload) commit(consumer *client.Consumer, m client.RawMessage) error 
 		return err
 	}
 	e := checker.Event{Kind: checker.Commit, Group: group, Partition: nameOf(m.TopicPartition()), Offset: m.Offset + 1}
-	w.history.Add(e)
+	w.add(e)
 	switch err := consumer.Commit(w.waiting, m); {
 	case err == nil:
 		e.Kind = checker.Committed
-		w.history.Add(e)
+		w.add(e)
 	case !errors.Is(err, client.ErrPartitionLost):
 		return fmt.Errorf("commit: %w", err)
 	}
@@ -98,7 +99,7 @@ func (w *workload) fetchCommits(ctx context.Context) error {
 		if !ok {
 			offset = -1
 		}
-		w.history.Add(checker.Event{Kind: checker.FetchCommit, Group: group, Partition: nameOf(p), Offset: offset})
+		w.add(checker.Event{Kind: checker.FetchCommit, Group: group, Partition: nameOf(p), Offset: offset})
 	}
 	return nil
 }
@@ -108,33 +109,47 @@ func (w *workload) audit() {
 	ctx, cancel := context.WithTimeout(w.waiting, patience)
 	defer cancel()
 	defer context.AfterFunc(ctx, w.stopWaiting)()
-	const auditor = producers
+	if !w.noteStableOffsets() {
+		return
+	}
 	producer := w.newProducer(0)
 	for number, p := range partitions {
-		key := ""
+		out := outgoing{to: p, record: checker.Record{Producer: auditor, Number: number}}
 		if p.Topic == keyed {
-			key = "last"
+			out.key = "last"
 		}
-		w.send(producer, p, checker.Record{Producer: auditor, Number: number}, key, false)
+		w.deliver(producer, out)
 	}
 	w.check(w.closeProducer(producer))
-	w.check(w.fetchCommits(ctx))
+	err := w.scan(ctx, topics, len(partitions), func(p client.TopicPartition, entries []checker.Entry) {
+		w.add(checker.Event{Kind: checker.Scan, Partition: nameOf(p), Entries: entries})
+	})
+	for _, audit := range w.theme.audit {
+		if err == nil {
+			err = audit(w, ctx)
+		}
+	}
+	if err != nil {
+		w.note(checker.Unhealthy, "%v", err)
+	}
+}
 
-	consumer := w.newConsumer(client.ConsumerConfig{})
-	defer w.closeConsumer(consumer)
-	entries, left := map[string][]checker.Entry{}, len(partitions)
+// scan reads so many partitions up to their last records.
+func (w *workload) scan(ctx context.Context, topics []string, left int, scanned func(client.TopicPartition, []checker.Entry)) error {
+	consumer := w.newConsumer(client.ConsumerConfig{Topics: topics})
+	defer w.closeClient(consumer)
+	entries := map[client.TopicPartition][]checker.Entry{}
 	for m, err := range consumer.Records(ctx) {
 		if err != nil {
-			w.note(checker.Unhealthy, "%d partitions could not be written and read to their end: %v", left, err)
-			return
+			return fmt.Errorf("%d partitions of %q could not be written and read to their end: %w", left, topics, err)
 		}
-		name, record := nameOf(m.TopicPartition()), recordOf(m)
-		entries[name] = append(entries[name], checker.Entry{Offset: m.Offset, Record: record})
-		if record.Producer == auditor {
-			w.history.Add(checker.Event{Kind: checker.Scan, Partition: name, Entries: entries[name]})
+		p, record := m.TopicPartition(), recordOf(m)
+		if entries[p] = append(entries[p], checker.Entry{Offset: m.Offset, Record: record}); record.Producer == auditor {
+			scanned(p, entries[p])
 			if left--; left == 0 {
-				return
+				break
 			}
 		}
 	}
+	return nil
 }

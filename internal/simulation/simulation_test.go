@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -16,16 +17,19 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/testcluster"
 )
 
 var (
-	firstSeed = flag.Uint64("first-seed", 1, "the first seed to run")
-	seeds     = flag.Uint64("seeds", 0, "how many seeds to run, in place of -duration")
-	duration  = flag.Duration("duration", 7*time.Second, "for how long to begin new seeds")
-	saveAll   = flag.Bool("save", false, "save the history and the log of each seed that passes too")
+	firstSeed   = flag.Uint64("first-seed", 1, "the first seed to run")
+	seeds       = flag.Uint64("seeds", 0, "how many seeds to run, in place of -duration")
+	duration    = flag.Duration("duration", 7*time.Second, "for how long to begin new seeds")
+	onlyTheme   = flag.String("theme", "", "skip the seeds of all themes but this")
+	onlyAnomaly = flag.String("anomaly", "", "overlook all findings but those of this kind")
+	saveAll     = flag.Bool("save", false, "save the history and the log of each seed that passes too")
 )
 
 // Times on the bubble's clock.
@@ -51,6 +55,9 @@ const (
 )
 
 func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
+	if *onlyTheme != "" && !slices.ContainsFunc(themes, func(th theme) bool { return th.name == *onlyTheme }) {
+		t.Fatalf("there is no theme %q", *onlyTheme)
+	}
 	old := debug.SetGCPercent(400)
 	t.Cleanup(func() { debug.SetGCPercent(old) })
 	var begun atomic.Uint64
@@ -60,8 +67,11 @@ func TestClusterKeepsItsPromisesThroughFaults(t *testing.T) {
 			t.Parallel()
 			for {
 				n := begun.Add(1) - 1
-				if *seeds > 0 && n >= *seeds || *seeds == 0 && n > 0 && time.Since(began) > *duration {
+				if *seeds > 0 && n >= *seeds || *seeds == 0 && n >= uint64(len(themes)) && time.Since(began) > *duration {
 					return
+				}
+				if *onlyTheme != "" && themeOf(*firstSeed+n).name != *onlyTheme {
+					continue
 				}
 				t.Run(fmt.Sprint("seed=", *firstSeed+n), func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) { simulate(t, *firstSeed+n) })
@@ -79,14 +89,21 @@ type simulation struct {
 	random  *rand.Rand // For the test's own goroutine.
 	options testcluster.Options
 	variant variant
-	history checker.History
+	theme   *theme
+	// protocols are those that the members of the group choose from.
+	protocols []client.GroupProtocol
+	// coordinators are the partitions of internal topics that the theme depends on.
+	coordinators []client.TopicPartition
+	history      checker.History
 	// stirs make the producers busy for a moment. Traffic costs time, and it tells most when it meets a fault.
 	stirs chan struct{}
 }
 
 func simulate(t *testing.T, seed uint64) {
-	s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), stirs: make(chan struct{})}
+	s := &simulation{t: t, seed: seed, theme: themeOf(seed), random: rand.New(rand.NewPCG(seed, 0)), stirs: make(chan struct{})}
 	s.variant = choose(s.random, usual, usual, usual, bulky, cached, throttled)
+	both := []client.GroupProtocol{client.ProtocolClassic, client.ProtocolConsumer}
+	s.protocols = choose(s.random, both[:1], both[1:], both, both)
 	s.options = s.chooseOptions()
 	t.Cleanup(s.judge) // After the cluster's own, which may also fail the test.
 	s.Cluster = testcluster.New(t, s.options)
@@ -95,17 +112,19 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	s.Restart(s.Nodes()...)
 	s.WaitHealthy()
-	s.noteFault("the variant is %s, and the cluster %+v", s.variant, s.options)
-	s.createTopics()
-	s.Coordinator(group)
-	s.WaitHealthy()
+	s.noteFault("the theme is %s, the variant %s, the group %s, and the cluster %+v", s.theme.name, s.variant, s.protocols, s.options)
+	s.prepare()
 
 	load := startWorkload(s)
 	defer load.close()
 	if !newNemesis(s).run() {
 		return
 	}
+	load.awaitProgress()
 	load.finish()
+	if load.awaitRest(); !load.noteStableOffsets() {
+		return
+	}
 	time.Sleep(time.Second) // For followers to hear of the last trim.
 	s.compareReplicas()
 
@@ -115,7 +134,7 @@ func simulate(t *testing.T, seed uint64) {
 		s.CutPower(s.Nodes()...)
 	}
 	s.Restart(s.Nodes()...)
-	if s.awaitHealth() {
+	if s.await(s.Health) {
 		load.audit()
 	}
 }
@@ -124,7 +143,6 @@ func (s *simulation) chooseOptions() testcluster.Options {
 	options := testcluster.Options{
 		Nodes: nodes, Racks: racks, Seed: s.seed, Quiet: true,
 		Settings: map[string]string{
-			"offsets.topic.num.partitions":                    "2",
 			"log.cleaner.backoff.ms":                          "1000",
 			"log.retention.check.interval.ms":                 "2000",
 			"replica.lag.time.max.ms":                         choose(s.random, "1000", "4000", "10000"),
@@ -132,6 +150,7 @@ func (s *simulation) chooseOptions() testcluster.Options {
 			"metadata.log.max.record.bytes.between.snapshots": choose(s.random, "2000", "20971520"),
 		},
 	}
+	maps.Copy(options.Settings, coordinatorSettings())
 	switch s.random.IntN(4) {
 	case 0:
 		options.Join = true
@@ -151,25 +170,29 @@ func (s *simulation) giveLatency(id int32) {
 	}
 }
 
+func (s *simulation) require(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *simulation) add(e checker.Event) {
+	e.Time = time.Now().Format("04:05.000")
+	s.history.Add(e)
+}
+
 func (s *simulation) note(kind checker.Kind, format string, args ...any) {
-	note := time.Now().Format("04:05.000 ") + fmt.Sprintf(format, args...)
-	s.history.Add(checker.Event{Kind: kind, Note: note})
+	note := fmt.Sprintf(format, args...)
+	s.add(checker.Event{Kind: kind, Note: note})
 	s.Logger().Info("SIMULATION: "+note, "kind", kind)
 }
 
 func (s *simulation) noteFault(format string, args ...any) { s.note(checker.Fault, format, args...) }
 
-func (s *simulation) awaitHealth() bool {
-	err := testcluster.Poll(patience, s.Health)
-	if err != nil {
-		s.note(checker.Unhealthy, "%v", err)
-	}
-	return err == nil
-}
-
 // compareReplicas notes what each disk holds. It leaves out a log with damage that its node has not yet come upon.
 func (s *simulation) compareReplicas() {
-	if !s.awaitHealth() {
+	if !s.await(s.Health) {
 		return
 	}
 	image := s.Newest()
@@ -193,23 +216,30 @@ func (s *simulation) compareReplicas() {
 
 func (s *simulation) noteReplica(id int32, topic *metadata.Topic, partition int32, replica testcluster.Replica) {
 	e := checker.Event{Kind: checker.Replica, Partition: partitionName(topic.Name, partition), Node: id, Offset: replica.Start, End: replica.End}
+	compacted := topic.Name == keyed || metadata.IsInternal(topic.Name)
 	for _, r := range replica.Records {
-		digest := crc32.Update(uint32(r.LeaderEpoch), crc32.IEEETable, r.Value)
-		e.Stored = append(e.Stored, checker.Stored{Offset: r.Offset, Key: string(r.Key), Tombstone: r.Value == nil, Digest: digest})
+		stored := checker.Stored{
+			Offset: r.Offset, Open: r.State == testcluster.Open,
+			Digest: crc32.Update(uint32(r.LeaderEpoch)<<2|uint32(r.State), crc32.IEEETable, slices.Concat(r.Key, r.Value)),
+		}
+		if compacted {
+			stored.Key, stored.Tombstone, stored.Void = string(r.Key), r.Value == nil, r.State != testcluster.Committed
+		}
+		e.Stored = append(e.Stored, stored)
 	}
-	s.history.Add(e)
+	s.add(e)
 }
 
 // judge fails the test if the checker finds anything, and saves what is needed to see why.
 func (s *simulation) judge() {
 	const maxShown = 5
 	events := s.history.Events()
-	findings := checker.Check(events)
+	findings := slices.DeleteFunc(checker.Check(events), func(f checker.Finding) bool { return *onlyAnomaly != "" && string(f.Anomaly) != *onlyAnomaly })
 	for _, finding := range findings[:min(len(findings), maxShown)] {
 		s.t.Errorf("finding: %v", finding)
 	}
-	for _, kind := range []checker.Kind{checker.Ack, checker.Read, checker.Committed, checker.Replica, checker.Scan} {
-		if !s.t.Failed() && !slices.ContainsFunc(events, func(e checker.Event) bool { return e.Kind == kind }) {
+	for _, kind := range []checker.Kind{checker.Stable, checker.Replica, checker.Scan} {
+		if !s.t.Failed() && *onlyAnomaly == "" && !slices.ContainsFunc(events, func(e checker.Event) bool { return e.Kind == kind }) {
 			s.t.Errorf("the history has no event of kind %q, so the checker had little to find", kind)
 		}
 	}

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,8 +19,9 @@ import (
 )
 
 const (
-	group     = "readers"
-	producers = 2
+	group = "readers"
+	// auditor is the producer of the last record in each partition.
+	auditor   = 0
 	keys      = 6
 	bulkBytes = 300 << 10
 	// stirTime is about how long a producer stays busy once it is stirred.
@@ -31,10 +35,14 @@ const (
 	plain   = "plain"
 	trimmed = "trimmed"
 	keyed   = "keyed"
+
+	plainPartitions = 3
+	segmentBytes    = "internal.segment.bytes"
 )
 
 var (
 	racks      = []string{"a", "b", "c"}
+	topics     = []string{plain, trimmed, keyed}
 	partitions = []client.TopicPartition{
 		{Topic: plain, Partition: 0}, {Topic: plain, Partition: 1}, {Topic: plain, Partition: 2},
 		{Topic: trimmed, Partition: 0}, {Topic: keyed, Partition: 0},
@@ -42,9 +50,8 @@ var (
 )
 
 func (s *simulation) createTopics() {
-	const segmentBytes = "internal.segment.bytes"
 	specs := []client.TopicSpec{
-		{Name: plain, Partitions: 3, Configs: map[string]string{segmentBytes: "4096"}},
+		{Name: plain, Partitions: plainPartitions, Configs: map[string]string{segmentBytes: "4096"}},
 		{Name: trimmed, Partitions: 1, Configs: map[string]string{segmentBytes: "1024"}},
 		{Name: keyed, Partitions: 1, Configs: map[string]string{
 			segmentBytes: "1024", "cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "1000",
@@ -63,9 +70,7 @@ func (s *simulation) createTopics() {
 	s.CreateTopics(specs...)
 	if s.variant == throttled {
 		rate := client.SetConfig(choose(s.random, "leader", "follower")+".replication.throttled.rate", "3000")
-		if err := s.Admin().AlterBrokerConfigs(s.t.Context(), client.AllBrokers, rate); err != nil {
-			s.t.Fatal(err)
-		}
+		s.require(s.Admin().AlterBrokerConfigs(s.t.Context(), client.AllBrokers, rate))
 	}
 }
 
@@ -78,7 +83,8 @@ func nameOf(p client.TopicPartition) string { return partitionName(p.Topic, p.Pa
 // workload is a set of clients that note all that they do and see.
 type workload struct {
 	*simulation
-	admin *client.Admin
+	admin   *client.Admin
+	numbers atomic.Int64 // Of clients and transactions.
 
 	clients sync.WaitGroup
 	// Clients begin no step once working has ended, and give up the one in hand once waiting has.
@@ -88,31 +94,25 @@ type workload struct {
 	mu sync.Mutex
 	// settled is each producer's last acknowledged offset in the trimmed topic. A trim past that could leave a new
 	// replica with no trace of the producer, and Kafka's protocol then cannot tell a retry.
-	settled [producers]int64
+	settled map[int]int64
 }
 
 func startWorkload(s *simulation) *workload {
-	w := &workload{simulation: s}
+	w := &workload{simulation: s, settled: map[int]int64{}}
 	w.waiting, w.stopWaiting = context.WithCancel(context.Background())
 	w.working, w.stopWorking = context.WithCancel(w.waiting)
 	w.admin = must(client.NewAdmin(client.AdminConfig{Brokers: s.Addrs(), Connection: w.connection(), Logger: s.Logger(), Timeout: time.Hour}))
-	for id := range producers {
-		w.launch(func(random *rand.Rand) error { return w.produce(id, random) })
+	for _, run := range append(steps((*workload).produce, (*workload).follow), s.theme.clients...) {
+		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
+		w.clients.Go(func() { w.check(run(w, random)) })
 	}
-	w.launch(func(*rand.Rand) error { return w.follow(1, "") })
-	w.launch(func(random *rand.Rand) error { return w.follow(2, choose(random, racks...)) })
-	w.launch(w.consumeInGroup)
-	w.launch(w.administer)
 	return w
 }
 
+func (w *workload) nextNumber() int { return int(w.numbers.Add(1)) }
+
 func (w *workload) connection() client.Connection {
 	return client.Connection{Dial: w.Dial, RequestTimeout: 4 * time.Second, SetupTimeout: time.Second, SetupTimeoutMax: 2 * time.Second}
-}
-
-func (w *workload) launch(run func(*rand.Rand) error) {
-	random := rand.New(rand.NewPCG(w.random.Uint64(), 0))
-	w.clients.Go(func() { w.check(run(random)) })
 }
 
 // check notes an error, unless it comes of the workload's own end.
@@ -124,12 +124,33 @@ func (w *workload) check(err error) {
 
 // pause reports whether the workload goes on after it.
 func (w *workload) pause(random *rand.Rand, longest time.Duration) bool {
-	select {
-	case <-time.After(time.Duration(random.Int64N(int64(longest)))):
-		return true
-	case <-w.working.Done():
-		return false
+	return sleep(w.working, random, longest)
+}
+
+// rhythm paces a producer: it is slow, but for a moment after a stir.
+type rhythm struct {
+	*workload
+	random  *rand.Rand
+	longest time.Duration
+	hurried int
+}
+
+func (w *workload) newRhythm(random *rand.Rand, longest time.Duration) *rhythm {
+	return &rhythm{workload: w, random: random, longest: longest}
+}
+
+// wait reports whether the workload goes on after it.
+func (r *rhythm) wait() bool {
+	longest := r.longest
+	if r.hurried--; r.hurried > 0 {
+		longest = stirTime / 2
 	}
+	select {
+	case <-r.stirs:
+		r.hurried = 4
+	case <-time.After(time.Duration(r.random.Int64N(int64(longest)))):
+	}
+	return r.working.Err() == nil
 }
 
 // finish lets every client complete its step, which on a healthy cluster it must.
@@ -156,24 +177,12 @@ func (w *workload) newProducer(batchBytes int) *client.Producer {
 }
 
 // produce sends bursts without waiting for them, so that retries meet later batches.
-func (w *workload) produce(id int, random *rand.Rand) error {
-	producer := w.newProducer(choose(random, 200, 900))
-	for number, hurried := 0, 0; w.working.Err() == nil; hurried-- {
-		longest := pace
-		if hurried > 0 {
-			longest = stirTime / 2
-		}
-		select {
-		case <-w.stirs:
-			hurried = 4
-		case <-time.After(time.Duration(random.Int64N(int64(longest)))):
-		}
+func (w *workload) produce(random *rand.Rand) error {
+	id, producer := w.nextNumber(), w.newProducer(choose(random, 200, 900))
+	w.settle(id, 0)
+	for number, rhythm := 0, w.newRhythm(random, pace); rhythm.wait(); {
 		for range 1 + random.IntN(6) {
-			to, key := choose(random, partitions...), ""
-			if to.Topic == keyed {
-				key = strconv.Itoa(number/50*keys + random.IntN(keys)) // Keys fall out of use, so that some stay deleted.
-			}
-			w.send(producer, to, checker.Record{Producer: id, Number: number}, key, key != "" && random.IntN(3) == 0)
+			w.deliver(producer, chooseSend(random, checker.Record{Producer: id, Number: number}))
 			number++
 		}
 	}
@@ -187,33 +196,68 @@ func (w *workload) closeProducer(producer *client.Producer) error {
 	return nil
 }
 
-// send names the record in a header, because a tombstone has no value.
-func (w *workload) send(producer *client.Producer, to client.TopicPartition, record checker.Record, key string, tombstone bool) {
-	name := fmt.Appendf(nil, "%d %d", record.Producer, record.Number)
-	r := client.Record{Topic: to.Topic, Partition: client.InPartition(to.Partition), Headers: []client.Header{{Key: "r", Value: name}}}
-	if key != "" {
-		r.Key = []byte(key)
+// outgoing is a record that is yet to be sent.
+type outgoing struct {
+	to          client.TopicPartition
+	record      checker.Record
+	key         string
+	tombstone   bool
+	transaction int
+}
+
+func chooseSend(random *rand.Rand, record checker.Record) outgoing {
+	out := outgoing{to: choose(random, partitions...), record: record}
+	if out.to.Topic == keyed {
+		out.key = strconv.Itoa(record.Number/50*keys + random.IntN(keys)) // Keys fall out of use, so that some stay deleted.
+		out.tombstone = random.IntN(3) == 0
 	}
-	if !tombstone {
+	return out
+}
+
+// deliver sends a record that must arrive.
+func (w *workload) deliver(producer *client.Producer, out outgoing) {
+	w.send(producer, out, func(offset int64, err error) {
+		if err != nil && w.waiting.Err() == nil {
+			w.note(checker.Error, "send %v to %s: %v", out.record, nameOf(out.to), err)
+		}
+		if err == nil && out.to.Topic == trimmed {
+			w.settle(out.record.Producer, offset)
+		}
+	})
+}
+
+func (w *workload) settle(producer int, offset int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.settled[producer] = offset
+}
+
+// sender is a producer or a transaction.
+type sender interface {
+	SendFunc(context.Context, client.Record, func(client.Metadata, error))
+}
+
+// send names the record in a header, because a tombstone has no value.
+func (w *workload) send(by sender, out outgoing, done func(offset int64, err error)) {
+	name := fmt.Appendf(nil, "%d %d", out.record.Producer, out.record.Number)
+	r := client.Record{Topic: out.to.Topic, Partition: client.InPartition(out.to.Partition), Headers: []client.Header{{Key: "r", Value: name}}}
+	if out.key != "" {
+		r.Key = []byte(out.key)
+	}
+	if !out.tombstone {
 		r.Value = name
 	}
-	if w.variant == bulky && to.Topic != keyed && record.Number%20 == 0 {
+	if w.variant == bulky && out.to.Topic != keyed && out.record.Number%20 == 19 {
 		r.Value = append(make([]byte, bulkBytes), name...)
 	}
-	w.history.Add(checker.Event{Kind: checker.Send, Partition: nameOf(to), Record: record, Key: key, Tombstone: tombstone})
-	producer.SendFunc(w.waiting, r, func(stored client.Metadata, err error) {
-		if err != nil {
-			if w.waiting.Err() == nil {
-				w.note(checker.Error, "send %v to %s: %v", record, nameOf(to), err)
-			}
-			return
+	w.add(checker.Event{
+		Kind: checker.Send, Partition: nameOf(out.to), Record: out.record, Key: out.key, Tombstone: out.tombstone, Transaction: out.transaction,
+	})
+	by.SendFunc(w.waiting, r, func(stored client.Metadata, err error) {
+		if err == nil {
+			w.add(checker.Event{Kind: checker.Ack, Partition: nameOf(out.to), Record: out.record, Offset: stored.Offset})
 		}
-		w.history.Add(checker.Event{Kind: checker.Ack, Partition: nameOf(to), Record: record, Offset: stored.Offset})
-		if to.Topic == trimmed && record.Producer < producers {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			w.settled[record.Producer] = stored.Offset
-		}
+		done(stored.Offset, err)
 	})
 }
 
@@ -227,6 +271,7 @@ func recordOf(m client.RawMessage) (record checker.Record) {
 
 // administer trims, asks for producer ids, and creates and deletes a topic, while the faults go on.
 func (w *workload) administer(random *rand.Rand) error {
+	time.Sleep(time.Millisecond) // For every producer to be known.
 	for w.pause(random, pace) {
 		if err := choose(random, w.trim, w.trim, w.askForProducerID, w.passThroughTopic)(); err != nil {
 			return err
@@ -237,21 +282,21 @@ func (w *workload) administer(random *rand.Rand) error {
 
 func (w *workload) trim() error {
 	w.mu.Lock()
-	offset := min(w.settled[0], w.settled[1])
+	offset := slices.Min(slices.Collect(maps.Values(w.settled)))
 	w.mu.Unlock()
 	at := client.TopicPartition{Topic: trimmed}
-	w.history.Add(checker.Event{Kind: checker.Trim, Partition: nameOf(at), Offset: offset})
+	w.add(checker.Event{Kind: checker.Trim, Partition: nameOf(at), Offset: offset})
 	if _, err := w.admin.Trim(w.waiting, client.Offsets{at: offset}); err != nil {
 		return fmt.Errorf("trim to %d: %w", offset, err)
 	}
-	w.history.Add(checker.Event{Kind: checker.Trimmed, Partition: nameOf(at), Offset: offset})
+	w.add(checker.Event{Kind: checker.Trimmed, Partition: nameOf(at), Offset: offset})
 	return nil
 }
 
 func (w *workload) askForProducerID() error {
 	resp, err := w.admin.Request(w.waiting, kmsg.NewPtrInitProducerIDRequest())
 	if granted, ok := resp.(*kmsg.InitProducerIDResponse); ok && err == nil && granted.ErrorCode == 0 {
-		w.history.Add(checker.Event{Kind: checker.Grant, ProducerID: granted.ProducerID})
+		w.add(checker.Event{Kind: checker.Grant, ProducerID: granted.ProducerID})
 	}
 	return nil
 }

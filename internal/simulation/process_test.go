@@ -1,0 +1,136 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/klamm-io/klamm/client"
+)
+
+// process is one run of a program that uses a client. It has a number that no other has, and a network of its own.
+type process struct {
+	*workload
+	number int
+	random *rand.Rand
+
+	mu      sync.Mutex
+	offline bool
+	conns   []net.Conn
+}
+
+func (w *workload) newProcess(random *rand.Rand) *process {
+	return &process{workload: w, number: w.nextNumber(), random: rand.New(rand.NewPCG(random.Uint64(), 0))}
+}
+
+// succession runs one process after another, for as long as the workload goes on.
+func (w *workload) succession(random *rand.Rand, run func(*process) error) error {
+	for w.pause(random, pace/4) {
+		if err := run(w.newProcess(random)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errOffline = errors.New("the network is down")
+
+func (p *process) connection() client.Connection {
+	connection := p.workload.connection()
+	connection.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := p.Dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.offline {
+			return nil, errors.Join(errOffline, conn.Close())
+		}
+		p.conns = append(p.conns, conn)
+		return conn, nil
+	}
+	return connection
+}
+
+func (p *process) setOffline(offline bool) {
+	p.noteFault("process %d is offline: %t", p.number, offline)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.offline = offline; offline {
+		for _, conn := range p.conns {
+			_ = conn.Close() // The client may have.
+		}
+		p.conns = nil
+	}
+}
+
+type closer interface{ Close(context.Context) error }
+
+// vanish ends a client without a word to any broker.
+func (p *process) vanish(c closer) {
+	p.setOffline(true)
+	ctx, cancel := context.WithCancel(p.waiting)
+	cancel()
+	_ = c.Close(ctx) // It cannot succeed.
+}
+
+// live runs a client for some seconds, in which it may be offline for longer than its timeouts. The client then
+// vanishes, or is closed.
+func (p *process) live(c closer, run func(context.Context) error) error {
+	random := rand.New(rand.NewPCG(p.random.Uint64(), 0)) // The other is run's.
+	ctx, stop := context.WithCancel(p.working)
+	var fate sync.WaitGroup
+	vanishes := random.IntN(3) == 0
+	fate.Go(func() {
+		defer stop()
+		if sleep(ctx, random, 3*pace) && random.IntN(3) == 0 {
+			p.setOffline(true)
+			sleep(ctx, random, 2*sessionTimeout)
+			p.setOffline(false)
+			sleep(ctx, random, pace)
+		}
+		if vanishes {
+			p.setOffline(true)
+		}
+	})
+	err := run(ctx)
+	stop()
+	if fate.Wait(); vanishes {
+		p.vanish(c)
+	} else {
+		p.closeClient(c)
+	}
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+// sleep takes a random time, and reports whether ctx has lasted.
+func sleep(ctx context.Context, random *rand.Rand, longest time.Duration) bool {
+	select {
+	case <-time.After(time.Duration(random.Int64N(int64(longest)))):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// memberConfig is for a member of the group.
+func (p *process) memberConfig() client.ConsumerConfig {
+	config := client.ConsumerConfig{
+		Brokers: p.Addrs(), Connection: p.connection(), Logger: p.Logger().With("process", p.number),
+		Group: group, Protocol: choose(p.random, p.protocols...), CommitInterval: client.Off,
+		SessionTimeout: sessionTimeout, RebalanceTimeout: sessionTimeout, FetchPartitionBytes: 2000, FetchMaxWait: time.Second,
+	}
+	if config.Protocol == client.ProtocolClassic {
+		config.HeartbeatInterval = heartbeatInterval
+	} else {
+		config.ServerAssignor = choose(p.random, "", client.AssignUniform, client.AssignRange)
+	}
+	return config
+}
