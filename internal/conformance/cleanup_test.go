@@ -130,10 +130,12 @@ func TestProducerOutlivesItsCompactedRecordsAndARestart(t *testing.T) {
 		c.store(topic, sequenced(id, 0, sequence))
 	}
 	c.store(topic, keyed("k", []byte("newer")))
-	c.compactUntil(topic, func(all []entry) bool { return all[0].Offset == 3 })
+	overwritten := func(all []entry) bool { return all[0].Offset == 3 }
+	c.compactUntil(topic, overwritten)
 
 	c = restart(t)
 	c.awaitLeader(topic, 0)
+	c.compactUntil(topic, overwritten)   // A kill just after a compaction may undo it.
 	for _, b := range c.readLog(topic) { // Kafka keeps the header of the last batch, and klamm those of the last five.
 		if b.ProducerID() == id && (b.Count() != 0 || b.ProducerEpoch() != 0 || int64(b.BaseSequence()) != b.BaseOffset()) {
 			t.Errorf("a batch with %d records, epoch %d and sequence %d is left", b.Count(), b.ProducerEpoch(), b.BaseSequence())

@@ -47,7 +47,7 @@ func TestAbortedRecordsAreFetchedWithANoteOfTheirTransaction(t *testing.T) {
 		want(c, "the marker's producer", identity{marker.ProducerID(), marker.ProducerEpoch()}, p.identity)
 		want(c, "the marker's sequence", marker.BaseSequence(), -1)
 		e := only(c, c.entries(marker))
-		want(c, "key, version and size", fmt.Sprint([]byte(e.Key), e.Value[:2], len(e.Value)), "[0 0 0 0] [0 0] 6")
+		want(c, "key, version and size", []any{e.Key, e.Value[:2], len(e.Value)}, []any{abortKey, []byte{0, 0}, 6})
 	})
 }
 
