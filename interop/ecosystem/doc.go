@@ -13,5 +13,5 @@
 // folder of apps is installed in the user's cache folder on first use.
 //
 // Debian's Burrow 1.2.1 sends a version of ListOffsets that Kafka 4 has removed, so on Kafka it
-// needs KLAMM_TEST_BROKER=kafka-3.9.1 and -run Burrow/classic. Burrow 1.9.5 has no such limit.
+// needs KLAMM_TEST_BROKER=kafka-3.9.1 and -run Burrow/classic.
 package ecosystem
