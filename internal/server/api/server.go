@@ -36,7 +36,6 @@ type Options struct {
 	Image        *atomic.Pointer[metadata.Image] // The latest.
 	InContact    func() bool                     // Whether the node would have heard by now if it had been deposed.
 	Controller   *peer.Controller
-	Brokers      *peer.Brokers
 	Replicas     *replica.Manager
 	Groups       *coordinator.Groups
 	Transactions *coordinator.Transactions

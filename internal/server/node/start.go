@@ -167,7 +167,7 @@ func (n *Node) newServer() *api.Server {
 		Logger:     n.opts.Logger,
 	}
 	if b := n.broker.Load(); b != nil {
-		opts.Replicas, opts.Brokers, opts.Groups, opts.Transactions = b.replicas, b.brokers, b.groups, b.transactions
+		opts.Replicas, opts.Groups, opts.Transactions = b.replicas, b.groups, b.transactions
 		opts.Shares, opts.Deliveries = b.shares, b.deliveries
 	}
 	return api.NewServer(opts)
