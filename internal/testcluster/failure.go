@@ -9,10 +9,12 @@ import (
 )
 
 // askedAs gives the request's name for a list in a response, where the two differ.
-var askedAs = map[string]string{"Topics": "TopicNames", "Coordinators": "CoordinatorKeys"}
+var askedAs = map[string]string{
+	"Topics": "TopicNames", "Coordinators": "CoordinatorKeys", "Groups": "GroupIDs", "TransactionStates": "TransactionalIDs",
+}
 
 // subjects are the fields that say what a part of a response is about.
-var subjects = []string{"Topic", "Partition", "Group", "Key"}
+var subjects = []string{"Topic", "Partition", "Group", "GroupID", "TransactionalID", "Key"}
 
 // failureOf returns a reply that gives an error code for all that a request names.
 func failureOf(req kmsg.Request, actual []byte, code int16) kmsg.Response {
