@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 type fetched = kmsg.FetchResponseTopicPartition
@@ -176,9 +177,9 @@ type copier struct {
 
 // add keeps the batches that a reader of committed records would see.
 func (c *copier) add(reply *fetched) error {
-	aborts := newAborts(reply.AbortedTransactions)
+	aborts := wire.NewAborts(reply.AbortedTransactions)
 	err := eachFetched(reply, c.next, func(b record.Batch) error {
-		if c.next = b.LastOffset() + 1; aborts.hide(b) || b.Count() == 0 {
+		if c.next = b.LastOffset() + 1; aborts.Next(b) || b.IsControl() || b.Count() == 0 {
 			return nil
 		}
 		return c.keep(b)
@@ -209,29 +210,4 @@ func (c *copier) flush() error {
 	_, err := c.file.WriteAt(c.pending, c.Bytes)
 	c.Bytes, c.CRC, c.pending = c.Bytes+int64(len(c.pending)), updateCRC(c.CRC, c.pending), c.pending[:0]
 	return err
-}
-
-// aborts follows the aborted transactions through one reply.
-type aborts struct {
-	ahead []kmsg.FetchResponseTopicPartitionAbortedTransaction
-	open  map[int64]bool // By producer id.
-}
-
-func newAborts(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction) aborts {
-	slices.SortFunc(listed, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
-		return cmp.Compare(a.FirstOffset, b.FirstOffset)
-	})
-	return aborts{ahead: listed, open: map[int64]bool{}}
-}
-
-// hide reports whether the next batch is a marker or was aborted.
-func (a *aborts) hide(b record.Batch) bool {
-	for len(a.ahead) > 0 && a.ahead[0].FirstOffset <= b.LastOffset() {
-		a.open[a.ahead[0].ProducerID], a.ahead = true, a.ahead[1:]
-	}
-	if b.IsControl() {
-		delete(a.open, b.ProducerID())
-		return true
-	}
-	return b.IsTransactional() && a.open[b.ProducerID()]
 }

@@ -22,6 +22,9 @@ type cut struct {
 	*backup
 	tails   map[client.TopicPartition]*tail // Those of the offsets topic too.
 	offsets []*tail                         // Those of the offsets topic alone.
+	// settled has the ends of the offsets topic before the ladder. A later commit outside a transaction is left out,
+	// since it may vouch for the results of a transaction that is.
+	settled client.Offsets
 	doubts  warnings
 }
 
@@ -68,6 +71,9 @@ func (c *cut) find(ctx context.Context) error {
 	topics := namesOf(c.manifest.Topics)
 	if len(from) > 0 {
 		topics = append(topics, offsetsTopic)
+		if c.settled, err = c.Admin.EndOffsets(ctx, offsetsTopic); err != nil {
+			return err
+		}
 	}
 	ladder, err := c.climb(ctx, topics)
 	if err != nil {
@@ -149,7 +155,7 @@ func (c *cut) readTail(ctx context.Context, t *tail) error {
 // make adds what is kept of the tails to the backup.
 func (c *cut) make(ctx context.Context) error {
 	for _, t := range c.offsets {
-		if err := t.eachKept(c.folder, func(b record.Batch) error { return eachCommit(c.coder, b, c.groups.commit) }); err != nil {
+		if err := c.replayCommits(t); err != nil {
 			return err
 		}
 	}
@@ -165,6 +171,15 @@ func (c *cut) make(ctx context.Context) error {
 		return err
 	}
 	return c.catchUp(ctx, overtaken) // Better a part of a transaction than a key that has lost its value.
+}
+
+func (c *cut) replayCommits(t *tail) error {
+	return t.eachKept(c.folder, func(b record.Batch) error {
+		if !b.IsTransactional() && b.BaseOffset() >= c.settled[t.TopicPartition] {
+			return nil
+		}
+		return eachCommit(c.coder, b, c.groups.commit)
+	})
 }
 
 func (c *cut) appendTail(_ context.Context, p part) error {

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -98,7 +99,8 @@ func TestOpenTransactionIsLeftOutAndHoldsBackNothing(t *testing.T) {
 const pipelineWidth = 3
 
 // pipeline numbers transactions, writes each number to every partition of "in", and has two exactly-once stages copy
-// the partitions to "mid" and on to "out". Each stage's group has the name of the topic that it reads.
+// the partitions to "mid" and on to "out". Each stage's group has the name of the topic that it reads. The group "feed"
+// notes each number after its transaction, as a program does that promises at least once.
 type pipeline struct {
 	*testing.T
 	admin  *client.Admin
@@ -160,9 +162,16 @@ func (p *pipeline) feed(ctx context.Context) error {
 		}
 		if commit {
 			p.latest.Store(n)
+			if err := noteNumber(ctx, c, n); err != nil {
+				return err
+			}
 		}
 		time.Sleep(p.pause)
 	}
+}
+
+func noteNumber(ctx context.Context, c *kgo.Client, n int64) error {
+	return kadm.NewClient(c).CommitAllOffsets(ctx, "feed", kadm.OffsetsList{{Topic: "in", LeaderEpoch: -1, Metadata: fmt.Sprint(n)}}.Offsets())
 }
 
 func (p *pipeline) copy(ctx context.Context, from, to string) error {
@@ -224,6 +233,11 @@ func (s snapshot) check(t *testing.T) {
 		if n%5 != 0 {
 			numbers = append(numbers, fmt.Sprint(n))
 		}
+	}
+	commits, err := target.Admin().Commits(t.Context(), "feed")
+	target.must(err)
+	if noted := commits["feed"][first("in")].Metadata; noted != "" && !slices.Contains(numbers, noted) {
+		t.Errorf("the feed has noted %q, but has written only %q", noted, numbers)
 	}
 	for partition := range int32(pipelineWidth) {
 		in := func(topic string) client.TopicPartition {
