@@ -88,7 +88,7 @@ func (a *Admin) abortHung(ctx context.Context, tp TopicPartition, start int64) e
 	if err := a.checkHung(ctx, tp, hung.ID); err != nil {
 		return err
 	}
-	failed := map[TopicPartition]error{}
+	failed, marked := map[TopicPartition]error{}, false
 	eachLeader(ctx, a, []TopicPartition{tp}, failed, func(ctx context.Context, leader transport.Node, led []TopicPartition, out *outcomes[TopicPartition, []ProducerInfo]) error {
 		// Each attempt looks again, since a marker that came after the transaction's end could abort the producer's next.
 		if err := a.describeProducers(ctx, leader, led, out); err != nil {
@@ -96,10 +96,14 @@ func (a *Admin) abortHung(ctx context.Context, tp TopicPartition, start int64) e
 		}
 		current, _ := out.get(tp) // An error stays in out.
 		if hung, open := openFrom(current, start); open {
+			marked = true
 			return a.writeAbortMarker(ctx, leader, tp, hung)
 		}
 		return nil
 	})
+	if failed[tp] == nil && !marked {
+		return errors.New("it has ended meanwhile, and may have committed")
+	}
 	return failed[tp]
 }
 

@@ -80,3 +80,20 @@ func TestAdminAbortsOnlyATransactionThatIsHung(t *testing.T) {
 		}
 	})
 }
+
+func TestAdminDoesNotReportAnAbortOfATransactionThatCommitsMeanwhile(t *testing.T) {
+	transactionTestOf(t, true, 1, func(t *testing.T, w *transactionWorld) {
+		admin, err := client.NewAdmin(client.AdminConfig{Brokers: []string{w.relay.Addr}, Connection: client.Connection{Dial: w.relay.Dial}})
+		consumerMust(t, err)
+		defer admin.Close()
+		tx := w.begin(w.producer("p"), "a")
+		w.on(kmsg.ListTransactions, func(_ int, c *clienttest.Call) {
+			if err := tx.Commit(t.Context()); err != nil {
+				t.Error(err)
+			}
+			c.Sleep(time.Second) // For its marker.
+		})
+		producerWantError(t, admin.AbortTransaction(t.Context(), consumerPartition(0), 0), "may have committed")
+		w.wantVisible("a")
+	})
+}
