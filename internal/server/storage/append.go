@@ -94,10 +94,10 @@ func (l *Log) extend(batches []byte) error {
 		if err := l.add(batches[:size]); err != nil {
 			return err
 		}
-		batches = batches[size:]
-		if l.caching() {
+		added := batches[:size]
+		if batches = batches[size:]; l.caching() {
 			l.hints.add(l.active(), l.end, l.active().size) // No round will.
-			l.scheduleCached()
+			l.scheduleCached(added)
 		} else {
 			l.enqueue()
 		}

@@ -3,6 +3,8 @@ package storage
 import (
 	"math"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/record"
 )
 
 // With write.caching, a batch counts as synced once its file has it. Most are written by the append itself. Those of
@@ -16,8 +18,9 @@ func (s *Store) worthGathering(batchBytes int64) bool {
 }
 
 // scheduleCached sees to it that what was just appended reaches the file, and the disk when the flush settings say.
-func (l *Log) scheduleCached() {
-	if l.end-max(l.durable, l.flushThrough) >= l.config.FlushMessages {
+// A marker is always flushed: its coordinator would not send it again, so its loss would leave the transaction open.
+func (l *Log) scheduleCached(batches []byte) {
+	if l.end-max(l.durable, l.flushThrough) >= l.config.FlushMessages || hasMarker(batches) {
 		l.flushThrough = l.end
 		l.requestSelfSync()
 	}
@@ -34,6 +37,13 @@ func (l *Log) scheduleCached() {
 			l.requestSelfSync()
 		})
 	}
+}
+
+func hasMarker(batches record.Batch) bool {
+	for len(batches) > 0 && !batches.IsControl() {
+		batches = batches[batches.Size():]
+	}
+	return len(batches) > 0
 }
 
 // countCached moves the synced offset to the end if the file has all of the log and no flush is due.

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
@@ -213,6 +214,28 @@ func TestFlushSettingsSyncCachedWrites(t *testing.T) {
 		f.open()
 		f.wantFilled(f.log("counted", nil), 0, 3)
 		f.wantFilled(f.log("timed", nil), 0, 2)
+	})
+}
+
+func TestCachingLogAndItsCopySyncAMarkerBeforeItCounts(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		leader, follower := f.log("leader", caching), f.log("follower", caching)
+		f.send(leader, 7, "k", "v")
+		result, err := leader.WriteMarker(record.Marker{ProducerID: 7, Commit: true}, -1, 0)
+		must(f, err)
+		synctest.Wait()
+		data, err := copyOf(leader, 1000)
+		must(f, err)
+		copied, err := follower.AppendCopy(data)
+		must(f, err)
+		if result.Synced > 1 || copied.Synced > 1 {
+			f.Errorf("the marker counts before its sync: %+v and %+v", result, copied)
+		}
+		synctest.Wait()
+		f.cutPower(1)
+		f.open()
+		f.wantCommitted(f.log("leader", caching), "k=v")
+		f.wantCommitted(f.log("follower", caching), "k=v")
 	})
 }
 

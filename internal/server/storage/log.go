@@ -89,7 +89,7 @@ type progress struct {
 	durable, synced int64
 	// recorded is the offset up to which the journal or a checkpoint says that the log is durable.
 	recorded int64
-	// flushThrough is the offset that flush.messages wants durable before anything more is acknowledged.
+	// flushThrough is the offset that flush.messages or a marker wants durable before anything more is acknowledged.
 	flushThrough int64
 	flushTimer   *time.Timer
 	queued       bool // For the next round.
