@@ -48,7 +48,7 @@ func (s *shard) makeUpForOutage() {
 	if s.recovered.Swap(false) {
 		s.retry = retry{}
 	}
-	if s.machine == nil {
+	if s.machine == nil || s.runtime.fixedDeadlines {
 		s.turnedAway.Store(false)
 	} else if s.due(time.Now()) && (s.turnedAway.Swap(false) || s.short.Load() || !s.runtime.inContact()) {
 		s.drop(kerr.CoordinatorLoadInProgress)

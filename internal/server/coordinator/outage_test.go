@@ -36,6 +36,18 @@ func TestTimersStartAfreshAfterCallsWereTurnedAway(t *testing.T) {
 	})
 }
 
+func TestMachineWithFixedDeadlinesIsNotLoadedAgainAtEachOfThem(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.fixedDeadlines = true
+		b.elect(thisNode)
+		waiting := b.send(sleep(time.Minute))
+		b.expect(waiting, unanswered)
+		b.cutOff.Store(true)
+		time.Sleep(time.Minute)
+		b.expect(waiting, "awake")
+	})
+}
+
 func TestTooFewReplicasStopOnlyWrites(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.elect(thisNode)

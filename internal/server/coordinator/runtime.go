@@ -4,7 +4,7 @@
 //   - A shard handles calls in the order in which they were submitted, and answers each exactly once.
 //   - Memory is never left ahead of the log: after a failed append the shard is dropped and replayed.
 //   - A node that is out of contact answers nothing, since another may lead by now. A partition with too few
-//     in-sync replicas answers only reads. Neither holds the silence that follows against a client.
+//     in-sync replicas answers only reads. Neither holds the silence that follows against a group's members.
 //   - A shard has a goroutine only while it has work to do or replies to hold.
 package coordinator
 
@@ -49,6 +49,8 @@ type runtimeOptions struct {
 	commitTimeout time.Duration
 	newMachine    func() machine.Machine
 	onlyReads     func(input any) bool
+	// fixedDeadlines says that the machine's deadlines are in its log, so that loading it again would put none off.
+	fixedDeadlines bool
 	// onEffect carries out what a machine has emitted, now that its log is committed up to end. It must not block.
 	onEffect  func(s *shard, effect any, end int64)
 	inContact func() bool

@@ -278,3 +278,15 @@ func TestPartitionForAgreesWithJava(t *testing.T) {
 		}
 	}
 }
+
+// An alarm counts elapsed time, so it rings before a deadline by the clock if that has been set back.
+func TestDeadlineIsKeptAfterAnAlarmThatRangEarly(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.elect(thisNode)
+		waiting := b.send(sleep(time.Minute))
+		b.expect(waiting, unanswered)
+		(*b.shards.Load())[0].alarm.Reset(time.Second)
+		time.Sleep(time.Minute)
+		b.expect(waiting, "awake")
+	})
+}

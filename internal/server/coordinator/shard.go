@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,9 +37,10 @@ type shard struct {
 	runtime *runtime
 	ctx     context.Context // Ends with the term.
 	cancel  context.CancelFunc
+	armed   atomic.Bool // The alarm has yet to ring.
 
 	// The rest belongs to the shard's goroutine.
-	alarm    *time.Timer // Rouses it at alarmAt.
+	alarm    *time.Timer // Rouses it at alarmAt, or sooner if the clock is set back.
 	alarmAt  time.Time
 	retry    retry
 	log      partitionLog // Nil, like machine, unless the shard is loaded.
@@ -241,16 +243,21 @@ func (s *shard) setAlarm() {
 	if len(s.held) > 0 && (at.IsZero() || s.held[0].deadline.Before(at)) {
 		at = s.held[0].deadline
 	}
-	now := time.Now()
-	if at.IsZero() || s.alarmAt.After(now) && !s.alarmAt.After(at) {
+	if at.IsZero() || s.armed.Load() && !s.alarmAt.After(at) {
 		return
 	}
 	s.alarmAt = at
+	s.armed.Store(true)
 	if s.alarm == nil {
-		s.alarm = time.AfterFunc(at.Sub(now), s.rouse)
+		s.alarm = time.AfterFunc(time.Until(at), s.ring)
 	} else {
-		s.alarm.Reset(at.Sub(now))
+		s.alarm.Reset(time.Until(at))
 	}
+}
+
+func (s *shard) ring() {
+	s.armed.Store(false)
+	s.rouse()
 }
 
 // drop forgets the machine, and answers all calls, and those that come until the next load, with err.

@@ -41,7 +41,7 @@ func NewTransactions(opts Options, groups *Groups) *Transactions {
 		}
 		return false
 	}
-	run.onEffect = t.carryOut
+	run.onEffect, run.fixedDeadlines = t.carryOut, true
 	t.runtime = newRuntime(run)
 	t.add = peer.NewMethod(opts.Brokers, "AddPartitionsToTxn", t.Add)
 	t.mark = peer.NewMethod(opts.Brokers, "WriteTxnMarkers", t.writeMarkers)
