@@ -2,13 +2,13 @@ package api
 
 import (
 	"context"
-	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/group/pattern"
 	"github.com/klamm-io/klamm/internal/server/txn"
 )
 
@@ -46,8 +46,8 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 			filter.ProducerIDs[id] = true
 		}
 	}
-	var err error
-	if filter.Pattern, err = wholePattern(req.TransactionalIDPattern); err != nil {
+	matches, err := matcherOf(req.TransactionalIDPattern)
+	if err != nil {
 		resp.ErrorCode = codeFor(err)
 		return resp
 	}
@@ -55,13 +55,29 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 	listed, err := s.transactions.List(c.Context(), filter)
 	resp.ErrorCode = codeFor(err)
 	for _, d := range listed {
-		if c.permit(d.ID) == nil {
+		if c.Context().Err() != nil { // Matching many long ids can take a while.
+			return &kmsg.ListTransactionsResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
+		}
+		if c.permit(d.ID) == nil && matches(d.ID) {
 			resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 				TransactionalID: d.ID, ProducerID: d.Producer.ID, TransactionState: d.State.String(),
 			})
 		}
 	}
 	return resp
+}
+
+// matcherOf returns the test of an id against an expression. It runs in the handler, where a costly one holds up no
+// transaction. With no expression, or an empty one, every id passes.
+func matcherOf(expression *string) (func(id string) bool, error) {
+	if expression == nil || *expression == "" {
+		return func(string) bool { return true }, nil
+	}
+	whole, err := pattern.Whole(*expression)
+	if err != nil {
+		return nil, err
+	}
+	return whole.MatchString, nil
 }
 
 // statesNamed returns nil for no names.
@@ -119,18 +135,4 @@ func (s *Server) writeMarker(
 		reply.Partitions = append(reply.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: n, ErrorCode: c.code(err)})
 	}
 	return reply
-}
-
-// wholePattern compiles an expression that must match all of a text. It returns nil for none, or an empty one.
-func wholePattern(expression *string) (pattern *regexp.Regexp, err error) {
-	if expression == nil || *expression == "" {
-		return nil, nil
-	}
-	if _, err = regexp.Compile(*expression); err == nil { // Alone too, or it could close the group that is put round it.
-		pattern, err = regexp.Compile("^(?:" + *expression + ")$")
-	}
-	if err != nil {
-		return nil, kerr.InvalidRegularExpression
-	}
-	return pattern, nil
 }

@@ -1,7 +1,8 @@
 package txn
 
 import (
-	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -42,22 +43,21 @@ func (s *Shard) describe(in *Describe) (Description, error) {
 type List struct {
 	States      map[State]bool
 	ProducerIDs map[int64]bool
-	Pattern     *regexp.Regexp
 	// LongerThanMs, unless negative, passes the transactions that began more than that long ago.
 	LongerThanMs int64
 }
 
 func (s *Shard) list(in *List) (listed []Description) {
 	nowMs := s.turn.Now.UnixMilli()
-	for _, id := range s.sortedIDs() {
-		switch t := s.transactions[id]; {
+	for _, t := range s.transactions {
+		switch {
 		case in.States != nil && !in.States[t.state]:
 		case in.ProducerIDs != nil && !in.ProducerIDs[t.producer.ID]:
 		case in.LongerThanMs >= 0 && nowMs-t.startedMs <= in.LongerThanMs:
-		case in.Pattern != nil && !in.Pattern.MatchString(id):
 		default:
 			listed = append(listed, t.description())
 		}
 	}
+	slices.SortFunc(listed, func(a, b Description) int { return strings.Compare(a.ID, b.ID) })
 	return listed
 }

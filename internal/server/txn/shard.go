@@ -56,7 +56,7 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	s.turn = turn
 	switch in := input.(type) {
 	case machine.Loaded:
-		for _, id := range s.sortedIDs() {
+		for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
 			s.transactions[id].carryOn()
 		}
 	case machine.Tick:
@@ -78,5 +78,3 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 
 // Deadline implements [machine.Machine].
 func (s *Shard) Deadline() time.Time { return s.timers.Next() }
-
-func (s *Shard) sortedIDs() []string { return slices.Sorted(maps.Keys(s.transactions)) }

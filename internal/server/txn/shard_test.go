@@ -2,7 +2,6 @@ package txn
 
 import (
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -191,10 +190,9 @@ func TestListFilters(t *testing.T) {
 	for filter, listed := range map[*List]bool{
 		{LongerThanMs: 999}:  true,
 		{LongerThanMs: 1000}: false,
-		{States: map[State]bool{Ongoing: true}, ProducerIDs: map[int64]bool{p.ID: true}, Pattern: regexp.MustCompile("^pay")}: true,
+		{States: map[State]bool{Ongoing: true}, ProducerIDs: map[int64]bool{p.ID: true}}: true,
 		{States: map[State]bool{}}:                    false,
 		{ProducerIDs: map[int64]bool{p.ID + 1: true}}: false,
-		{Pattern: regexp.MustCompile("^x")}:           false,
 	} {
 		if got := w.ask(filter).Value.([]Description); (len(got) == 1) != listed {
 			t.Errorf("%+v lists %v", filter, got)

@@ -1,5 +1,5 @@
 // Package pattern matches a cluster's topics against the regular expressions to which members subscribe.
-// Nothing in it is safe for concurrent use. Invariants:
+// Its types are not safe for concurrent use. Invariants:
 //   - A pattern must match a topic's whole name.
 //   - A pattern tries each name once, however often the cluster's metadata changes.
 package pattern
@@ -64,6 +64,15 @@ type Pattern struct {
 
 // Compile returns a pattern over the catalog, or INVALID_REGULAR_EXPRESSION.
 func (c *Catalog) Compile(text string) (*Pattern, error) {
+	expression, err := Whole(text)
+	if err != nil {
+		return nil, err
+	}
+	return &Pattern{catalog: c, expression: expression}, nil
+}
+
+// Whole compiles a client's expression so that it must match all of a name, or returns INVALID_REGULAR_EXPRESSION.
+func Whole(text string) (*regexp.Regexp, error) {
 	if len(text) > maxBytes {
 		return nil, wire.Errorf(kerr.InvalidRegularExpression, "the pattern has %d bytes; use at most %d", len(text), maxBytes)
 	}
@@ -79,7 +88,7 @@ func (c *Catalog) Compile(text string) (*Pattern, error) {
 	if err != nil {
 		return nil, errInvalid(text, err)
 	}
-	return &Pattern{catalog: c, expression: expression}, nil
+	return expression, nil
 }
 
 func errInvalid(text string, cause error) error {
