@@ -103,7 +103,7 @@ func byLeader(image *metadata.Image, partitions []txn.Partition) map[int32][]mar
 	for _, p := range partitions {
 		if topic := image.Topic(p.Topic); topic != nil && int(p.Partition) < len(topic.Partitions) {
 			state := &topic.Partitions[p.Partition]
-			targets[state.Leader] = append(targets[state.Leader], markerTarget{p, state.LeaderEpoch})
+			targets[state.Leader] = append(targets[state.Leader], markerTarget{p, topic.ID, state.LeaderEpoch})
 		}
 	}
 	return targets

@@ -17,7 +17,7 @@ import (
 // markerRequest asks a leader to end a transaction in some of its partitions.
 //
 // A request that was given up on may still arrive, after the producer's next transaction has begun at the same epoch.
-// The leader that took its retry knows it by its Serial, and any later leader by the target's epoch.
+// The leader that took its retry knows it by its Serial, and any later leader by the target's topic id and epoch.
 type markerRequest struct {
 	Marker  record.Marker
 	Serial  int64
@@ -26,6 +26,7 @@ type markerRequest struct {
 
 type markerTarget struct {
 	txn.Partition
+	TopicID     [16]byte
 	LeaderEpoch int32
 }
 
@@ -35,7 +36,11 @@ func (t *Transactions) WriteMarker(ctx context.Context, marker record.Marker, pa
 	const none = -1
 	req := markerRequest{Marker: marker, Serial: none}
 	for _, p := range partitions {
-		req.Targets = append(req.Targets, markerTarget{p, none})
+		target := markerTarget{Partition: p, LeaderEpoch: none}
+		if topic := t.replicas.Topic(p.Topic); topic != nil {
+			target.TopicID = topic.ID
+		}
+		req.Targets = append(req.Targets, target)
 	}
 	return t.commitMarkers(ctx, req)
 }
@@ -53,15 +58,25 @@ func (t *Transactions) writeMarkers(ctx context.Context, req markerRequest) ([]e
 	return errs, nil
 }
 
+// find returns the target's partition, if this node leads it in that epoch.
+func (t *Transactions) find(target markerTarget) (*replica.Partition, error) {
+	topic := t.replicas.Topic(target.Topic)
+	if topic == nil || topic.ID != target.TopicID {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	p, err := topic.Partition(target.Partition.Partition)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.CheckEpoch(target.LeaderEpoch)
+}
+
 // commitMarkers appends all the markers before it waits for any, so that they share a sync.
 func (t *Transactions) commitMarkers(ctx context.Context, req markerRequest) []error {
 	errs, acks := make([]error, len(req.Targets)), make([]replica.Ack, len(req.Targets))
 	viaShard := make(map[int]future[any])
 	for i, target := range req.Targets {
-		p, err := t.replicas.Partition(target.Topic, target.Partition.Partition)
-		if err == nil {
-			err = p.CheckEpoch(target.LeaderEpoch)
-		}
+		p, err := t.find(target)
 		switch {
 		case err != nil:
 		case target.Topic == metadata.OffsetsTopic:

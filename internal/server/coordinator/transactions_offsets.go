@@ -28,6 +28,9 @@ func (t *Transactions) OffsetsPartition(groupID string) (txn.Candidate, error) {
 // CommitOffsets stores positions that count only if the transaction commits. This node must coordinate the group.
 // Unless the producer has added the group to its transaction itself, that is done here.
 func (t *Transactions) CommitOffsets(ctx context.Context, id string, added bool, in *group.CommitOffsets) (group.Errors, error) {
+	if in.Transaction.ID < 0 { // Verification may be off, and no marker could end such a transaction.
+		return nil, kerr.InvalidProducerIDMapping
+	}
 	at, err := t.OffsetsPartition(in.Group)
 	if err != nil {
 		return nil, kerr.NotCoordinator

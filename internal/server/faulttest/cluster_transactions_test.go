@@ -70,31 +70,38 @@ func (c *trial) checkCommitted(want []string) {
 		ends, endsErr := admin.EndOffsets(c.t.Context(), orders)
 		return stableErr == nil && endsErr == nil && maps.Equal(stable, ends)
 	})
-	consumer, err := klamm.NewConsumer(klamm.ConsumerConfig{
-		Brokers: c.Addrs(), Connection: klamm.Connection{Dial: c.Dial}, Logger: c.Logger(),
-		Partitions: []klamm.TopicPartition{{Topic: orders}, {Topic: orders, Partition: 1}, {Topic: orders, Partition: 2}},
-	})
+	slices.Sort(want)
+	for n, values := range c.readCommitted(3) {
+		slices.Sort(values)
+		c.require(slices.Equal(values, want), "partition %d gives %q, want %q", n, values, want)
+	}
+}
+
+// readCommitted returns the values in each of the topic's first partitions.
+func (c *trial) readCommitted(partitions int32) [][]string {
+	c.t.Helper()
+	cfg := klamm.ConsumerConfig{Brokers: c.Addrs(), Connection: klamm.Connection{Dial: c.Dial}, Logger: c.Logger()}
+	for n := range partitions {
+		cfg.Partitions = append(cfg.Partitions, klamm.TopicPartition{Topic: orders, Partition: n})
+	}
+	consumer, err := klamm.NewConsumer(cfg)
 	c.must(err)
 	defer func() { c.must(consumer.Close(c.t.Context())) }()
 	ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
 	defer cancel()
-	var got [3][]string
+	got := make([][]string, partitions)
 	for m, err := range consumer.Records(ctx) {
 		if ctx.Err() == nil {
 			c.must(err)
 			got[m.Partition] = append(got[m.Partition], string(m.Value))
 		}
 	}
-	slices.Sort(want)
-	for n, values := range got {
-		slices.Sort(values)
-		c.require(slices.Equal(values, want), "partition %d gives %q, want %q", n, values, want)
-	}
+	return got
 }
 
 var transactionVictims = map[string]func(*trial) int32{
-	"the coordinator": func(c *trial) int32 { return c.Leader(metadata.TransactionsTopic, 0) },
-	"a leader":        func(c *trial) int32 { return c.others(c.Leader(metadata.TransactionsTopic, 0))[0] },
+	"the coordinator": (*trial).transactionCoordinator,
+	"a leader":        func(c *trial) int32 { return c.others(c.transactionCoordinator())[0] },
 }
 
 func TestTransactionIsWholeWheneverItsCoordinatorOrALeaderDies(t *testing.T) {
@@ -104,7 +111,7 @@ func TestTransactionIsWholeWheneverItsCoordinatorOrALeaderDies(t *testing.T) {
 		for _, id := range c.Nodes() {
 			c.SlowDisk(id, syncTime)
 		}
-		ctx, p := c.t.Context(), c.transactionalProducer("payments", time.Minute)
+		ctx, p := c.t.Context(), c.transactionalProducer(payments, time.Minute)
 		var want []string
 		for name, choose := range transactionVictims {
 			// Step 0 is before the commit, which takes three syncs: to prepare, to write the markers and to complete.
@@ -144,7 +151,7 @@ func TestTransactionsInARowMeetNoRetry(t *testing.T) {
 		for _, id := range c.Nodes() {
 			c.SlowDisk(id, time.Millisecond)
 		}
-		ctx, p := c.t.Context(), c.transactionalProducer("payments", time.Minute)
+		ctx, p := c.t.Context(), c.transactionalProducer(payments, time.Minute)
 		for round, value := range numbered("row", 5) {
 			began := time.Now()
 			c.must(p.Transact(ctx, func(tx *klamm.Transaction) error { return writeEverywhere(ctx, tx, value, func() {}) }))
@@ -157,11 +164,11 @@ func TestTransactionsInARowMeetNoRetry(t *testing.T) {
 func TestCommitThatComesAfterTheTimeoutOfALostCoordinatorNeverShows(t *testing.T) {
 	tryEach(t, transacting, transactionVersions, func(c *trial, version int16) {
 		c.prepareTransactions(version)
-		ctx, p := c.t.Context(), c.transactionalProducer("payments", time.Second)
+		ctx, p := c.t.Context(), c.transactionalProducer(payments, time.Second)
 		victim := int32(0)
 		err := p.Transact(ctx, func(tx *klamm.Transaction) error {
 			err := writeEverywhere(ctx, tx, "late", func() {})
-			victim = c.Leader(metadata.TransactionsTopic, 0)
+			victim = c.transactionCoordinator()
 			c.CutPower(victim) // Which takes longer to notice than the transaction has.
 			time.Sleep(5 * time.Second)
 			return err
