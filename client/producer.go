@@ -177,15 +177,21 @@ func (p *Producer) Close(ctx context.Context) error {
 	return errors.Join(err, p.acc.Unseen())
 }
 
+// setGraceAside returns a context that ends early enough to leave the grace before the deadline of ctx.
+func setGraceAside(ctx context.Context) (_ context.Context, _ context.CancelFunc, grace time.Duration) {
+	deadline, ok := ctx.Deadline()
+	if !ok || ctx.Err() != nil {
+		return ctx, func() {}, closeGrace
+	}
+	grace = min(closeGrace, time.Until(deadline)/10)
+	patience, cancel := context.WithDeadline(ctx, deadline.Add(-grace))
+	return patience, cancel, grace
+}
+
 // finish waits for a closing producer to stop, and makes it stop when ctx is about to end.
 func (p *Producer) finish(ctx context.Context) error {
-	grace, patience := closeGrace, ctx
-	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
-		grace = min(grace, time.Until(deadline)/10)
-		var cancel context.CancelFunc
-		patience, cancel = context.WithDeadline(ctx, deadline.Add(-grace))
-		defer cancel()
-	}
+	patience, cancel, grace := setGraceAside(ctx)
+	defer cancel()
 	select {
 	case <-p.closed:
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -188,5 +189,37 @@ func TestTransactionSurvivesARestartOfTheBroker(t *testing.T) {
 		w.send(tx, 1, "x")
 		consumerMust(t, tx.Commit(t.Context()))
 		w.wantVisible("x x")
+	})
+}
+
+func TestLateCopyOfACommitDoesNotEndTheNextTransaction(t *testing.T) {
+	transactionTest(t, 1, func(t *testing.T, w *transactionWorld) {
+		p, arrive := w.producer("p"), make(chan struct{})
+		w.on(kmsg.EndTxn, func(n int, c *clienttest.Call) {
+			if n == 1 {
+				c.Await(arrive) // Meanwhile the request times out, and is sent again.
+			}
+		})
+		w.commit(p, "a")
+		tx := w.begin(p, "aborted")
+		close(arrive)
+		synctest.Wait()
+		consumerMust(t, tx.Abort(t.Context()))
+		w.commit(p, "b")
+		w.wantVisible("a b")
+	})
+}
+
+func TestCloseKeepsItsDeadlineThoughACallbackHoldsUpTheAbort(t *testing.T) {
+	transactionTestOf(t, true, 1, func(t *testing.T, w *transactionWorld) {
+		p, stuck := w.producer("p"), make(chan struct{})
+		defer close(stuck)
+		w.begin(p).SendFunc(t.Context(), client.Record{Topic: "t"}, func(client.Metadata, error) { <-stuck })
+		time.Sleep(time.Second)
+		start := time.Now()
+		producerWantError(t, p.Close(w.within(time.Second)), "has not ended", client.ErrTimeout)
+		if took := time.Since(start); took > time.Second {
+			t.Errorf("Close took %v", took)
+		}
 	})
 }

@@ -149,7 +149,9 @@ func (p *TransactionalProducer) Close(ctx context.Context) error {
 		return p.producer.Close(ctx)
 	}
 	tx.abandon(ErrClosed)
-	err := tx.await(ctx)
+	patience, cancel, _ := setGraceAside(ctx)
+	defer cancel()
+	err := tx.await(patience)
 	if err != nil {
 		err = fmt.Errorf("close: the last transaction has not ended: %w", err)
 	}

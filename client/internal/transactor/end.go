@@ -27,13 +27,17 @@ func (x *Transaction) Commit(ctx context.Context, began time.Time) (unknown bool
 	if began.IsZero() {
 		return false, nil
 	}
-	unsure, refusal := x.transactor.end(ctx, x, x.Producer, true)
+	t := x.transactor
+	unsure, refusal := t.end(ctx, x, x.Producer, true)
 	if refusal == nil {
+		if t.strays.Load() { // The older protocol keeps the epoch, so a late copy of the commit would end the next transaction.
+			t.breakOn(t.NewEpoch(ctx))
+		}
 		return false, nil
 	}
 	err := x.abort(ctx, began, refusal, unsure)
 	// A coordinator acknowledges a commit again for as long as the epoch is ours, and the abort has shown that it was.
-	disproved := x.transactor.broken == nil && (isOverruled(refusal) || errors.Is(refusal, kerr.TransactionAbortable))
+	disproved := t.broken == nil && (isOverruled(refusal) || errors.Is(refusal, kerr.TransactionAbortable))
 	if unsure && !disproved {
 		return true, refusal
 	}
@@ -68,12 +72,8 @@ func (x *Transaction) abort(ctx context.Context, began time.Time, cause error, m
 		err = t.NewEpoch(ctx) // The last resort: if there is a successor, Kafka aborts its open transaction as it refuses.
 	}
 
-	switch {
-	case isStaleEpoch(err):
-		t.broken = fmt.Errorf("%w with TransactionalID %q; give each running producer its own: %w", ErrFenced, t.config.ID, err)
+	if t.breakOn(err); isStaleEpoch(err) {
 		return t.broken
-	case err != nil:
-		t.broken = fmt.Errorf("an earlier transaction could not be ended; make a new producer: %w", err)
 	}
 	if timedOut {
 		return fmt.Errorf("%w: %w (%v): %w", ErrAborted, ErrTimedOut, t.config.Timeout, cause)
@@ -81,9 +81,20 @@ func (x *Transaction) abort(ctx context.Context, began time.Time, cause error, m
 	return fmt.Errorf("%w: %w", ErrAborted, cause)
 }
 
+// breakOn refuses all later transactions if there was an error in getting ready for the next.
+func (t *Transactor) breakOn(err error) {
+	switch {
+	case isStaleEpoch(err):
+		t.broken = fmt.Errorf("%w with TransactionalID %q; give each running producer its own: %w", ErrFenced, t.config.ID, err)
+	case err != nil:
+		t.broken = fmt.Errorf("an earlier transaction could not be ended; make a new producer: %w", err)
+	}
+}
+
 // succeedTimeout recovers under the older protocol, in which a coordinator may forget whose epoch timed out. It aborts an
 // open transaction under the next epoch, which nobody is given: a successor gets the one after. So if an abort under
-// the next epoch is acknowledged, there is no successor.
+// the next epoch is acknowledged, there is no successor. The transaction must be known to have been open, and not to
+// have been ended by us: otherwise it is a successor that has the next epoch, and this would abort its transaction.
 func (x *Transaction) succeedTimeout(ctx context.Context) error {
 	t, next := x.transactor, Producer{x.Producer.ID, x.Producer.Epoch + 1}
 	if _, err := t.end(ctx, x, next, false); err != nil {
@@ -98,7 +109,7 @@ func (t *Transactor) end(ctx context.Context, x *Transaction, as Producer, commi
 	req := &kmsg.EndTxnRequest{TransactionalID: t.config.ID, ProducerID: as.ID, ProducerEpoch: as.Epoch, Commit: commit}
 	return call(ctx, t, t.route(), x.versioned(req, 0), func(r *kmsg.EndTxnResponse) error {
 		if r.ErrorCode == 0 && x.Version2 {
-			t.producer = Producer{r.ProducerID, r.ProducerEpoch}
+			t.advance(r.ProducerID, r.ProducerEpoch)
 		}
 		return cluster.Refusal(r.ErrorCode, nil)
 	})

@@ -71,7 +71,7 @@ func (x *Transaction) AddPartitions(ctx context.Context, partitions []cluster.To
 	return nil
 }
 
-// CommitOffsets makes offsets part of the transaction. The group refuses them unless the member's credentials are current.
+// CommitOffsets makes offsets part of the transaction. The group refuses those of a member whose credentials are old.
 func (x *Transaction) CommitOffsets(ctx context.Context, group string, member membership.Credentials, offsets map[cluster.TopicPartition]membership.Offset) error {
 	if !x.Version2 {
 		if err := x.addGroup(ctx, group); err != nil {
@@ -85,6 +85,7 @@ func (x *Transaction) CommitOffsets(ctx context.Context, group string, member me
 			req.Max = maxCommitByName
 		}
 	}
+	var gone error
 	_, err := call(ctx, x.transactor, cluster.GroupCoordinator(group, transport.Commit), req, func(r *kmsg.TxnOffsetCommitResponse) error {
 		var v verdict
 		for _, topic := range r.Topics {
@@ -92,9 +93,14 @@ func (x *Transaction) CommitOffsets(ctx context.Context, group string, member me
 				v.add(cmp.Or(topic.Topic, names[topic.TopicID]), p.ErrorCode)
 			}
 		}
+		// A deleted topic does not come back, though its error says that it may.
+		if errors.Is(v.err, kerr.UnknownTopicOrPartition) || errors.Is(v.err, kerr.UnknownTopicID) {
+			gone = v.err
+			return nil
+		}
 		return v.of(len(offsets))
 	})
-	if err != nil {
+	if err = cmp.Or(err, gone); err != nil {
 		return fmt.Errorf("commit the offsets of group %q: %w", group, err)
 	}
 	return nil

@@ -1,7 +1,8 @@
 // Package transactor speaks to the coordinators for one transactional id, in version 2 of the protocol (KIP-890) if
 // the cluster has it, and else in the older one. It knows nothing of records. Invariants:
 //   - A transaction is said to be aborted only if it can never commit.
-//   - After an abort the producer has a new epoch, so no late request can join the next transaction.
+//   - After an abort, or a request that went unanswered, the next transaction has a new epoch. So no late request can
+//     join it or end it.
 //   - A producer that has been fenced never takes its id back.
 package transactor
 
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,7 +42,8 @@ type Transactor struct {
 	cluster  *cluster.Cluster
 	producer Producer
 	version2 bool
-	broken   error // Why there can be no more transactions.
+	broken   error       // Why there can be no more transactions.
+	strays   atomic.Bool // An attempt went unanswered under this epoch, and may yet arrive.
 }
 
 // New returns a Transactor that has not yet asked any broker.
@@ -81,7 +84,7 @@ func (t *Transactor) NewEpoch(ctx context.Context) error {
 	bounded := transport.Request{Request: req, Min: firstRenewingInitVersion}
 	_, err := call(ctx, t, t.route(), bounded, func(r *kmsg.InitProducerIDResponse) error {
 		if r.ErrorCode == 0 {
-			t.producer = Producer{r.ProducerID, r.ProducerEpoch}
+			t.advance(r.ProducerID, r.ProducerEpoch)
 		}
 		return cluster.Refusal(r.ErrorCode, nil)
 	})
@@ -92,6 +95,11 @@ func (t *Transactor) NewEpoch(ctx context.Context) error {
 		return fmt.Errorf("get a producer epoch: %w", err)
 	}
 	return nil
+}
+
+func (t *Transactor) advance(id int64, epoch int16) {
+	t.producer = Producer{id, epoch}
+	t.strays.Store(false)
 }
 
 func (t *Transactor) route() cluster.Route { return cluster.TransactionCoordinator(t.config.ID) }
@@ -107,6 +115,9 @@ func call[R kmsg.Response](ctx context.Context, t *Transactor, route cluster.Rou
 		})
 		if err == nil {
 			return false, nil
+		}
+		if !answered {
+			t.strays.Store(true)
 		}
 		// A coordinator that cannot write its log says one of these, and its successor may find the write all the same.
 		failed := transport.Retriable(err) || errors.Is(err, kerr.UnknownServerError)
