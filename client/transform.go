@@ -114,7 +114,7 @@ func (t *Transformer) runLoop(ctx context.Context, transform transformFunc) (adv
 		return false, err
 	}
 	// This comes before the group is joined, to abort what an earlier process has left open, which the group waits for.
-	tx, err := t.producer.Begin(ctx)
+	tx, err := t.begin(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -134,9 +134,20 @@ func (t *Transformer) runLoop(ctx context.Context, transform transformFunc) (adv
 		if err != nil {
 			return advanced, err
 		}
-		if tx, err = t.producer.Begin(ctx); err != nil {
+		if tx, err = t.begin(ctx); err != nil {
 			return true, err
 		}
+	}
+}
+
+// begin outlasts an outage of any length, as a consumer does.
+func (t *Transformer) begin(ctx context.Context) (*Transaction, error) {
+	for {
+		tx, err := t.producer.Begin(ctx)
+		if !errors.Is(err, errDeliveryTimeout) || ctx.Err() != nil {
+			return tx, err
+		}
+		t.consumer.logger.Warn("cannot begin a transaction yet; still trying", "group", t.config.Consumer.Group, "error", err)
 	}
 }
 

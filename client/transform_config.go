@@ -17,7 +17,8 @@ type TransformerConfig struct {
 	//
 	// It needs no TransactionalID: the group fences a member that has lost its partitions (KIP-447). With one that
 	// lasts through restarts, a new process does not wait for the old one's transaction to time out. The default is
-	// the group's name with the consumer's InstanceID, or else with a random suffix.
+	// the group's name with the consumer's InstanceID, or else with a random suffix. A consumer with fixed Partitions
+	// is no member, so only the id can fence it: there it is required, and must be the same after a restart.
 	Producer ProducerConfig
 
 	// CommitInterval is how long a transaction gathers records, from its first. Readers of the output wait that long
@@ -41,6 +42,8 @@ func (cfg *TransformerConfig) check() error {
 		s.fail("Consumer.CommitInterval", "offsets are committed with each transaction; set TransformerConfig.CommitInterval")
 	case in.ReadUncommitted:
 		s.fail("Consumer.ReadUncommitted", "it would commit the results of records that were aborted")
+	case len(in.Partitions) > 0 && out.TransactionalID == "":
+		s.fail("Producer.TransactionalID", "is empty; with Consumer.Partitions only an id that lasts through restarts stops an earlier process")
 	}
 	in.CommitInterval = Off
 	if len(out.Brokers) == 0 {

@@ -168,6 +168,7 @@ func TestTransformerIsExactThroughLostReplies(t *testing.T) {
 				w.fill(0, 0, 5)
 				w.loseReplies(key, 2)
 				cfg := client.TransformerConfig{MaxRecords: 2, Consumer: client.ConsumerConfig{Partitions: []client.TopicPartition{consumerPartition(0)}}}
+				cfg.Producer.TransactionalID = "p"
 				w.transformFor(10*time.Second, w.transformer(cfg), copyOut)
 				w.wantCopied(5)
 				w.wantCommitted(0, 5)
@@ -187,6 +188,25 @@ func TestTransformerReadsOnOnlyOnceACommitInDoubtIsResolved(t *testing.T) {
 		w.loseReplies(kmsg.EndTxn, 0)
 		w.transformFor(10*time.Second, transformer, copyOut)
 		w.wantCopied(5)
+	})
+}
+
+func TestTransformerOutlastsALongOutage(t *testing.T) {
+	transformTest(t, 1, func(t *testing.T, w *transactionWorld) {
+		w.fill(0, 0, 3)
+		stopped := make(chan error, 1)
+		var running sync.WaitGroup
+		running.Go(func() {
+			w.transformFor(12*time.Minute, w.transformer(client.TransformerConfig{}), copyOutBut(1, func() error {
+				stopped <- w.Stop()
+				return nil
+			}))
+		})
+		consumerMust(t, <-stopped)
+		time.Sleep(10 * time.Minute)
+		w.MustBoot()
+		running.Wait()
+		w.wantCopied(3)
 	})
 }
 
@@ -289,6 +309,9 @@ func TestTransformerSettingsAreChecked(t *testing.T) {
 		"Consumer.Group":           func(c *client.TransformerConfig) { c.Consumer.Group = "" },
 		"Consumer.CommitInterval":  func(c *client.TransformerConfig) { c.Consumer.CommitInterval = time.Second },
 		"Consumer.ReadUncommitted": func(c *client.TransformerConfig) { c.Consumer.ReadUncommitted = true },
+		"Producer.TransactionalID": func(c *client.TransformerConfig) {
+			c.Consumer.Topics, c.Consumer.Partitions = nil, []client.TopicPartition{consumerPartition(0)}
+		},
 		"at most half":             func(c *client.TransformerConfig) { c.CommitInterval = 6 * time.Second },
 		"MaxRecords":               func(c *client.TransformerConfig) { c.MaxRecords = -1 },
 		"ConsumerConfig.Topics":    func(c *client.TransformerConfig) { c.Consumer.Topics = nil },
