@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/klamm-io/klamm/client/internal/accumulator"
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/client/internal/membership"
 	"github.com/klamm-io/klamm/client/internal/transactor"
 )
 
@@ -101,6 +103,42 @@ func refuse(topic string, callback func(Metadata, error)) Future {
 		callback(Metadata{Topic: topic, Partition: -1, Offset: -1}, err)
 	}
 	return Future{accumulator.Refused(topic, err)}
+}
+
+// SetOffsets moves a group to the given offsets if the transaction commits (sendOffsetsToTransaction). Each is that of
+// the next record to read. It waits for the group's coordinator, for at most DeliveryTimeout, and a failure aborts the
+// transaction as that of a record does.
+//
+// It does not speak as a member of the group, so only the TransactionalID keeps an earlier process from committing too.
+// Use it with a consumer that has fixed [ConsumerConfig.Partitions] and its CommitInterval [Off], and begin a transaction
+// before that starts to read. If the group shares out the partitions, use a [Transformer].
+func (tx *Transaction) SetOffsets(ctx context.Context, group string, offsets Offsets) error {
+	if tx == nil || tx.owner == nil {
+		return errZeroTransaction
+	}
+	if len(offsets) == 0 {
+		return nil
+	}
+	if err := checkGroupOffsets(group, offsets); err != nil {
+		tx.records.Fail(err)
+		return err
+	}
+	commits := make(map[cluster.TopicPartition]membership.Offset, len(offsets))
+	for tp, offset := range offsets {
+		commits[cluster.TopicPartition(tp)] = membership.Offset{Offset: offset, LeaderEpoch: -1}
+	}
+	ctx, cancel := tx.owner.bound(ctx)
+	defer cancel()
+	return tx.records.Include(ctx, func(ctx context.Context) error {
+		return tx.remote.CommitOffsets(ctx, group, membership.Credentials{Generation: -1}, commits)
+	})
+}
+
+func checkGroupOffsets(group string, offsets Offsets) error {
+	if group == "" {
+		return errors.New("set offsets: the group's name is empty")
+	}
+	return offsets.check(fmt.Sprintf("set the offset of group %q in", group))
 }
 
 // Commit sends what is buffered without lingering, waits until every record is stored, and commits. It returns:

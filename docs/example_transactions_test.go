@@ -85,6 +85,35 @@ func Example_transformer() {
 	// Output: TEA
 }
 
+func Example_offsetsInATransaction() {
+	withBroker(nil, func(ctx context.Context, brokers []string) error {
+		producer, err := client.NewTransactionalProducer(client.ProducerConfig{Brokers: brokers, TransactionalID: "cashier-0"})
+		must(err)
+		defer producer.Close(ctx)
+		must(producer.Transact(ctx, func(tx *client.Transaction) error {
+			tx.Send(ctx, client.Record{Topic: "sales", Partition: client.InPartition(0), Value: []byte("tea")})
+			return nil
+		}))
+		consumer, err := client.NewConsumer(client.ConsumerConfig{
+			Brokers: brokers, Group: "cashier", Partitions: []client.TopicPartition{{Topic: "sales"}}, CommitInterval: client.Off,
+		})
+		must(err)
+		defer consumer.Close(ctx)
+
+		for m, err := range consumer.Records(ctx) {
+			must(err)
+			err = producer.Transact(ctx, func(tx *client.Transaction) error {
+				tx.Send(ctx, client.Record{Topic: "receipts", Value: m.Value})
+				return tx.SetOffsets(ctx, "cashier", client.Offsets{{Topic: m.Topic, Partition: m.Partition}: m.Offset + 1})
+			})
+			fmt.Println(string(m.Value), err)
+			break
+		}
+		return nil
+	})
+	// Output: tea <nil>
+}
+
 func unlessStopped(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return nil

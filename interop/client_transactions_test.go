@@ -22,6 +22,7 @@ func TestClientTransactions(t *testing.T) {
 	for name, scenario := range map[string]func(*testing.T, *broker, string){
 		"hides-aborted-records":        hidesAbortedRecords,
 		"tells-a-timeout-from-a-fence": tellsATimeoutFromAFence,
+		"sets-offsets":                 setsOffsetsInATransaction,
 		"transforms-classic":           transformsExactlyOnce(client.ProtocolClassic),
 		"transforms-kip-848":           transformsExactlyOnce(client.ProtocolConsumer),
 		"administers-transactions":     administersTransactions,
@@ -118,6 +119,21 @@ func tellsATimeoutFromAFence(t *testing.T, b *broker, name string) {
 	}
 	must(t, successor.Commit(bounded(t)))
 	must(t, equal("what is read", strings.Join(b.readStable(t, client.ConsumerConfig{Topics: []string{name}}), " "), "successor"))
+}
+
+func setsOffsetsInATransaction(t *testing.T, b *broker, name string) {
+	b.createTopic(t, name, 1)
+	p, admin, tp := b.newTransactionalProducer(t, name, 0), b.newAdmin(t), client.TopicPartition{Topic: name}
+	tx := beginWith(t, p, name, "a")
+	must(t, tx.SetOffsets(bounded(t), name, client.Offsets{tp: 1}))
+	must(t, tx.Commit(bounded(t)))
+	tx = beginWith(t, p, name, "b")
+	must(t, tx.SetOffsets(bounded(t), name, client.Offsets{tp: 3}))
+	must(t, tx.Abort(bounded(t)))
+	eventually(t, func() error {
+		offsets, err := admin.CommittedOffsets(t.Context(), name)
+		return errors.Join(err, equal("the group's offset", offsets[tp], 1))
+	})
 }
 
 // transformsExactlyOnce has one transformer abort now and then, while a second joins and leaves.

@@ -14,7 +14,7 @@ import (
 // ErrTransactionEnded is the outcome of a record that came too late for its transaction, or was dropped with it.
 var ErrTransactionEnded = errors.New("the transaction has ended or failed")
 
-var errLateRecord = fmt.Errorf("%w: a record was sent after the commit began", ErrTransactionEnded)
+var errLateRecord = fmt.Errorf("%w: it was added to after the commit began", ErrTransactionEnded)
 
 // Enlist adds partitions to a transaction at its coordinator.
 type Enlist func(ctx context.Context, partitions []cluster.TopicPartition) error
@@ -55,6 +55,19 @@ func (t *Transaction) Append(ctx context.Context, l *Layout, r *Record) (Ticket,
 	}
 	defer t.appends.Done()
 	return l.Append(ctx, r)
+}
+
+// Include makes a request stand or fall with the transaction, as a record does: Seal waits for it.
+func (t *Transaction) Include(ctx context.Context, call func(context.Context) error) error {
+	err := t.admit()
+	if err == nil {
+		defer t.appends.Done()
+		err = t.Request(ctx, call)
+	}
+	if err != nil {
+		t.Fail(err)
+	}
+	return err
 }
 
 func (t *Transaction) admit() error {
