@@ -9,6 +9,7 @@ import (
 )
 
 func TestKafkaToolsOperateTransactionsAndNewerProtocols(t *testing.T) {
+	t.Parallel()
 	b := startBrokerWith(t, briskGroups)
 	tools, err := clients.NewTools(t.Context(), b.Addr)
 	must(t, err)

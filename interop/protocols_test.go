@@ -50,6 +50,7 @@ func (b *broker) reconciled(t *testing.T, tp *topic, types ...int8) error {
 }
 
 func TestMembersChangeProtocolOneByOneAndBack(t *testing.T) {
+	t.Parallel()
 	b := startBrokerWith(t, briskGroups)
 	eachThatIs(t, b, func(t *testing.T, name string, client clients.Versatile) {
 		tp := b.createTopic(t, name, 4)
@@ -102,6 +103,7 @@ func (b *broker) setOnGroup(t *testing.T, group, key, value string) {
 }
 
 func TestSharedPartitionGivesEachRecordToOneMember(t *testing.T) {
+	t.Parallel()
 	b := startBrokerWith(t, briskGroups)
 	eachThatIs(t, b, func(t *testing.T, name string, client clients.Versatile) {
 		tp := b.createTopic(t, name, 1)

@@ -49,6 +49,7 @@ func (b *broker) values(t *testing.T, name string, level kgo.IsolationLevel, end
 }
 
 func TestTransactionsCopyEachRecordOnce(t *testing.T) {
+	t.Parallel()
 	b := startBrokerWith(t, briskGroups)
 	eachThatIs(t, b, func(t *testing.T, name string, client clients.Copier) {
 		b.copyOnce(t, name, client)
