@@ -230,6 +230,7 @@ func (c *modernGroup) enrol(m *modernMember, who Identity, p modernProfile, mayS
 		c.writeMember(m)
 		c.writeCurrent(m)
 	}
+	c.shard.timers.Stop(&m.deadline) // Whatever it was for, a join ends it.
 	m.shownEpoch, m.screened = 0, 0
 	c.update(m, p, maySee)
 	return m

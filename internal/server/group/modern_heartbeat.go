@@ -55,10 +55,12 @@ func (s *Shard) memberHeartbeat(in *MemberHeartbeat) (Beat, error) {
 		return Beat{}, err
 	}
 	m, err := c.find(in.Identity)
-	if err != nil {
+	switch {
+	case err != nil:
 		return Beat{}, err
-	}
-	if in.Epoch < joinEpoch {
+	case m.isClassic():
+		return Beat{}, kerr.UnknownMemberID
+	case in.Epoch < joinEpoch:
 		c.leave(m, in.Epoch)
 		return Beat{Epoch: in.Epoch}, nil
 	}

@@ -15,9 +15,11 @@ import (
 
 // A target costs about as much as the group has members, subscriptions and partitions. Above freeWork of those,
 // the next one waits for pausePerWork each, so that a crowd that arrives together shares a few targets.
+// The pause has a bound, since the partitions of a member that has gone lie idle meanwhile.
 const (
 	freeWork     = 1000
 	pausePerWork = 20 * time.Microsecond
+	maxPause     = 5 * time.Second
 )
 
 var assignors = map[string]assign.Assignor{
@@ -126,7 +128,7 @@ func (c *modernGroup) retarget() error {
 	}
 	members := c.sortedMembers()
 	targets, work := c.plan(members)
-	c.nextTarget = turn.Now.Add(max(c.timing.assignment, time.Duration(work-freeWork)*pausePerWork))
+	c.nextTarget = turn.Now.Add(max(c.timing.assignment, min(time.Duration(work-freeWork)*pausePerWork, maxPause)))
 	for i, m := range members {
 		if c.noTarget = c.checkFits(m, targets[i]); c.noTarget != nil {
 			return c.noTarget

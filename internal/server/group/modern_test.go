@@ -104,3 +104,23 @@ func TestPatternsOfAGroupAreLimited(t *testing.T) {
 		t.Errorf("the last member got %q", last)
 	}
 }
+
+func TestGroupWithManySubscriptionsSoonGetsItsNextTarget(t *testing.T) {
+	w := runAll("records off", "configure max-size=1000")
+	w.maxBatchBytes = 1 << 20
+	topics := make([]string, 3000) // Those that do not exist count too.
+	for i := range topics {
+		topics[i] = fmt.Sprintf("t%04d", i)
+	}
+	for i := range 100 {
+		in := w.beatRequest(parseCommand(fmt.Sprint("beat m", i)), new(client))
+		in.Topics = topics
+		w.submit(waiter{then: func(machine.Reply) {}}, in)
+	}
+	w.advance(time.Second)
+	w.run("beat last")
+	c := w.shard.groups["g"].modern
+	if wait := c.nextTarget.Sub(w.now); c.targetEpoch != c.epoch || wait > 5*time.Second {
+		t.Errorf("the target is at epoch %d of %d, and the next is %v away", c.targetEpoch, c.epoch, wait)
+	}
+}
