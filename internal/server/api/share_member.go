@@ -5,7 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/delivery"
-	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/group"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -18,26 +18,18 @@ const (
 
 // serveShareMember does what ShareFetch and ShareAcknowledge have in common. As in Kafka, it does not ask
 // whether the member has joined the group.
-func (s *Server) serveShareMember(c *Call, group, member *string, epoch int32, req *delivery.Request) (delivery.Reply, error) {
-	if group == nil || *group == "" || len(*group) > maxShareGroupIDBytes {
+func (s *Server) serveShareMember(c *Call, id, member *string, epoch int32, req *delivery.Request) (delivery.Reply, error) {
+	if id == nil || *id == "" || len(*id) > maxShareGroupIDBytes {
 		return delivery.Reply{}, wire.Errorf(kerr.InvalidRequest, "the group id must have 1 to %d bytes", maxShareGroupIDBytes)
 	}
-	if err := c.permitShareGroup(*group); err != nil {
+	if err := s.permitModern(c, group.Share, *id); err != nil {
 		return delivery.Reply{}, err
 	}
 	if member == nil || *member == "" || len(*member) > maxShareMemberIDBytes {
 		return delivery.Reply{}, wire.Errorf(kerr.InvalidRequest, "the member id must have 1 to %d bytes", maxShareMemberIDBytes)
 	}
 	req.Topic = c.readableTopic
-	return s.shareSessions.serve(c, shareSessionKey{*group, *member}, epoch, req)
-}
-
-// permitShareGroup is permit for an API that exists only while the cluster has share groups.
-func (c *Call) permitShareGroup(group string) error {
-	if c.server.image().Feature(metadata.ShareVersion) == 0 {
-		return wire.Errorf(kerr.UnsupportedVersion, "share groups are turned off; raise the feature %s", metadata.ShareVersion)
-	}
-	return c.permit(group)
+	return s.shareSessions.serve(c, shareSessionKey{*id, *member}, epoch, req)
 }
 
 func (c *Call) readableTopic(id [16]byte) (*replica.Topic, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/server/group"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/share"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -33,7 +34,7 @@ func (s *Server) describeShareGroupOffsets(c *Call, req *kmsg.DescribeShareGroup
 }
 
 func (s *Server) describeShareOffsets(ctx context.Context, c *Call, asked askedShareGroup) (topics []describedShareTopic, err error) {
-	if err := c.permitShareGroup(asked.GroupID); err != nil {
+	if err := s.permitModern(c, group.Share, asked.GroupID); err != nil {
 		return nil, err
 	}
 	all, err := s.shares.Describe(ctx, asked.GroupID)
@@ -110,11 +111,11 @@ func (o *shareOffsets) describe(asked askedShareTopic) describedShareTopic {
 
 // checkEmptyShareGroup yields, and refuses to change the offsets of a group that has members.
 func (s *Server) checkEmptyShareGroup(c *Call, id string, create bool) error {
-	if err := c.permitShareGroup(id); err != nil {
+	if err := s.permitModern(c, group.Share, id); err != nil {
 		return err
 	}
 	c.Yield()
-	return s.groups.CheckShareGroup(c.Context(), id, true, create)
+	return s.groups.CheckShareGroup(c.Context(), id, create)
 }
 
 // shareTopic finds a topic whose offsets the client may change.

@@ -128,9 +128,9 @@ func (g *Groups) DescribeModern(ctx context.Context, in *group.DescribeModern) (
 }
 
 // CheckShareGroup returns GROUP_ID_NOT_FOUND unless the id is that of a share group, or is unused and create is set.
-// With mustBeEmpty, it returns NON_EMPTY_GROUP for one that has members.
-func (g *Groups) CheckShareGroup(ctx context.Context, id string, mustBeEmpty, create bool) error {
-	_, err := ask[any](ctx, g.runtime, id, &group.CheckShareGroup{Group: id, MustBeEmpty: mustBeEmpty, Create: create})
+// It returns NON_EMPTY_GROUP for one that has members.
+func (g *Groups) CheckShareGroup(ctx context.Context, id string, create bool) error {
+	_, err := ask[any](ctx, g.runtime, id, &group.CheckShareGroup{Group: id, Create: create})
 	return err
 }
 

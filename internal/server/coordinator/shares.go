@@ -15,6 +15,12 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
+// membersTimeout bounds the question to the group coordinator, which holds up the saves of the same call.
+const membersTimeout = time.Second
+
+var errNoMembers = wire.Errorf(kerr.GroupIDNotFound,
+	"the share group has no members, so it does not begin on a new topic; a consumer must join the group before it fetches")
+
 // CreateTopic creates a topic that the broker itself needs, unless it exists. It returns once the node's image has it.
 type CreateTopic func(context.Context, controller.NewTopic) error
 
@@ -23,6 +29,7 @@ type CreateTopic func(context.Context, controller.NewTopic) error
 // not have taken effect.
 type Shares struct {
 	runtime     *runtime
+	groups      *Groups
 	createTopic CreateTopic
 	timeout     time.Duration
 
@@ -30,11 +37,12 @@ type Shares struct {
 	describe *peer.Method[*share.Describe, []share.Progress]
 	alter    *peer.Method[*share.Alter, []error]
 	delete   *peer.Method[*share.Delete, [][16]byte]
+	members  *peer.Method[string, struct{}]
 }
 
 // NewShares returns a coordinator that has no groups until Apply gives it partitions.
 // Its topic is created when there is first something to store.
-func NewShares(opts Options, createTopic CreateTopic) *Shares {
+func NewShares(opts Options, groups *Groups, createTopic CreateTopic) *Shares {
 	settings := opts.forTopic(metadata.ShareStateTopic)
 	settings.commitTimeout = opts.Config.ShareGroups.WriteTimeout
 	settings.newMachine = func() machine.Machine { return share.NewShard() }
@@ -43,11 +51,8 @@ func NewShares(opts Options, createTopic CreateTopic) *Shares {
 		return reads
 	}
 	r := newRuntime(settings)
-	return &Shares{
-		runtime: r, createTopic: createTopic, timeout: settings.commitTimeout,
-		sync: peer.NewMethod(opts.Brokers, "SyncShareState", func(ctx context.Context, in *share.Sync) (share.Synced, error) {
-			return ask[share.Synced](ctx, r, in.Group, in)
-		}),
+	s := &Shares{
+		runtime: r, groups: groups, createTopic: createTopic, timeout: settings.commitTimeout,
 		describe: peer.NewMethod(opts.Brokers, "DescribeShareState", func(ctx context.Context, in *share.Describe) ([]share.Progress, error) {
 			return ask[[]share.Progress](ctx, r, in.Group, in)
 		}),
@@ -58,6 +63,9 @@ func NewShares(opts Options, createTopic CreateTopic) *Shares {
 			return ask[[][16]byte](ctx, r, in.Group, in)
 		}),
 	}
+	s.sync = peer.NewMethod(opts.Brokers, "SyncShareState", s.serveSync)
+	s.members = peer.NewMethod(opts.Brokers, "CheckShareMembers", s.serveCheckMembers)
+	return s
 }
 
 // Apply follows a change of metadata. Call it after the replicas have seen the image, and before handlers do.
@@ -72,6 +80,53 @@ func (s *Shares) Sync(ctx context.Context, in *share.Sync) (share.Synced, error)
 		return share.Synced{}, err
 	}
 	return callShareOwner(ctx, s, s.sync, in.Group, in)
+}
+
+// serveSync lets a group begin on a topic only while it has members. A share session needs no group, so one that
+// outlives a delete would otherwise bring back a state, which nothing would list or remove.
+func (s *Shares) serveSync(ctx context.Context, in *share.Sync) (share.Synced, error) {
+	out, err := ask[share.Synced](ctx, s.runtime, in.Group, in)
+	again, places := &share.Sync{Group: in.Group, Begin: true}, []*share.Loaded(nil)
+	for i := range out.Loads {
+		if errors.Is(out.Loads[i].Err, share.ErrNewTopic) {
+			again.Loads, places = append(again.Loads, in.Loads[i]), append(places, &out.Loads[i])
+		}
+	}
+	if len(places) == 0 {
+		return out, err
+	}
+	var begun share.Synced
+	if err = s.checkMembers(ctx, in.Group); err == nil {
+		begun, err = ask[share.Synced](ctx, s.runtime, in.Group, again)
+	}
+	for i, place := range places {
+		if place.Err = err; err == nil {
+			*place = begun.Loads[i]
+		}
+	}
+	return out, nil
+}
+
+// checkMembers returns GROUP_ID_NOT_FOUND unless the id is that of a share group with members.
+func (s *Shares) checkMembers(ctx context.Context, group string) error {
+	ctx, cancel := context.WithTimeout(ctx, membersTimeout)
+	defer cancel()
+	owner, err := s.groups.runtime.owner(group)
+	if err == nil {
+		_, err = s.members.Call(ctx, owner, group)
+	}
+	return err
+}
+
+func (s *Shares) serveCheckMembers(ctx context.Context, group string) (none struct{}, err error) {
+	switch err := s.groups.CheckShareGroup(ctx, group, false); {
+	case errors.Is(err, kerr.NonEmptyGroup):
+		return none, nil
+	case err == nil, errors.Is(err, kerr.GroupIDNotFound):
+		return none, errNoMembers
+	default:
+		return none, err
+	}
 }
 
 // Describe returns how far a group has come in each partition of which it has a state.

@@ -80,13 +80,7 @@ func TestDeposedLeaderThatHasNotHeardDeliversNothing(t *testing.T) {
 		stale.maxRecords = 1
 		stale.want([]taken{{0, 0, 1}})
 		c.Cut(leader, c.Controller())
-		c.Await("a new leader", func() error {
-			if c.Partition(jobs, 0).Leader != follower {
-				return kerr.LeaderNotAvailable
-			}
-			return nil
-		})
-		c.Leader(jobs, 0)
+		c.awaitFailover()
 		c.join(follower).want([]taken{{0, 1, 1}}).want(nil, ack(0, 1, share.Accept))
 
 		c.equal("from the old leader", stale.fetch().taken, []taken(nil))
@@ -126,6 +120,7 @@ func TestOpenSessionDeliversNothingFromAnAlteredState(t *testing.T) {
 
 func (c *trial) alter(offset int64) {
 	c.t.Helper()
+	c.leaveGroup()
 	c.Await("the alter", func() error {
 		return kerr.ErrorForCode(nodetest.Ask[*kmsg.AlterShareGroupOffsetsResponse](c.dial(c.Coordinator(workers)), &kmsg.AlterShareGroupOffsetsRequest{
 			GroupID: workers,

@@ -26,7 +26,7 @@ const (
 	workers = "workers"
 )
 
-// The brokers of a trial. Only the first two keep jobs, and only the third the group's state.
+// The brokers of a trial. Only the first two keep jobs, and only the third the group and its state.
 const leader, follower, coordinator, bystander int32 = 1, 2, 3, 4
 
 // trial is a cluster in a bubble, with a topic and a share group.
@@ -41,12 +41,13 @@ type trial struct {
 func try(t *testing.T, test func(*trial), settings ...string) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		all := map[string]string{"offsets.topic.num.partitions": "1", "min.insync.replicas": "1"}
+		all := map[string]string{"min.insync.replicas": "1"}
 		maps.Copy(all, settingsOf(settings))
 		c := &trial{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 4, Controllers: 1, Settings: all}), t: t}
 		c.CreateTopics(
 			klamm.TopicSpec{Name: jobs, Replicas: [][]int32{{leader, follower}, {leader, follower}}},
 			klamm.TopicSpec{Name: metadata.ShareStateTopic, Replicas: [][]int32{{coordinator}}},
+			klamm.TopicSpec{Name: metadata.OffsetsTopic, Replicas: [][]int32{{coordinator}}},
 		)
 		c.topicID = c.Newest().Topic(jobs).ID
 		c.configure("share.auto.offset.reset=earliest")
@@ -106,6 +107,18 @@ func (c *trial) fill(partition int32, records int, value []byte) {
 	c.must(kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode))
 }
 
+// awaitFailover waits until the follower leads partition 0.
+func (c *trial) awaitFailover() {
+	c.t.Helper()
+	c.Await("a new leader", func() error {
+		if c.Partition(jobs, 0).Leader != follower {
+			return kerr.LeaderNotAvailable
+		}
+		return nil
+	})
+	c.Leader(jobs, 0)
+}
+
 // awaitLag waits until the group's lag in partition 0 is as given.
 func (c *trial) awaitLag(want int64) {
 	c.t.Helper()
@@ -140,7 +153,28 @@ type member struct {
 	minBytes   int32
 }
 
+// heartbeat speaks for the group's one member, which stands for all the sessions.
+func (c *trial) heartbeat(epoch int32) {
+	c.t.Helper()
+	c.Await("the heartbeat", func() error {
+		conn := c.dial(coordinator)
+		defer conn.Close()
+		return kerr.ErrorForCode(nodetest.Ask[*kmsg.ShareGroupHeartbeatResponse](conn, &kmsg.ShareGroupHeartbeatRequest{
+			Version: 1, GroupID: workers, MemberID: "member", MemberEpoch: epoch, SubscribedTopicNames: []string{jobs},
+		}).ErrorCode)
+	})
+}
+
+func (c *trial) joinGroup() { c.heartbeat(0) }
+
+// leaveGroup joins first, since the member's session may have run out.
+func (c *trial) leaveGroup() {
+	c.joinGroup()
+	c.heartbeat(-1)
+}
+
 func (c *trial) join(broker int32) *member {
+	c.joinGroup()
 	c.members++
 	return &member{trial: c, conn: c.dial(broker), id: fmt.Sprint("member-", c.members), partitions: []int32{0}, maxRecords: 100}
 }

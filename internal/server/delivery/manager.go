@@ -3,6 +3,7 @@
 //   - An acknowledgement is answered without error only once it is committed at the coordinator.
 //   - Records are sent only once the coordinator has confirmed, after they were acquired, that their state is still
 //     this leader's. So none comes from a state that another leader, an alter or a delete has replaced.
+//   - A member's first fetch of a partition is answered once the group's start there is stored, or that has timed out.
 //   - A save that fails is repeated until it succeeds or is fenced, and then the state is dropped.
 //   - A record's dead letter is committed before the record is archived.
 //   - Members that wait for a partition are served in the order in which they came.

@@ -47,7 +47,10 @@ func (s *seat) enter(source *replica.Partition) error {
 			return err
 		}
 		s.partition = p
-		p.seats++
+		if p.seats++; p.records == nil {
+			// The reply waits for the load, so that the group skips nothing that is written after it.
+			s.confirmed = ticket{p, p.asked}
+		}
 	}
 	if p := s.partition; s.place == nil {
 		s.place = p.queue.PushBack(s.member.wake)

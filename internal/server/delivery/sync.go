@@ -150,6 +150,9 @@ func (p *partition) endLoad(t ticket, loaded share.Loaded) {
 	case errors.Is(loaded.Err, kerr.FencedLeaderEpoch):
 		p.drop(kerr.NotLeaderForPartition)
 	default:
+		if errors.Is(loaded.Err, kerr.GroupIDNotFound) {
+			p.start = share.NoOffset // It would be out of date by the time that the group has members.
+		}
 		if p.pause = longer(p.pause); p.pause == maxPause {
 			g.warn("a share group cannot start on a partition; trying again", loaded.Err)
 		}

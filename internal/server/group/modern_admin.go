@@ -47,11 +47,10 @@ func (s *Shard) describeModern(in *DescribeModern) (ModernDescription, error) {
 	return d, nil
 }
 
-// CheckShareGroup asks whether an id is that of a share group. The reply has no value.
+// CheckShareGroup asks whether an id is that of a share group that has no members. The reply has no value.
 type CheckShareGroup struct {
-	Group       string
-	MustBeEmpty bool
-	Create      bool // If no group has the id, make an empty share group.
+	Group  string
+	Create bool // If no group has the id, make an empty share group.
 }
 
 func (s *Shard) checkShareGroup(in *CheckShareGroup) error {
@@ -67,7 +66,7 @@ func (s *Shard) checkShareGroup(in *CheckShareGroup) error {
 		return err
 	}
 	c.install()
-	if in.MustBeEmpty && len(c.members) > 0 {
+	if len(c.members) > 0 {
 		return c.group.errNotEmpty()
 	}
 	return nil

@@ -119,7 +119,7 @@ func (w *world) run(line string) {
 	case "describe-consumer", "describe-share":
 		w.call(nil, c.verb, &DescribeModern{Group: c.group(), Type: Type(strings.TrimPrefix(c.verb, "describe-"))})
 	case "check-share":
-		w.call(nil, c.verb, &CheckShareGroup{Group: c.group(), MustBeEmpty: slices.Contains(c.words, "empty"), Create: slices.Contains(c.words, "create")})
+		w.call(nil, c.verb, &CheckShareGroup{Group: c.group(), Create: slices.Contains(c.words, "create")})
 	case "advance":
 		w.advance(must(time.ParseDuration(c.words[0])))
 	case "reload":

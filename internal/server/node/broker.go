@@ -55,7 +55,7 @@ func newBroker(n *Node) *broker {
 	}
 	b.groups = coordinator.NewGroups(coordinators)
 	b.transactions = coordinator.NewTransactions(coordinators, b.groups)
-	b.shares = coordinator.NewShares(coordinators, b.createTopic)
+	b.shares = coordinator.NewShares(coordinators, b.groups, b.createTopic)
 	b.deliveries = delivery.NewManager(delivery.Options{
 		Config: cfg, Replicas: b.replicas, Brokers: b.brokers, Shares: b.shares, CreateTopic: b.createTopic,
 		InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,

@@ -38,22 +38,23 @@ type Delete struct {
 func (s *Shard) describe(in *Describe) []Progress {
 	all := make([]Progress, 0, len(s.groups[in.Group]))
 	for id, st := range s.groups[in.Group] {
-		all = append(all, Progress{ID: id, Start: st.Start, Done: st.done()})
+		if st.Start != NoOffset {
+			all = append(all, Progress{ID: id, Start: st.Start, Done: st.done()})
+		}
 	}
 	slices.SortFunc(all, func(a, b Progress) int { return a.ID.Compare(b.ID) })
 	return all
 }
 
-// alter does not look for the topics, which this node may have yet to hear of.
+// alter does not ask that the topics exist, since this node may have yet to hear of them.
 func (s *Shard) alter(in *Alter) []error {
 	errs := make([]error, len(in.Starts))
 	s.reserve(in.Group, len(in.Starts))
 	for i, start := range in.Starts {
-		if start.Offset == NoOffset {
-			s.remove(in.Group, start.ID)
-		} else if errs[i] = s.checkRoom(in.Group, start.ID); errs[i] == nil {
-			fence := Fence{LeaderEpoch: s.groups[in.Group][start.ID].LeaderEpoch}
-			s.write(in.Group, start.ID, stored{State: State{Start: start.Offset}, Fence: fence})
+		if errs[i] = s.checkRoom(in.Group, start.ID); errs[i] == nil {
+			st := s.stateOrNew(in.Group, start.ID)
+			st.State, st.StateEpoch, st.changes = State{Start: start.Offset}, 0, 0
+			s.write(in.Group, start.ID, st)
 		}
 	}
 	return errs

@@ -13,13 +13,13 @@ import (
 // A record holds one share partition. With integers big-endian, and varints as in record batches:
 //
 //	key:   version int16, topic id [16]byte, partition int32, the group id
-//	value: version int16, leader epoch int32, state epoch, changes and start offset varint,
+//	value: version int16, the topic's first size and leader epoch int32, state epoch, changes and start offset varint,
 //	       and for each run: length varint, status int8, deliveries varint
 const (
 	keyVersion   = 1000 // Far from Kafka's, whose tools must not take these records for their own.
 	valueVersion = 0
 
-	maxBytesWithoutRuns = 2 + 16 + 4 + 2 + 4 + 3*10 // But for the group id.
+	maxBytesWithoutRuns = 2 + 16 + 4 + 2 + 2*4 + 3*10 // But for the group id.
 )
 
 var errMalformed = errors.New("it is not the state of a share partition")
@@ -60,8 +60,9 @@ func readValue(value []byte) (st stored, err error) {
 	if err := readVersion(&r, valueVersion); err != nil {
 		return st, err
 	}
-	st.LeaderEpoch, st.StateEpoch, st.changes, st.Start = r.Int32(), r.Varlong(), uint64(r.Varlong()), r.Varlong()
-	valid := st.Start >= 0
+	st.firstSize, st.LeaderEpoch = r.Int32(), r.Int32()
+	st.StateEpoch, st.changes, st.Start = r.Varlong(), uint64(r.Varlong()), r.Varlong()
+	valid := st.Start >= 0 || st.Start == NoOffset && len(r.Src) == 0
 	for next := st.Start; valid && len(r.Src) > 0; {
 		run := Run{First: next, End: next + r.Varlong(), Status: Status(r.Int8()), Deliveries: int16(r.Varint())}
 		valid = run.End > run.First && run.Status < acquired && run.Deliveries >= 0
@@ -79,7 +80,8 @@ func appendKey(dst []byte, group string, id PartitionID) []byte {
 }
 
 func appendValue(dst []byte, st stored) []byte {
-	dst = kbin.AppendInt32(kbin.AppendInt16(dst, valueVersion), st.LeaderEpoch)
+	dst = kbin.AppendInt16(dst, valueVersion)
+	dst = kbin.AppendInt32(kbin.AppendInt32(dst, st.firstSize), st.LeaderEpoch)
 	for _, n := range [...]int64{st.StateEpoch, int64(st.changes), st.Start} {
 		dst = kbin.AppendVarlong(dst, n)
 	}

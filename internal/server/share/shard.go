@@ -3,6 +3,7 @@ package share
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -22,6 +23,7 @@ var errTooManyStates = wire.Errorf(kerr.PolicyViolation,
 // [Sync], [Describe], [Alter] and [Delete].
 type Shard struct {
 	groups map[string]map[PartitionID]stored
+	topics map[groupTopic]topicStates
 	states int
 
 	turn       *machine.Turn // That of the input being handled.
@@ -30,13 +32,25 @@ type Shard struct {
 
 // stored is a share partition as the coordinator has it.
 type stored struct {
-	State
+	State // Its Start is NoOffset if that is left to the next load.
 	Fence
 	changes uint64
+	// firstSize is how many partitions the topic had when the group began on it.
+	firstSize int32
 }
 
+type groupTopic struct {
+	group string
+	topic [16]byte
+}
+
+// topicStates sums up a group's states of one topic, which all have the same firstSize.
+type topicStates struct{ count, firstSize int32 }
+
 // NewShard returns a shard with no state.
-func NewShard() *Shard { return &Shard{groups: make(map[string]map[PartitionID]stored)} }
+func NewShard() *Shard {
+	return &Shard{groups: make(map[string]map[PartitionID]stored), topics: make(map[groupTopic]topicStates)}
+}
 
 // Step implements [machine.Machine].
 func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
@@ -82,6 +96,25 @@ func (s *Shard) removeIf(group string, doomed func(PartitionID) bool) (ids []Par
 	return ids
 }
 
+// stateOrNew returns a partition's state, or what it would be at first. One that was added after the group began
+// on its topic starts at 0, or the group would skip what was written there before any member heard of it.
+func (s *Shard) stateOrNew(group string, id PartitionID) stored {
+	st, exists := s.groups[group][id]
+	if exists {
+		return st
+	}
+	st.Start, st.firstSize = NoOffset, math.MaxInt32
+	if siblings, begun := s.topics[groupTopic{group, id.Topic}]; begun {
+		st.firstSize = siblings.firstSize
+	} else if topic := s.turn.Topics.TopicByID(id.Topic); topic != nil {
+		st.firstSize = int32(len(topic.Partitions))
+	}
+	if id.Partition >= st.firstSize {
+		st.Start = 0
+	}
+	return st
+}
+
 // checkRoom refuses to add a state to a full shard.
 func (s *Shard) checkRoom(group string, id PartitionID) error {
 	if _, exists := s.groups[group][id]; !exists && s.states >= maxStates {
@@ -96,17 +129,28 @@ func (s *Shard) applyState(group string, id PartitionID, st stored) {
 		states = make(map[PartitionID]stored)
 		s.groups[group] = states
 	}
-	before := len(states)
+	if _, exists := states[id]; !exists {
+		key := groupTopic{group, id.Topic}
+		s.topics[key] = topicStates{count: s.topics[key].count + 1, firstSize: st.firstSize}
+		s.states++
+	}
 	states[id] = st
-	s.states += len(states) - before
 }
 
 func (s *Shard) applyTombstone(group string, id PartitionID) {
 	states := s.groups[group]
-	before := len(states)
-	delete(states, id)
-	s.states += len(states) - before
-	if len(states) == 0 {
+	if _, exists := states[id]; !exists {
+		return
+	}
+	if delete(states, id); len(states) == 0 {
 		delete(s.groups, group)
 	}
+	key := groupTopic{group, id.Topic}
+	if siblings := s.topics[key]; siblings.count > 1 {
+		siblings.count--
+		s.topics[key] = siblings
+	} else {
+		delete(s.topics, key)
+	}
+	s.states--
 }

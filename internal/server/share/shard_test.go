@@ -57,7 +57,7 @@ func (w *world) step(input any) (reply any) {
 	for _, key := range slices.Sorted(maps.Keys(w.log)) {
 		w.check(replayed.Replay(record.Record{Key: []byte(key), Value: w.log[key]}))
 	}
-	equal(w.T, "the replayed states", []any{replayed.groups, replayed.states}, []any{w.shard.groups, w.shard.states})
+	equal(w.T, "the replayed states", []any{replayed.groups, replayed.topics, replayed.states}, []any{w.shard.groups, w.shard.topics, w.shard.states})
 	return reply
 }
 
@@ -70,7 +70,7 @@ func (w *world) append(b record.Batch) error {
 }
 
 func (w *world) load(id PartitionID, fence Fence, start int64) Loaded {
-	return w.step(&Sync{Group: "g", Loads: []Load{{id, fence, start}}}).(Synced).Loads[0]
+	return w.step(&Sync{Group: "g", Loads: []Load{{id, fence, start}}, Begin: true}).(Synced).Loads[0]
 }
 
 func (w *world) save(fence Fence, changes uint64, state State) error {
@@ -123,6 +123,35 @@ func TestAlterAndDeleteFenceTheLeader(t *testing.T) {
 	}
 }
 
+func TestOnlyAddedPartitionsStartAtZero(t *testing.T) {
+	w, fence := newWorld(t), Fence{3, 1}
+	grow := func(size int) {
+		topic := *w.image.Topic("orders")
+		topic.Partitions = slices.Repeat(topic.Partitions[:1], size)
+		w.change(&metadata.RemoveTopicRecord{ID: topic.ID})
+		w.change(&metadata.TopicRecord{Topic: topic})
+	}
+	start := func(partition int32) int64 {
+		fence.StateEpoch++
+		loaded := w.step(&Sync{Group: "g", Loads: []Load{{PartitionID{orders.Topic, partition}, fence, 7}}}).(Synced).Loads[0]
+		w.check(loaded.Err)
+		return loaded.State.Start
+	}
+	grow(2)
+	w.load(orders, fence, 5)
+	grow(4)
+	equal(t, "one from before, and two added", []int64{start(1), start(2), start(3)}, []int64{7, 0, 0})
+
+	w.step(&Alter{"g", []Start{{PartitionID{orders.Topic, 3}, NoOffset}}})
+	equal(t, "one that was reset", start(3), 7)
+
+	w.step(&Delete{Group: "g", All: true})
+	refused := w.step(&Sync{Group: "g", Loads: []Load{{orders, fence, 7}}}).(Synced).Loads[0]
+	equal(t, "after a delete", refused, Loaded{Err: ErrNewTopic})
+	w.load(orders, fence, 5)
+	equal(t, "once it has begun again", start(2), 7)
+}
+
 func TestStatesOfDeletedTopicsGo(t *testing.T) {
 	for _, notice := range []any{machine.TopicsDeleted{Names: []string{"orders"}}, machine.Loaded{}} {
 		w := newWorld(t)
@@ -143,7 +172,7 @@ func TestFullShardTakesNoNewState(t *testing.T) {
 
 func FuzzReplay(f *testing.F) {
 	key := appendKey(nil, "g", orders)
-	f.Add(key, appendValue(nil, stored{State{5, []Run{{5, 6, Available, 2}, {6, 9, Done, 0}}}, Fence{1, 2}, 3}))
+	f.Add(key, appendValue(nil, stored{State{5, []Run{{5, 6, Available, 2}, {6, 9, Done, 0}}}, Fence{1, 2}, 3, 4}))
 	f.Add(key, []byte{0, 1})
 	f.Add(key[:5], []byte(nil))
 	f.Fuzz(func(t *testing.T, key, value []byte) {

@@ -1,9 +1,16 @@
 package share
 
-import "github.com/twmb/franz-go/pkg/kerr"
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
 
 // NoOffset stands for a start offset that is not known.
 const NoOffset = -1
+
+// ErrNewTopic refuses the load of a topic that is new to the group, unless [Sync.Begin] is set.
+var ErrNewTopic = errors.New("the group has no state of the topic")
 
 // Fence says who may write a state.
 type Fence struct {
@@ -17,13 +24,15 @@ type Sync struct {
 	Group string
 	Loads []Load
 	Saves []Save
+	// Begin lets the loads be of topics of which the group has no state.
+	Begin bool
 }
 
 // Load reads a state, and fences whoever did so before.
 type Load struct {
 	ID    PartitionID
 	Fence Fence
-	// Start is where the partition starts if it has no state. With NoOffset, that is OFFSET_NOT_AVAILABLE.
+	// Start is where share.auto.offset.reset has the partition start. If that is needed, NoOffset is OFFSET_NOT_AVAILABLE.
 	Start int64
 }
 
@@ -52,7 +61,7 @@ type Loaded struct {
 func (s *Shard) sync(in *Sync) Synced {
 	out := Synced{Loads: make([]Loaded, len(in.Loads)), Saves: make([]error, len(in.Saves))}
 	for i, load := range in.Loads {
-		out.Loads[i].State, out.Loads[i].Err = s.load(in.Group, load)
+		out.Loads[i].State, out.Loads[i].Err = s.load(in.Group, load, in.Begin)
 	}
 	for i, save := range in.Saves {
 		out.Saves[i] = s.save(in.Group, save)
@@ -60,26 +69,30 @@ func (s *Shard) sync(in *Sync) Synced {
 	return out
 }
 
-func (s *Shard) load(group string, in Load) (State, error) {
+func (s *Shard) load(group string, in Load, mayBegin bool) (State, error) {
 	topic := s.turn.Topics.TopicByID(in.ID.Topic)
 	if topic == nil || in.ID.Partition < 0 || int(in.ID.Partition) >= len(topic.Partitions) {
 		return State{}, kerr.UnknownTopicOrPartition
 	}
-	st, exists := s.groups[group][in.ID]
+	st := s.stateOrNew(group, in.ID)
+	_, begun := s.topics[groupTopic{group, in.ID.Topic}]
 	switch {
 	case in.Fence.LeaderEpoch < max(st.LeaderEpoch, topic.Partitions[in.ID.Partition].LeaderEpoch):
 		return State{}, kerr.FencedLeaderEpoch
 	case in.Fence.LeaderEpoch == st.LeaderEpoch && in.Fence.StateEpoch <= st.StateEpoch:
 		return State{}, kerr.FencedStateEpoch
-	case !exists && in.Start == NoOffset:
+	case !begun && !mayBegin:
+		return State{}, ErrNewTopic
+	case st.Start == NoOffset && in.Start == NoOffset:
 		return State{}, kerr.OffsetNotAvailable
-	case !exists:
+	case st.Start == NoOffset:
 		st.Start = in.Start
 	}
 	if err := s.checkRoom(group, in.ID); err != nil {
 		return State{}, err
 	}
-	s.write(group, in.ID, stored{State: st.State, Fence: in.Fence})
+	st.Fence, st.changes = in.Fence, 0
+	s.write(group, in.ID, st)
 	return st.State, nil
 }
 
@@ -91,7 +104,8 @@ func (s *Shard) save(group string, in Save) error {
 	case !exists || in.Fence != st.Fence:
 		return kerr.FencedStateEpoch
 	case in.Changes > st.changes:
-		s.write(group, in.ID, stored{State: in.State, Fence: in.Fence, changes: in.Changes})
+		st.State, st.changes = in.State, in.Changes
+		s.write(group, in.ID, st)
 	}
 	return nil
 }
