@@ -181,13 +181,15 @@ func (c *modernGroup) answer(m *modernMember, in *MemberHeartbeat, owned partiti
 	}
 	owns := owned.has
 	if in.Owned == nil {
-		owns = func(p partitionID) bool { return m.since[p] <= in.Epoch } // It cannot have heard of later ones.
+		owns = func(partitionID) bool { return true }
 	} else if slices.Equal(owned, m.assigned) {
 		m.repeats = 0
 	}
 	m.shownEpoch = in.Epoch
-	missedReply := in.Epoch != m.epoch
-	changed := c.reconcile(m, in.Epoch, owns)
+	// A member that seems to have missed a reply is only told it again. This request may instead have been slow,
+	// and the member be using partitions that it does not mention.
+	missedReply := in.Epoch != joinEpoch && in.Epoch != m.epoch
+	changed := !missedReply && c.reconcile(m, in.Epoch, owns)
 
 	beat := Beat{Epoch: m.epoch, Interval: c.heartbeatInterval(m)}
 	if changed || missedReply || in.isFull() || m.repeats > 0 || len(m.revoking) > 0 {
