@@ -92,6 +92,22 @@ func TestProducerGoesOnAfterItsIDHasExpired(t *testing.T) {
 	})
 }
 
+func TestProducerGoesOnIfItsIDExpiresAsItRecoversFromATimeout(t *testing.T) {
+	transactionTestOf(t, false, 1, func(t *testing.T, w *transactionWorld) {
+		p := w.producerWith(client.ProducerConfig{TransactionalID: "p", TransactionTimeout: time.Second})
+		tx := w.begin(p, "slow")
+		time.Sleep(2 * time.Second)
+		w.on(kmsg.EndTxn, func(n int, c *clienttest.Call) {
+			if n == 2 {
+				c.Reply(&kmsg.EndTxnResponse{ErrorCode: kerr.InvalidProducerIDMapping.Code})
+			}
+		})
+		consumerMust(t, tx.Abort(t.Context()))
+		w.commit(p, "quick")
+		w.wantVisible("quick")
+	})
+}
+
 func TestLostRepliesChangeNothing(t *testing.T) {
 	for _, key := range []kmsg.Key{kmsg.FindCoordinator, kmsg.InitProducerID, kmsg.AddPartitionsToTxn, kmsg.Produce, kmsg.EndTxn} {
 		t.Run(key.Name(), func(t *testing.T) {

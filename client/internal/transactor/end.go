@@ -97,10 +97,11 @@ func (t *Transactor) breakOn(err error) {
 // have been ended by us: otherwise it is a successor that has the next epoch, and this would abort its transaction.
 func (x *Transaction) succeedTimeout(ctx context.Context) error {
 	t, next := x.transactor, Producer{x.Producer.ID, x.Producer.Epoch + 1}
-	if _, err := t.end(ctx, x, next, false); err != nil {
+	if _, err := t.end(ctx, x, next, false); err == nil {
+		t.producer = next
+	} else if !errors.Is(err, kerr.InvalidProducerIDMapping) { // The id may have expired meanwhile.
 		return err
 	}
-	t.producer = next
 	return t.NewEpoch(ctx)
 }
 
