@@ -4,14 +4,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/testcluster"
 )
 
 func (n *nemesis) faults() []func() {
 	faults := []func(){
 		n.kill, n.killAll, n.dwindle, n.dwindle, n.stop, n.pause, n.slowDisk, n.fillDisk,
-		n.isolate, n.split, n.cutOneWay, n.cutClients, n.disconnect, n.slowLink,
+		n.isolate, n.split, n.cutOneWay, n.loseReplies, n.disconnect, n.slowLink,
 		n.reassign, n.reassign, n.elect, n.changeMembers, n.changeVoters,
+	}
+	if n.toleratesLateRequests() {
+		faults = append(faults, n.holdRequests, n.holdRequests)
 	}
 	if n.variant == cached {
 		return faults
@@ -121,15 +125,23 @@ func (n *nemesis) cutOneWay() {
 	n.cut(from, to, false)
 }
 
-// cutClients loses replies only. A request that was held could overtake its own retry, which Kafka too allows of a commit.
-func (n *nemesis) cutClients() { n.cut([]int32{n.target()}, []int32{testcluster.Clients}, false) }
+func (n *nemesis) loseReplies() { n.cut([]int32{n.target()}, []int32{testcluster.Clients}, false) }
+
+// holdRequests lets requests arrive after their own retries, and after their senders have gone.
+func (n *nemesis) holdRequests() { n.cut([]int32{testcluster.Clients}, []int32{n.target()}, false) }
+
+// toleratesLateRequests leaves out what the protocol cannot guard against, in Kafka either: a late commit moves an
+// offset back, and before version 2 a late EndTxn ends the next transaction.
+func (n *nemesis) toleratesLateRequests() bool {
+	return n.theme.name != recordsTheme && n.Newest().Feature(metadata.TransactionVersion) >= 2
+}
 
 func (n *nemesis) cut(from, to []int32, bothWays bool) {
 	n.noteFault("cut %v from %v, both ways: %t", from, to, bothWays)
 	eachLink := func(do func(a, b int32)) {
 		for _, a := range from {
 			for _, b := range to {
-				if n.exists(a) && (b == testcluster.Clients || n.exists(b)) {
+				if (a == testcluster.Clients || n.exists(a)) && (b == testcluster.Clients || n.exists(b)) {
 					if do(a, b); bothWays {
 						do(b, a)
 					}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 )
@@ -18,21 +20,32 @@ type owner struct {
 	uncommitted map[client.TopicPartition][]client.RawMessage
 }
 
-func (p *process) newOwner() *owner {
+func (p *process) newOwner(instanceID string) *owner {
 	o := &owner{process: p, uncommitted: map[client.TopicPartition][]client.RawMessage{}}
 	config := p.memberConfig()
 	config.Topics = choose(p.random, []string{plain, keyed}, []string{plain, keyed}, []string{plain})
-	config.OnAssigned, config.OnRevoked = o.gain, o.release
+	config.InstanceID, config.OnAssigned, config.OnRevoked = instanceID, o.gain, o.release
 	o.consumer = must(client.NewConsumer(config))
 	return o
 }
 
-// takeTurns runs one member after another.
+// takeTurns runs one member after another. They may be static.
 func (w *workload) takeTurns(random *rand.Rand) error {
+	instanceID := choose(random, "", "", fmt.Sprint("instance-", w.nextNumber()))
+	requests := []kmsg.Key{kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.Heartbeat, kmsg.SyncGroup, kmsg.OffsetCommit}
 	return w.succession(random, func(p *process) error {
-		o := p.newOwner()
-		return p.live(o.consumer, o.read)
+		o := p.newOwner(instanceID)
+		return unlessDisplaced(p.live(o.consumer, requests, o.read))
 	})
+}
+
+// unlessDisplaced drops the errors of a static member whose predecessor's request has come late, or whose session
+// a new coordinator has begun again.
+func unlessDisplaced(err error) error {
+	if errors.Is(err, client.ErrFencedInstance) || errors.Is(err, client.ErrInstanceInUse) {
+		return nil
+	}
+	return err
 }
 
 func (o *owner) noteTenure(kind checker.Kind, p client.TopicPartition) {
@@ -51,7 +64,7 @@ func (o *owner) gain(_ context.Context, gained []client.TopicPartition) error {
 func (o *owner) release(ctx context.Context, revoked []client.TopicPartition) error {
 	sleep(ctx, o.random, choose(o.random, stirTime, pace/2, pace/2, 2*sessionTimeout))
 	for _, p := range revoked {
-		o.check(o.claim(ctx, p))
+		o.check(unlessDisplaced(o.claim(ctx, p)))
 	}
 	return nil
 }
@@ -84,7 +97,7 @@ func (o *owner) claim(ctx context.Context, p client.TopicPartition) error {
 	switch err := o.consumer.Commit(ctx, waiting[0]); {
 	case err == nil && o.consumer.Stats().Commits > before: // Or it had no need to ask.
 		o.noteTenure(checker.Claimed, p)
-	case err != nil && ctx.Err() == nil && !errors.Is(err, client.ErrPartitionLost):
+	case err != nil && ctx.Err() == nil && !errors.Is(err, client.ErrPartitionLost) && !errors.Is(err, client.ErrClosed):
 		return fmt.Errorf("commit as member %d: %w", o.number, err)
 	}
 	return nil

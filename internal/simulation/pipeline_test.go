@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 )
@@ -32,21 +34,32 @@ func copyRecord(ctx context.Context, tx *client.Transaction, m client.RawMessage
 	return nil
 }
 
+// copyClumsily aborts or stalls in a few transactions.
+func (p *process) copyClumsily() func(context.Context, *client.Transaction, client.RawMessage) error {
+	var latest *client.Transaction
+	return func(ctx context.Context, tx *client.Transaction, m client.RawMessage) error {
+		err := copyRecord(ctx, tx, m)
+		if tx == latest {
+			return err
+		}
+		switch latest = tx; p.random.IntN(20) {
+		case 0:
+			sleep(ctx, p.random, stirTime)
+			return client.ErrTransactionAborted
+		case 1:
+			sleep(ctx, p.random, 2*sessionTimeout)
+		}
+		return err
+	}
+}
+
 // copyRecords runs transformers that abort, stall, go offline and crash. Some take their predecessor's transactional id.
 func (w *workload) copyRecords(random *rand.Rand) error {
 	lasting := fmt.Sprint("copier-", w.nextNumber())
 	return w.succession(random, func(p *process) error {
 		transformer := p.newTransformer(choose(random, lasting, fmt.Sprint("copier-", p.number)))
-		err := p.live(transformer, func(ctx context.Context) error {
-			return transformer.Run(ctx, func(ctx context.Context, tx *client.Transaction, m client.RawMessage) error {
-				switch p.random.IntN(40) {
-				case 0:
-					return client.ErrTransactionAborted
-				case 1:
-					sleep(ctx, p.random, 2*sessionTimeout)
-				}
-				return copyRecord(ctx, tx, m)
-			})
+		err := p.live(transformer, []kmsg.Key{kmsg.EndTxn, kmsg.EndTxn, kmsg.TxnOffsetCommit}, func(ctx context.Context) error {
+			return transformer.Run(ctx, p.copyClumsily())
 		})
 		if errors.Is(err, client.ErrProducerFenced) || isInDoubt(err, true) {
 			return nil

@@ -2,11 +2,14 @@ package simulation
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client"
 )
@@ -20,6 +23,7 @@ type process struct {
 	mu      sync.Mutex
 	offline bool
 	conns   []net.Conn
+	cue     *cue
 }
 
 func (w *workload) newProcess(random *rand.Rand) *process {
@@ -51,9 +55,68 @@ func (p *process) connection() client.Connection {
 			return nil, errors.Join(errOffline, conn.Close())
 		}
 		p.conns = append(p.conns, conn)
-		return conn, nil
+		return watchedConn{conn, p}, nil
 	}
 	return connection
+}
+
+// cue is a request at which a process goes offline, a moment that chance alone would seldom hit.
+type cue struct {
+	request kmsg.Key
+	sent    bool // The request gets out, and it is the reply that is lost.
+	given   chan struct{}
+}
+
+type watchedConn struct {
+	net.Conn
+	process *process
+}
+
+func (c watchedConn) Write(b []byte) (int, error) {
+	cue := c.process.takeCue(b)
+	if cue == nil {
+		return c.Conn.Write(b)
+	}
+	defer close(cue.given)
+	if cue.sent {
+		_, _ = c.Conn.Write(b)
+	}
+	c.process.setOffline(true)
+	return 0, errOffline
+}
+
+// takeCue returns nil unless the bytes look like the start of the cue's request.
+func (p *process) takeCue(b []byte) (taken *cue) {
+	const sizeBytes = 4
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.cue != nil && len(b) >= sizeBytes+2 && kmsg.Key(binary.BigEndian.Uint16(b[sizeBytes:])) == p.cue.request {
+		taken, p.cue = p.cue, nil
+	}
+	return taken
+}
+
+// goOfflineAt waits for one of the requests, but not for long.
+func (p *process) goOfflineAt(ctx context.Context, random *rand.Rand, requests []kmsg.Key) {
+	c := &cue{choose(random, requests...), random.IntN(2) == 0, make(chan struct{})}
+	p.swapCue(c)
+	select {
+	case <-c.given:
+	case <-ctx.Done():
+	case <-time.After(2 * pace):
+	}
+	if p.swapCue(nil) == nil {
+		<-c.given
+	} else {
+		p.setOffline(true)
+	}
+}
+
+func (p *process) swapCue(c *cue) (old *cue) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old, p.cue = p.cue, c
+	return old
 }
 
 func (p *process) setOffline(offline bool) {
@@ -79,22 +142,22 @@ func (p *process) vanish(c closer) {
 }
 
 // live runs a client for some seconds, in which it may be offline for longer than its timeouts. The client then
-// vanishes, or is closed.
-func (p *process) live(c closer, run func(context.Context) error) error {
+// vanishes, or is closed. It goes offline at one of the given requests.
+func (p *process) live(c closer, requests []kmsg.Key, run func(context.Context) error) error {
 	random := rand.New(rand.NewPCG(p.random.Uint64(), 0)) // The other is run's.
 	ctx, stop := context.WithCancel(p.working)
 	var fate sync.WaitGroup
 	vanishes := random.IntN(3) == 0
 	fate.Go(func() {
 		defer stop()
-		if sleep(ctx, random, 3*pace) && random.IntN(3) == 0 {
-			p.setOffline(true)
+		if sleep(ctx, random, pace) && random.IntN(3) > 0 {
+			p.goOfflineAt(ctx, random, requests)
 			sleep(ctx, random, 2*sessionTimeout)
 			p.setOffline(false)
 			sleep(ctx, random, pace)
 		}
 		if vanishes {
-			p.setOffline(true)
+			p.goOfflineAt(ctx, random, requests)
 		}
 	})
 	err := run(ctx)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -52,7 +54,7 @@ func (p *process) newSharer() *sharer {
 func (w *workload) share(random *rand.Rand) error {
 	return w.succession(random, func(p *process) error {
 		s := p.newSharer()
-		return p.live(s.consumer, func(ctx context.Context) error { return s.read(ctx, s.handle) })
+		return p.live(s.consumer, []kmsg.Key{kmsg.ShareFetch, kmsg.ShareAcknowledge}, func(ctx context.Context) error { return s.read(ctx, s.handle) })
 	})
 }
 

@@ -146,6 +146,7 @@ func (s *simulation) chooseOptions() testcluster.Options {
 			"log.cleaner.backoff.ms":                          "1000",
 			"log.retention.check.interval.ms":                 "2000",
 			"replica.lag.time.max.ms":                         choose(s.random, "1000", "4000", "10000"),
+			"transactional.id.expiration.ms":                  choose(s.random, "2000", "600000", "600000"),
 			"replica.fetch.max.bytes":                         choose(s.random, "300", "1048576"),
 			"metadata.log.max.record.bytes.between.snapshots": choose(s.random, "2000", "20971520"),
 		},

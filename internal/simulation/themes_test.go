@@ -52,14 +52,14 @@ var themes = []theme{
 	{
 		name:     "pipeline",
 		prepare:  steps((*simulation).prepareTransactions, (*simulation).preparePipeline),
-		clients:  steps((*workload).copyRecords, (*workload).copyRecords, (*workload).transact, (*workload).followCopies),
+		clients:  steps((*workload).copyRecords, (*workload).copyRecords, (*workload).transactBriskly, (*workload).followCopies),
 		audit:    steps((*workload).auditTransactions, (*workload).auditPipeline),
 		progress: map[checker.Kind]int{checker.Concluded: 2, checker.Copied: 20},
 	},
 	{
 		name:     "queue",
 		prepare:  steps((*simulation).prepareTransactions, (*simulation).prepareQueue),
-		clients:  steps((*workload).share, (*workload).share, (*workload).transact),
+		clients:  steps((*workload).share, (*workload).share, (*workload).transactBriskly),
 		audit:    steps((*workload).auditTransactions, (*workload).auditQueue),
 		progress: map[checker.Kind]int{checker.Concluded: 2, checker.Join: 4, checker.Settled: 20, checker.Reject: 2},
 	},
@@ -71,8 +71,8 @@ func steps[F any](all ...F) []F { return all }
 
 // These are short, so that a storm outlasts them several times.
 const (
-	sessionTimeout    = 3 * time.Second
-	heartbeatInterval = 600 * time.Millisecond
+	sessionTimeout    = 1500 * time.Millisecond
+	heartbeatInterval = 400 * time.Millisecond
 	// coordinatorPartitions is the size of each internal topic.
 	coordinatorPartitions = 2
 )

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/klamm-io/klamm/client"
@@ -38,7 +39,7 @@ type writer struct {
 func (p *process) producerConfig(id string) client.ProducerConfig {
 	return client.ProducerConfig{
 		Brokers: p.Addrs(), Connection: p.connection(), Logger: p.Logger().With("process", p.number),
-		TransactionalID: id, TransactionTimeout: choose(p.random, time.Second, sessionTimeout),
+		TransactionalID: id, TransactionTimeout: choose(p.random, sessionTimeout/2, 2*sessionTimeout), // Offsets may be pending after their member is dropped.
 		BatchBytes: choose(p.random, 200, 900), DeliveryTimeout: time.Hour, MaxBlock: time.Hour,
 	}
 }
@@ -49,11 +50,26 @@ func (w *workload) newWriter(id string, random *rand.Rand) *writer {
 	return &writer{process: p, id: id, timeout: config.TransactionTimeout, producer: must(client.NewTransactionalProducer(config))}
 }
 
-// transact runs the transactions of one transactional id, by one writer after another.
-func (w *workload) transact(random *rand.Rand) (err error) {
+// ending is a way to end a transaction. Its error is nil if the writer can go on.
+type ending = func(*transaction) error
+
+var (
+	briskEndings = []ending{(*transaction).commit, (*transaction).commit, (*transaction).abort}
+	allEndings   = slices.Concat(briskEndings, briskEndings, briskEndings, []ending{
+		(*transaction).dawdle, (*transaction).doubt, (*transaction).crash, (*transaction).crashInCommit, (*transaction).giveWay,
+	})
+)
+
+func (w *workload) transact(random *rand.Rand) error { return w.write(random, allEndings) }
+
+// transactBriskly keeps no reader waiting.
+func (w *workload) transactBriskly(random *rand.Rand) error { return w.write(random, briskEndings) }
+
+// write runs the transactions of one transactional id, by one writer after another.
+func (w *workload) write(random *rand.Rand, endings []ending) (err error) {
 	current := w.newWriter(fmt.Sprint("writer-", w.nextNumber()), random)
 	for rhythm := w.newRhythm(random, pace/4); err == nil && rhythm.wait(); {
-		current, err = current.transact()
+		current, err = current.transact(choose(random, endings...))
 	}
 	if random.IntN(2) == 0 {
 		current.vanish(current.producer)
@@ -64,15 +80,14 @@ func (w *workload) transact(random *rand.Rand) (err error) {
 }
 
 // transact runs one transaction, and returns the writer for the next.
-func (w *writer) transact() (*writer, error) {
+func (w *writer) transact(end ending) (*writer, error) {
 	t, err := w.begin()
 	if err == nil {
 		for range 1 + w.random.IntN(3) {
 			t.sendSome()
 			sleep(w.working, w.random, stirTime/2)
 		}
-		err = choose(w.random, t.commit, t.commit, t.commit, t.commit, t.commit, t.commit, t.abort, t.abort,
-			t.dawdle, t.doubt, t.crash, t.crashInCommit, t.giveWay)()
+		err = end(t)
 	}
 	switch {
 	case t != nil && t.successor != nil:
@@ -120,7 +135,7 @@ func (t *transaction) noteStep(kind checker.Kind, why string) {
 	t.add(checker.Event{Kind: kind, Transaction: t.serial, Note: why})
 }
 
-// learn notes what a commit has returned. The error is nil if the writer can go on.
+// learn notes what a commit has returned.
 func (t *transaction) learn(outcome error) error {
 	switch {
 	case outcome == nil:
