@@ -105,7 +105,7 @@ func (r *runtime) apply(image *metadata.Image, delta metadata.Delta) {
 	}
 	var deleted machine.TopicsDeleted
 	for _, topic := range delta.Deleted {
-		deleted.Names = append(deleted.Names, topic.Name)
+		deleted.Names, deleted.IDs = append(deleted.Names, topic.Name), append(deleted.IDs, topic.ID)
 	}
 	for s := range r.ownShards() {
 		s.submit(deleted, nil)

@@ -56,8 +56,10 @@ func NewShard() *Shard {
 func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	s.turn = turn
 	switch in := input.(type) {
-	case machine.Loaded, machine.TopicsDeleted:
-		s.dropDeletedTopics()
+	case machine.Loaded:
+		s.dropTopics(func(id [16]byte) bool { return turn.Topics.TopicByID(id) == nil })
+	case machine.TopicsDeleted: // Only those: an Alter may have named a topic that this node has yet to hear of.
+		s.dropTopics(func(id [16]byte) bool { return turn.Topics.TopicByID(id) == nil && slices.Contains(in.IDs, id) })
 	case machine.Tick:
 	case *Sync:
 		turn.Reply(call, s.sync(in), nil)
@@ -75,9 +77,9 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 // Deadline implements [machine.Machine].
 func (s *Shard) Deadline() time.Time { return time.Time{} }
 
-func (s *Shard) dropDeletedTopics() {
+func (s *Shard) dropTopics(deleted func(id [16]byte) bool) {
 	for _, group := range slices.Sorted(maps.Keys(s.groups)) {
-		s.removeIf(group, func(id PartitionID) bool { return s.turn.Topics.TopicByID(id.Topic) == nil })
+		s.removeIf(group, func(id PartitionID) bool { return deleted(id.Topic) })
 	}
 }
 

@@ -153,13 +153,21 @@ func TestOnlyAddedPartitionsStartAtZero(t *testing.T) {
 }
 
 func TestStatesOfDeletedTopicsGo(t *testing.T) {
-	for _, notice := range []any{machine.TopicsDeleted{Names: []string{"orders"}}, machine.Loaded{}} {
+	for _, notice := range []any{machine.TopicsDeleted{IDs: [][16]byte{orders.Topic}}, machine.Loaded{}} {
 		w := newWorld(t)
 		w.step(&Alter{"g", []Start{{orders, 1}, {payments, 2}}})
 		w.change(&metadata.RemoveTopicRecord{ID: orders.Topic})
 		w.step(notice)
 		w.wantProgress(Progress{payments, 2, 0})
 	}
+}
+
+func TestStateOfATopicThatIsNotKnownYetOutlastsAnotherTopic(t *testing.T) {
+	w, fresh := newWorld(t), PartitionID{Topic: [16]byte{99}}
+	w.step(&Alter{"g", []Start{{fresh, 7}}})
+	w.change(&metadata.RemoveTopicRecord{ID: orders.Topic})
+	w.step(machine.TopicsDeleted{IDs: [][16]byte{orders.Topic}})
+	w.wantProgress(Progress{fresh, 7, 0})
 }
 
 func TestFullShardTakesNoNewState(t *testing.T) {

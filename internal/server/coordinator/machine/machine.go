@@ -39,7 +39,10 @@ type (
 	// Tick says that the machine's deadline has passed.
 	Tick struct{}
 	// TopicsDeleted names topics that are gone. A name may already belong to a new topic.
-	TopicsDeleted struct{ Names []string }
+	TopicsDeleted struct {
+		Names []string
+		IDs   [][16]byte
+	}
 )
 
 // Call identifies a request that waits for its reply.
