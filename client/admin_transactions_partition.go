@@ -115,11 +115,28 @@ func openFrom(producers []ProducerInfo, start int64) (ProducerInfo, bool) {
 	return producers[i], true
 }
 
+// checkCoordinatorsUp fails if a listing of transactions may have left some out, for want of a broker to ask.
+func (a *Admin) checkCoordinatorsUp(ctx context.Context) error {
+	topic, err := a.DescribeTopic(ctx, "__transaction_state")
+	if errors.Is(err, ErrUnknownTopic) {
+		return nil
+	}
+	for _, p := range topic.Partitions {
+		if p.Leader < 0 {
+			return fmt.Errorf("it may not be hung: partition %d of %s has no leader, and may have it; bring that back first", p.Partition, topic.Name)
+		}
+	}
+	return err
+}
+
 // checkHung fails if a coordinator has yet to end the producer's transaction in the partition.
 func (a *Admin) checkHung(ctx context.Context, tp TopicPartition, producerID int64) error {
 	listed, err := a.ListTransactions(ctx, TransactionFilter{ProducerIDs: []int64{producerID}})
-	if err != nil || len(listed) == 0 {
+	if err != nil {
 		return err
+	}
+	if len(listed) == 0 {
+		return a.checkCoordinatorsUp(ctx)
 	}
 	described, err := a.DescribeTransactions(ctx, listed[0].TransactionalID)
 	if err != nil {

@@ -3,6 +3,7 @@ package faulttest
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -172,6 +173,21 @@ func TestHungTransactionIsFoundAndAbortedForGood(t *testing.T) {
 		c.checkOffsets(4, 4)
 		got := c.readCommitted(1)[0]
 		c.require(slices.Equal(got, []string{"before", "after"}), "a committed read gives %q", got)
+	})
+}
+
+func TestTransactionWhoseCoordinatorIsDownIsNotTakenForHung(t *testing.T) {
+	try(t, with(transacting, "transaction.state.log.replication.factor=1"), func(c *trial) {
+		p := c.initProducer()
+		down := c.transactionCoordinator()
+		c.create(c.others(down))
+		c.putFirst(p, produceThatAdds, "open")
+		c.Stop(down)
+		c.within(time.Minute, "the coordinator to be gone", func() bool { return c.Partition(metadata.TransactionsTopic, 0).Leader == metadata.NoLeader })
+		time.Sleep(time.Second) // For every node to know.
+		err := c.Admin().AbortTransaction(c.t.Context(), ordersPartition, 0)
+		c.require(err != nil && strings.Contains(err.Error(), "has no leader"), "the abort gave %v", err)
+		c.checkOffsets(0, 1)
 	})
 }
 
