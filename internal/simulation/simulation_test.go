@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-io/klamm/client"
 	"github.com/klamm-io/klamm/internal/checker"
 	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 	"github.com/klamm-io/klamm/internal/testcluster"
 )
 
@@ -191,9 +192,24 @@ func (s *simulation) note(kind checker.Kind, format string, args ...any) {
 
 func (s *simulation) noteFault(format string, args ...any) { s.note(checker.Fault, format, args...) }
 
+// silence returns nil if no write is on its way to a follower. Coordinators write by themselves, as when an id expires.
+func (s *simulation) silence() error {
+	const longerThanReplication = 100 * time.Millisecond
+	var syncs atomic.Int64
+	for _, id := range s.Nodes() {
+		s.WatchSyncs(id, func(memfs.Op) { syncs.Add(1) })
+		defer s.WatchSyncs(id, nil)
+	}
+	time.Sleep(longerThanReplication)
+	if synctest.Wait(); syncs.Load() > 0 {
+		return errors.New("the nodes keep on writing, with no client to serve")
+	}
+	return nil
+}
+
 // compareReplicas notes what each disk holds. It leaves out a log with damage that its node has not yet come upon.
 func (s *simulation) compareReplicas() {
-	if !s.await(s.Health) {
+	if !s.await(s.Health) || !s.await(s.silence) {
 		return
 	}
 	image := s.Newest()

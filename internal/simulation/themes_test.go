@@ -141,7 +141,7 @@ func (w *workload) awaitProgress() {
 	})
 }
 
-// awaitRest waits until the coordinators have got rid of all that vanished clients have left, and so write no more.
+// awaitRest waits until the coordinators have got rid of all that vanished clients have left.
 func (w *workload) awaitRest() {
 	w.await(func() error {
 		open, err := w.admin.ListTransactions(w.waiting, client.TransactionFilter{States: []string{"Ongoing", "PrepareCommit", "PrepareAbort"}})
