@@ -13,7 +13,7 @@ import (
 var (
 	errNoMove     = wire.Errorf(kerr.NoReassignmentInProgress, "the partition is not being moved")
 	errCannotUndo = wire.Errorf(kerr.InvalidReplicaAssignment,
-		"the move cannot be cancelled now, because none of the original replicas is in sync; bring one back first")
+		"the move cannot be cancelled now, because too few of the original replicas are in sync; bring them back first")
 )
 
 // Reassign starts, replaces or cancels each move that it can. A move completes by itself.
@@ -78,14 +78,21 @@ func (s *state) move(target []int32) {
 	s.Reassignment = &metadata.Reassignment{Original: original, Target: target}
 }
 
-// canCompleteMove waits for the added replicas, and for so many of the target that neither the last safe copy
+// canCompleteMove waits for the added replicas, and for so many of the target that neither a needed copy
 // nor the ability to take writes goes with the removed ones.
 func (s *state) canCompleteMove() bool {
 	if s.Reassignment == nil || !every(s.Adding(), in(s.ISR)) {
 		return false
 	}
 	staying := only(s.Reassignment.Target, in(s.ISR))
-	return len(s.Removing()) == 0 || len(staying) >= max(1, min(int(s.MinISR), len(s.ISR)))
+	return len(s.Removing()) == 0 || len(staying) >= max(1, min(int(s.MinISR), len(s.ISR))) && s.keepsSafeCopies(s.Reassignment.Target)
+}
+
+// keepsSafeCopies reports whether some replicas have as many copies of all that is committed as a write needs, or all
+// that are left. An eligible copy counts: it is what survives the loss of a lone leader's disk.
+func (s *state) keepsSafeCopies(replicas []int32) bool {
+	safe := slices.Concat(s.ISR, s.Eligible)
+	return len(only(safe, in(replicas))) >= min(int(s.MinISR), len(safe))
 }
 
 func (s *state) cancelMove() error {
@@ -99,6 +106,9 @@ func (s *state) cancelMove() error {
 	}
 	// Nobody knows which of lastKnown has the longest log, so all must stay.
 	if !slices.ContainsFunc(safest, original) && (len(safest) > 0 || !every(s.lastKnown, original)) {
+		return errCannotUndo
+	}
+	if !s.keepsSafeCopies(s.Reassignment.Original) {
 		return errCannotUndo
 	}
 	s.endMove(s.Reassignment.Original)

@@ -49,6 +49,34 @@ func TestAReplacedMoveKeepsItsOriginalAndItsSafeCopies(t *testing.T) {
 	c.wantReplicas(1)
 }
 
+func TestARemovalKeepsTheEligibleReplicaThatBacksALoneLeader(t *testing.T) {
+	c := newCluster(t, 4, on(1, 2, 3, 4))
+	c.shrink(2)
+	c.shrink(3)
+	c.shrink(4)
+	c.must(c.move(1, 2, 3))
+	c.want("leader 1, isr [1], eligible [4], adding [] removing [4]")
+	c.restart(1, wiped)
+	c.expand(2)
+	c.expand(3)
+	c.want("leader 2, isr [2 3]")
+	c.wantReplicas(1, 2, 3)
+}
+
+func TestACancelDoesNotLeaveOneCopyWhereThereAreTwo(t *testing.T) {
+	c := newCluster(t, 5, on(1, 2, 3))
+	c.must(c.move(1, 4, 5))
+	c.expand(4)
+	c.shrink(2)
+	c.shrink(3)
+	wantErrors(t, []error{c.move()}, kerr.InvalidReplicaAssignment)
+	c.shrink(4)
+	wantErrors(t, []error{c.move()}, kerr.InvalidReplicaAssignment)
+	c.expand(2)
+	c.must(c.move())
+	c.want("leader 1, isr [1 2]")
+}
+
 func TestBadMovesAreRefused(t *testing.T) {
 	c := newCluster(t, 3, on(1, 2))
 	invalid, unknown := kerr.InvalidReplicaAssignment, kerr.UnknownTopicOrPartition
