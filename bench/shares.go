@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,7 +25,7 @@ type shareLoad struct {
 }
 
 var (
-	sharedInBulk   = shareLoad{batchRecords: 100, fetchRecords: 500, backlogPerSecond: 2e6}
+	sharedInBulk   = shareLoad{batchRecords: 100, fetchRecords: 500, backlogPerSecond: 3e6}
 	sharedOneByOne = shareLoad{batchRecords: 1, fetchRecords: 1, backlogPerSecond: 20e3}
 )
 
@@ -43,6 +42,7 @@ type shareConsumer struct {
 	request   kmsg.ShareFetchRequest
 	partition *kmsg.ShareFetchRequestTopicPartition // In the request.
 	left      *atomic.Int64                         // The records that none of the partition's consumers has had.
+	accepted  int64
 }
 
 // joinShareGroup makes the group known, and waits until it has been given the topic.
@@ -75,6 +75,9 @@ func (c *shareConsumer) fetch() error {
 	resp, err := call[*kmsg.ShareFetchResponse](c.conn, &c.request)
 	err = errors.Join(err, codeError(kmsg.ShareFetch, resp.ErrorCode))
 	c.request.ShareSessionEpoch++
+	for _, sent := range c.partition.AcknowledgementBatches {
+		c.accepted += sent.LastOffset - sent.FirstOffset + 1
+	}
 	c.partition.AcknowledgementBatches = nil
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
@@ -83,11 +86,11 @@ func (c *shareConsumer) fetch() error {
 				if acquired.DeliveryCount != 1 {
 					return fmt.Errorf("offset %d was delivered %d times", acquired.FirstOffset, acquired.DeliveryCount)
 				}
+				// Like a stock client, it sends one type for a run of records. One for each would cost Kafka far more.
 				const accept = 1
-				count := acquired.LastOffset - acquired.FirstOffset + 1
-				c.left.Add(-count)
+				c.left.Add(acquired.FirstOffset - acquired.LastOffset - 1)
 				c.partition.AcknowledgementBatches = append(c.partition.AcknowledgementBatches, kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch{
-					FirstOffset: acquired.FirstOffset, LastOffset: acquired.LastOffset, AcknowledgeTypes: slices.Repeat([]int8{accept}, int(count)),
+					FirstOffset: acquired.FirstOffset, LastOffset: acquired.LastOffset, AcknowledgeTypes: []int8{accept},
 				})
 			}
 		}
@@ -95,9 +98,9 @@ func (c *shareConsumer) fetch() error {
 	return err
 }
 
-// drain ends once the partition's records have all been taken, and its own share of them accepted.
-func (c *shareConsumer) drain() error {
-	for c.left.Load() > 0 || len(c.partition.AcknowledgementBatches) > 0 {
+// drain ends at the deadline, or once the partition's records have all been taken and its own share of them accepted.
+func (c *shareConsumer) drain(deadline time.Time) error {
+	for (c.left.Load() > 0 || len(c.partition.AcknowledgementBatches) > 0) && time.Now().Before(deadline) {
 		if err := c.fetch(); err != nil {
 			return err
 		}
@@ -130,7 +133,7 @@ func (t *trial) newShareConsumers(ctx context.Context, load shareLoad, recordsEa
 	return consumers, nil
 }
 
-// sharing times a share group from when each partition has given its first records until all are accepted.
+// sharing times a share group from when each partition has given its first records until all are accepted, or time is up.
 func sharing(m metric, load shareLoad) func(context.Context, *trial) error {
 	return func(ctx context.Context, t *trial) error {
 		backlog := shape{connections: 1, partitions: sharePartitions, requestBatches: sharePartitions, batchRecords: load.batchRecords, recordBytes: 110}
@@ -147,25 +150,27 @@ func sharing(m metric, load shareLoad) func(context.Context, *trial) error {
 		if err != nil {
 			return err
 		}
-		var left int64
 		for _, c := range consumers[:sharePartitions] {
 			for err == nil && c.left.Load() == recordsEach {
 				err = c.fetch()
 			}
-			left += c.left.Load()
 		}
 		if err := errors.Join(err, t.settle(false)); err != nil {
 			return err
 		}
 		var group errgroup.Group
-		watch := t.startStopwatch()
+		watch, deadline := t.startStopwatch(), time.Now().Add(t.duration)
 		for _, c := range consumers {
-			group.Go(c.drain)
+			group.Go(func() error { return c.drain(deadline) })
 		}
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		t.record(m, watch(left).reading(1))
+		var accepted int64
+		for _, c := range consumers {
+			accepted += c.accepted
+		}
+		t.record(m, watch(accepted).reading(1))
 		return nil
 	}
 }
