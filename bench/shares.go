@@ -16,6 +16,8 @@ import (
 const (
 	shareConsumers  = 8
 	sharePartitions = 4
+	// fetchRecordBytes is ample room for a record. A far larger limit on a fetch costs Kafka time while there is a backlog.
+	fetchRecordBytes = 256
 )
 
 // shareLoad describes how a share group works off a backlog.
@@ -25,7 +27,7 @@ type shareLoad struct {
 }
 
 var (
-	sharedInBulk   = shareLoad{batchRecords: 100, fetchRecords: 500, backlogPerSecond: 3e6}
+	sharedInBulk   = shareLoad{batchRecords: 100, fetchRecords: 500, backlogPerSecond: 2e6}
 	sharedOneByOne = shareLoad{batchRecords: 1, fetchRecords: 1, backlogPerSecond: 20e3}
 )
 
@@ -120,7 +122,7 @@ func (t *trial) newShareConsumers(ctx context.Context, load shareLoad, recordsEa
 	for i := range shareConsumers {
 		partitions := []kmsg.ShareFetchRequestTopicPartition{{Partition: int32(i % sharePartitions)}}
 		c := &shareConsumer{partition: &partitions[0], left: &left[i%sharePartitions], request: kmsg.ShareFetchRequest{
-			GroupID: &t.topic, MemberID: new(newMemberID()), MaxWaitMillis: 5, MinBytes: 1, MaxBytes: 50 << 20,
+			GroupID: &t.topic, MemberID: new(newMemberID()), MaxWaitMillis: 5, MinBytes: 1, MaxBytes: int32(load.fetchRecords * fetchRecordBytes),
 			MaxRecords: int32(load.fetchRecords), BatchSize: int32(load.fetchRecords),
 			Topics: []kmsg.ShareFetchRequestTopic{{TopicID: topicID, Partitions: partitions}},
 		}}
