@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
+	"github.com/klamm-io/klamm/internal/transport"
 )
 
 const (
@@ -67,7 +68,7 @@ func (g *group) bury() {
 		if pause = longer(pause); pause == maxPause {
 			g.warn("a share group's dead letters cannot be written, so their records count against its locks; trying again", failure)
 		}
-		g.manager.sleep(pause)
+		_ = transport.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
 	}
 }
 

@@ -132,11 +132,3 @@ func (m *Manager) forget(g *group) {
 const minPause, maxPause = 10 * time.Millisecond, time.Second
 
 func longer(pause time.Duration) time.Duration { return min(max(2*pause, minPause), maxPause) }
-
-// sleep returns early if the manager closes.
-func (m *Manager) sleep(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-m.ctx.Done():
-	}
-}

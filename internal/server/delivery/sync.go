@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
+	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // One call is of at most so many partitions, and ends with the one that brings it to so many runs.
@@ -37,7 +38,7 @@ func (g *group) sync() {
 		if pause = longer(pause); pause == maxPause {
 			g.warn("a share group gets no records until its state can be stored; trying again", err)
 		}
-		g.manager.sleep(pause)
+		_ = transport.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
 	}
 }
 
