@@ -64,7 +64,7 @@ func startServer(ts *testscript.TestScript, _ bool, args []string) {
 	s.stderr.Reset()
 	cmd := exec.CommandContext(ctx, "klamm", append([]string{"serve"}, args...)...)
 	s.cmd, cmd.Dir, cmd.Stderr = cmd, ts.MkAbs("."), &s.stderr
-	cmd.Env = []string{"KLAMM_LOG_DISK_RESERVE_BYTES=0", "GOCOVERDIR=" + ts.Getenv("GOCOVERDIR")}
+	cmd.Env = []string{"KLAMM_LOG_DISK_RESERVE_BYTES=0", "GOCOVERDIR=" + ts.Getenv("GOCOVERDIR"), "GORACE=" + ts.Getenv("GORACE")}
 	ts.Defer(func() {
 		cancel()
 		_ = cmd.Wait()

@@ -79,7 +79,7 @@ func awaitOutput(ts *testscript.TestScript, _ bool, args []string) {
 	var output []byte
 	ts.Check(testcluster.Poll(patience, func() error {
 		cmd := exec.Command("klamm", args[1:]...)
-		cmd.Env = []string{"KLAMM_BROKERS=" + ts.Getenv("KLAMM_BROKERS"), "GOCOVERDIR=" + ts.Getenv("GOCOVERDIR")}
+		cmd.Env = []string{"KLAMM_BROKERS=" + ts.Getenv("KLAMM_BROKERS"), "GOCOVERDIR=" + ts.Getenv("GOCOVERDIR"), "GORACE=" + ts.Getenv("GORACE")}
 		output, _ = cmd.CombinedOutput()
 		if output = fmt.Appendf(output, "exit status %d\n", cmd.ProcessState.ExitCode()); !want.Match(output) {
 			return errors.New(string(output))

@@ -73,7 +73,7 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	defer os.RemoveAll(aside)
 	draft := filepath.Join(aside, "klamm")
 	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", draft, "./cmd/klamm")
-	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	build.Dir = root // It takes CGO_ENABLED from the caller, since another value would compile most packages again.
 	if _, err := Output(build); err != nil {
 		return "", err
 	}

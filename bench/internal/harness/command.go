@@ -14,6 +14,7 @@ import (
 
 // Main runs a command until it ends or is interrupted, and exits if it fails.
 func Main(run func(ctx context.Context, args []string, out, progress io.Writer) error) {
+	_ = os.Setenv("CGO_ENABLED", "0") // For the klamm that it builds. It fails only for a bad name.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
