@@ -63,8 +63,8 @@ func forEachSeed(t *testing.T, test func(*testing.T, uint64)) {
 }
 
 func TestSimulationCatchesADiskThatLiesAboutSyncs(t *testing.T) {
-	// With many seeds, the node sees the damage and refuses to start or to serve, so that no client is fooled.
-	const maxSeeds = 100
+	// With about 24 seeds in 25, the node sees the damage and refuses to start or to serve, so that no client is fooled.
+	const maxSeeds = 1000
 	for seed := range uint64(maxSeeds) {
 		var findings []checker.Finding
 		synctest.Test(t, func(t *testing.T) {

@@ -262,6 +262,14 @@ func (c *cluster) record(p *process, image *metadata.Image, delta metadata.Delta
 	c.history[key], p.deltas = snapshot, append(p.deltas, delta)
 }
 
+// forgetHistory lets later images differ from those that the nodes have published, once they are idle.
+func (c *cluster) forgetHistory() {
+	synctest.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.history)
+}
+
 var errStillStarting = errors.New("the node is still starting")
 
 // outcome waits for the start.

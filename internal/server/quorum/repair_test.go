@@ -132,7 +132,7 @@ func TestRecoverCanBeRepeatedAfterAPowerCutAtAnyDiskCall(t *testing.T) {
 			}
 			survivor.kill()
 			c.must(survivor.recover())
-			c.history = map[string][]byte{}
+			c.forgetHistory()
 			if c.start(survivor); survivor.counted() != 100 {
 				t.Fatalf("call %d: the count is %d", call, survivor.counted())
 			}
@@ -180,7 +180,8 @@ func TestACopyFromBeforeTheClusterGrewStops(t *testing.T) {
 		m.settle("1v 2v 3v", 0)
 		m.kill()
 		m.must(m.leader().count())
-		m.disk, m.history = old, map[string][]byte{}
+		m.disk = old
+		m.forgetHistory()
 		m.launch()
 		m.await("the copy to stop", func() bool { return errors.Is(m.failure(), errRival) })
 	})
