@@ -81,7 +81,11 @@ func TestClientsCarryOnThroughPowerLoss(t *testing.T) {
 		for round := range uint64(5) {
 			for range 20 {
 				sent = append(sent, fmt.Sprint(len(sent)))
-				producer.Produce(t.Context(), &kgo.Record{Topic: "orders", Value: []byte(sent[len(sent)-1])}, nil)
+				producer.Produce(t.Context(), &kgo.Record{Topic: "orders", Value: []byte(sent[len(sent)-1])}, func(r *kgo.Record, err error) {
+					if err != nil {
+						t.Errorf("record %s: %v", r.Value, err)
+					}
+				})
 			}
 			m.Crash(round)
 			m.MustBoot()

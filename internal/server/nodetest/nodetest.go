@@ -109,6 +109,7 @@ func (m *Machine) Client(opts ...kgo.Opt) *kgo.Client {
 	m.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(Addr), kgo.Dialer(m.Net.Dial), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
+		kgo.AlwaysRetryEOF(), // Or it takes a crash during its first request for a broker that wants TLS, and gives up.
 	}, opts...)...)
 	if err != nil {
 		m.t.Fatal(err)
