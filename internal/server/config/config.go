@@ -23,6 +23,15 @@ type Config struct {
 	Listeners           []Listener // At least one. Controller listeners come after the others.
 	InterBrokerListener string     // The name of one that is not a controller's. Empty if the node is no broker.
 
+	InterBroker, ToControllers Dialing // How this node dials others, unless it has a ClusterSecret.
+
+	ClusterSecret    Secret
+	FirstUsers       map[string]Secret // Passwords by user name, for a cluster that has no SCRAM users yet.
+	LoginTimeout     time.Duration     // For the TLS handshake and SASL together.
+	FailedLoginDelay time.Duration
+	ACLs             ACLs
+	Quotas           Quotas
+
 	Broker, Controller bool // process.roles. At least one is set.
 
 	// The ways of finding the cluster, of which at most one is set.

@@ -20,6 +20,9 @@ type Listener struct {
 
 	Controller bool // controller.listener.names has it.
 
+	TLS  *TLS  // Nil if its protocol has none.
+	SASL *SASL // Nil if its protocol has none.
+
 	// What clients are told. Where one is empty or 0, tell each client the host or port that it reached.
 	AdvertisedHost string
 	AdvertisedPort int
