@@ -47,7 +47,7 @@ func (c *codec) int64(v *int64) {
 func (c *codec) int32(v *int32) { codeNarrow(c, v) }
 
 // codeNarrow is a zigzag varint that must fit its type.
-func codeNarrow[T int16 | int32](c *codec, v *T) {
+func codeNarrow[T ~int8 | int16 | int32](c *codec, v *T) {
 	wide := int64(*v)
 	if c.int64(&wide); c.reading {
 		if *v = T(wide); int64(*v) != wide {

@@ -56,6 +56,7 @@ type draft struct {
 	touched              [][16]byte // Topic ids, in the order of their first records.
 	isTouched            map[[16]byte]bool
 	brokerConfigsTouched bool
+	ownsACLs             bool // The image has a set of its own, which may be changed.
 	brokersTouched       bool
 }
 

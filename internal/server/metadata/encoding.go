@@ -66,6 +66,9 @@ func (im *Image) Snapshot() []byte {
 	for name, level := range im.features.Scan {
 		records = append(records, &FeatureRecord{Name: name, Level: level})
 	}
+	for acl := range im.ACLs().All() {
+		records = append(records, &ACLRecord{ACL: acl})
+	}
 	for topic := range im.Topics() {
 		records = append(records, &TopicRecord{*topic})
 	}

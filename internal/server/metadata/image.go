@@ -37,6 +37,7 @@ type Image struct {
 	brokerConfigs btree.Map[int32, map[string]string]
 	groupConfigs  btree.Map[string, map[string]string]
 	features      btree.Map[string, int16] // Only those that a record has set.
+	acls          *ACLs                    // Nil until there has been one.
 }
 
 // Empty returns the image of a cluster with no history.

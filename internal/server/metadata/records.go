@@ -33,6 +33,7 @@ var (
 	growToV0        = kind{typ: 12}
 	groupConfigsV0  = kind{typ: 13}
 	featureV0       = kind{typ: 14}
+	aclV0           = kind{typ: 15}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -66,6 +67,8 @@ func newRecord(k kind) Record {
 		return new(GroupConfigsRecord)
 	case featureV0:
 		return new(FeatureRecord)
+	case aclV0:
+		return new(ACLRecord)
 	}
 	return nil
 }

@@ -41,6 +41,8 @@ var (
 	createPartitions    = define("CreatePartitions", once, (*controller.Controller).CreatePartitions)
 	alterConfigs        = define("AlterConfigs", once, (*controller.Controller).AlterConfigs)
 	updateFeatures      = define("UpdateFeatures", once, (*controller.Controller).UpdateFeatures)
+	createACLs          = define("CreateACLs", once, (*controller.Controller).CreateACLs)
+	deleteACLs          = define("DeleteACLs", once, (*controller.Controller).DeleteACLs)
 	reassign            = define("Reassign", once, (*controller.Controller).Reassign)
 	electLeaders        = define("ElectLeaders", once, (*controller.Controller).ElectLeaders)
 	unregisterBroker    = define("UnregisterBroker", once, (*controller.Controller).UnregisterBroker)
@@ -72,6 +74,14 @@ func (c *Controller) AlterConfigs(ctx context.Context, req controller.AlterConfi
 
 func (c *Controller) UpdateFeatures(ctx context.Context, req controller.UpdateFeaturesRequest) (controller.None, error) {
 	return updateFeatures.do(ctx, c, req)
+}
+
+func (c *Controller) CreateACLs(ctx context.Context, req controller.CreateACLsRequest) (controller.Outcomes, error) {
+	return createACLs.do(ctx, c, req)
+}
+
+func (c *Controller) DeleteACLs(ctx context.Context, req controller.DeleteACLsRequest) (controller.DeleteACLsReply, error) {
+	return deleteACLs.do(ctx, c, req)
 }
 
 func (c *Controller) Reassign(ctx context.Context, req controller.ReassignRequest) (controller.Outcomes, error) {
