@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -14,17 +15,31 @@ const (
 	maxAcceptPause = time.Second
 )
 
-// Acceptor takes the connections of one listener, and does no work on requests.
+// Listener says how to treat the connections of a socket. Sockets may share one.
+type Listener struct {
+	Name string
+	// TLS is nil for cleartext.
+	TLS *tls.Config
+	// Login says that the session logs each connection in, and then calls [Request.LoggedIn].
+	Login bool
+	// ForNodes marks a listener that the other nodes depend on. The server's rate does not hold for it, and at the
+	// server's limit its connections take the places of other listeners'.
+	ForNodes bool
+}
+
+func (l *Listener) secured() bool { return l.TLS != nil || l.Login }
+
+// Acceptor takes the connections of one socket, and does no work on requests.
 type Acceptor struct {
 	server   *Server
-	name     string
-	listener net.Listener
+	listener *Listener
+	socket   net.Listener
 }
 
 func (a *Acceptor) run() {
 	closed := make(chan struct{})
 	context.AfterFunc(a.server.running, func() {
-		_ = a.listener.Close()
+		_ = a.socket.Close()
 		close(closed)
 	})
 	a.accept()
@@ -34,7 +49,7 @@ func (a *Acceptor) run() {
 func (a *Acceptor) accept() {
 	pause := minAcceptPause
 	for {
-		conn, err := a.listener.Accept()
+		conn, err := a.socket.Accept()
 		if err == nil {
 			pause = minAcceptPause
 			a.start(conn)
@@ -44,7 +59,7 @@ func (a *Acceptor) accept() {
 			return
 		}
 		// Most often the process is out of file descriptors, and trying again at once would spin.
-		a.server.opts.Logger.Warn("cannot accept a connection", "listener", a.name, "error", err, "retry_in", pause)
+		a.server.opts.Logger.Warn("cannot accept a connection", "listener", a.listener.Name, "error", err, "retry_in", pause)
 		if !sleep(a.server.running, pause) {
 			return
 		}
@@ -53,12 +68,18 @@ func (a *Acceptor) accept() {
 }
 
 func (a *Acceptor) start(conn net.Conn) {
-	if err := setSocketOptions(conn, &a.server.opts); err != nil {
-		a.server.log.closing(a.name, conn.RemoteAddr(), fmt.Errorf("set socket options: %w", err))
-		_ = conn.Close()
-		return
+	s := a.server
+	if delay := s.rates.acceptDelay(a.listener); delay > 0 {
+		sleep(s.running, delay)
 	}
-	a.server.startProcessor(a.name, conn)
+	p := newProcessor(s, a.listener, conn)
+	if err := setSocketOptions(conn, &s.opts); err != nil {
+		p.abort(fmt.Errorf("set socket options: %w", err))
+	} else if err := p.arrive(); err != nil {
+		p.abort(err)
+	} else {
+		s.startProcessor(p)
+	}
 }
 
 func setSocketOptions(conn net.Conn, opts *Options) error {

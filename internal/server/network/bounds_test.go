@@ -17,7 +17,8 @@ func replyWithIDBytes(r *Request, id int) error {
 }
 
 func TestRequestsQueueForSlotsInOrder(t *testing.T) {
-	withRig(t, Options{HandlerSlots: 2, MaxQueuedRequests: 3}, func(t *testing.T, g *rig) {
+	withRig(t, Options{MaxQueuedRequests: 3}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(2))
 		proceed := make(chan struct{})
 		g.handle = func(r *Request, id int) error {
 			if id < 100 {
@@ -43,7 +44,8 @@ func TestRequestsQueueForSlotsInOrder(t *testing.T) {
 }
 
 func TestYieldGivesBackSlotAndBudget(t *testing.T) {
-	withRig(t, Options{HandlerSlots: 1, RequestBudgetBytes: 10_000}, func(t *testing.T, g *rig) {
+	withRig(t, Options{RequestBudgetBytes: 10_000}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		g.handle = func(r *Request, id int) error {
 			if id == 0 {
 				r.Yield()
@@ -176,7 +178,8 @@ func TestSteadySenderIsKeptWhileOthersWait(t *testing.T) {
 
 func TestClientsThatNeverReadCannotPinTheBudget(t *testing.T) {
 	const budget, size = 32 << 20, 2 << 20
-	withRig(t, Options{HandlerSlots: 1, ReplyBudgetBytes: budget}, func(t *testing.T, g *rig) {
+	withRig(t, Options{ReplyBudgetBytes: budget}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		g.handle = replyWithIDBytes
 		steady := g.dial(requests(ordered, 3*size))
 		took := timed(func() {

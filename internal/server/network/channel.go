@@ -2,8 +2,8 @@ package network
 
 import (
 	"context"
-
-	"github.com/klamm-io/klamm/internal/notify"
+	"sync"
+	"sync/atomic"
 )
 
 // RequestChannel admits the requests of all connections, first in, first out. A request that must wait
@@ -20,35 +20,69 @@ func newRequestChannel(opts *Options) *RequestChannel {
 	return &RequestChannel{
 		budget:   newRequestBudget(opts.RequestBudgetBytes),
 		queue:    make(chan struct{}, opts.MaxQueuedRequests),
-		handlers: HandlerPool{slots: make(chan struct{}, opts.HandlerSlots)},
+		handlers: HandlerPool{free: make(chan struct{}, maxHandlerSlots)},
 	}
 }
 
 // admit waits for a place in the queue, and then for a handler slot.
 func (c *RequestChannel) admit(ctx context.Context) error {
-	if err := put(ctx, c.queue); err != nil {
-		return err
+	select {
+	case c.queue <- struct{}{}:
+		defer func() { <-c.queue }()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	defer func() { <-c.queue }()
-	return put(ctx, c.handlers.slots)
+	select {
+	case <-c.handlers.free:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
+
+// maxHandlerSlots is far more requests than a machine can run at once.
+const maxHandlerSlots = 1 << 16
 
 // HandlerPool bounds how many requests run at once. It has slots in place of threads: a request runs on
 // the goroutine that read it, which saves two hand-overs.
 type HandlerPool struct {
-	slots chan struct{} // Holds a token for each running request.
+	free chan struct{} // Holds a token for each free slot.
+	// surplus counts the slots in use that go when they are released, because the pool has shrunk.
+	surplus atomic.Int64
+
+	mu   sync.Mutex
+	size int
 }
 
 // tryAcquire cannot overtake the queue, because a slot that is released goes straight to the first in it.
-func (h HandlerPool) tryAcquire() bool { return notify.Send(h.slots) }
-
-func (h HandlerPool) release() { <-h.slots }
-
-func put(ctx context.Context, ch chan<- struct{}) error {
+func (h *HandlerPool) tryAcquire() bool {
 	select {
-	case ch <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	case <-h.free:
+		return true
+	default:
+		return false
+	}
+}
+
+func (h *HandlerPool) release() {
+	for surplus := h.surplus.Load(); surplus > 0; surplus = h.surplus.Load() {
+		if h.surplus.CompareAndSwap(surplus, surplus-1) {
+			return
+		}
+	}
+	h.free <- struct{}{}
+}
+
+func (h *HandlerPool) resize(size int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	size = min(size, maxHandlerSlots)
+	for ; h.size < size; h.size++ {
+		h.release()
+	}
+	for ; h.size > size; h.size-- {
+		if !h.tryAcquire() {
+			h.surplus.Add(1)
+		}
 	}
 }

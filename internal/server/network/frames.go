@@ -39,10 +39,10 @@ type prefix struct {
 
 // peek waits for the next frame to begin, and checks its length.
 func (f *frameReader) peek(maxBytes int) (prefix, error) {
-	if err := f.fill(lengthBytes); err != nil {
+	size, err := f.peekLength()
+	if err != nil {
 		return prefix{}, err
 	}
-	size := int(int32(binary.BigEndian.Uint32(f.own[f.start:])))
 	if size < prefixBytes-lengthBytes || size > maxBytes {
 		return prefix{}, errBadLength(f.own[f.start:f.start+lengthBytes], size, maxBytes)
 	}
@@ -53,11 +53,26 @@ func (f *frameReader) peek(maxBytes int) (prefix, error) {
 	return prefix{size, int16(binary.BigEndian.Uint16(head)), int16(binary.BigEndian.Uint16(head[2:]))}, nil
 }
 
+// peekBare is peek for a frame that has no header.
+func (f *frameReader) peekBare(maxBytes int) (size int, err error) {
+	if size, err = f.peekLength(); err == nil && (size < 0 || size > maxBytes) {
+		err = fmt.Errorf("a message of its login has %d bytes, and the limit is %d", uint32(size), maxBytes)
+	}
+	return size, err
+}
+
+func (f *frameReader) peekLength() (int, error) {
+	if err := f.fill(lengthBytes); err != nil {
+		return 0, err
+	}
+	return int(int32(binary.BigEndian.Uint32(f.unread()))), nil
+}
+
 // errBadLength explains a length prefix, which often is the start of some other protocol.
 func errBadLength(raw []byte, size, maxBytes int) error {
 	switch text := string(raw); {
-	case raw[0] == 0x16 && raw[1] == 0x03:
-		return errors.New("it began a TLS handshake on a plaintext listener; set security.protocol=PLAINTEXT in the client")
+	case isTLS(raw):
+		return errors.New("it began a TLS handshake on a listener without TLS; set security.protocol to PLAINTEXT or SASL_PLAINTEXT in the client")
 	case text == "GET " || text == "POST" || text == "HEAD" || text == "PUT ":
 		return errors.New("it sent HTTP to a port that speaks the Kafka protocol")
 	case size > maxBytes:
@@ -104,13 +119,15 @@ func (f *frameReader) readMore() error {
 	return err
 }
 
-func (f *frameReader) empty() bool { return f.start == f.end }
-func (f *frameReader) full() bool  { return f.end == len(f.own) }
+func (f *frameReader) unread() []byte { return f.own[f.start:f.end] }
+func (f *frameReader) discard()       { f.start = f.end }
+func (f *frameReader) empty() bool    { return f.start == f.end }
+func (f *frameReader) full() bool     { return f.end == len(f.own) }
 
 func (f *frameReader) takeLarge(ctx context.Context, size int) ([]byte, error) {
 	f.beforeWait()
 	f.charged = true
-	got := f.own[f.start:f.end]
+	got := f.unread()
 	for len(got) < size {
 		room, err := f.reserve(ctx, len(got), size)
 		if err != nil {

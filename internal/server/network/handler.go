@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"time"
@@ -21,8 +22,10 @@ type Handler interface {
 
 // ConnInfo describes a connection.
 type ConnInfo struct {
-	Listener      string // The name given to [Server.Serve].
+	Listener      string // Its name.
 	Local, Remote net.Addr
+	// TLS is nil for cleartext, which on a TLS listener can only be handed over: see [Options.NodeKey].
+	TLS *tls.ConnectionState
 }
 
 // Session serves one connection. Its methods are called from one goroutine.
@@ -49,8 +52,8 @@ type Class struct {
 	// those have been written.
 	Pipelined bool
 	// HandOver, if set, is given the connection and the request in place of [Session.Handle], with no wait for a
-	// slot. The server then forgets the connection, which is the one that the listener accepted. The peer must send
-	// nothing more until it is answered. HandOver must not block, or keep the frame.
+	// slot. The server then forgets the connection, which is the one that the listener accepted, or TLS over that.
+	// The peer must send nothing more until it is answered. HandOver must not block, or keep the frame.
 	HandOver func(conn net.Conn, frame []byte)
 }
 
@@ -88,12 +91,20 @@ type Request struct {
 // request has yielded. It is for ending waits: a request that need not wait should be served regardless.
 func (r *Request) Context() context.Context { return r.processor.waits }
 
+// Alive is like Context, but outlasts the peer: a write that needs no reply is served even if its sender has gone.
+func (r *Request) Alive() context.Context { return r.processor.alive }
+
 // Yield gives back the request's handler slot and its budget, and sends the replies that were held for it.
-// A handler calls it before it waits for anything. Further calls do nothing.
+// A handler calls it before it waits for anything. Further calls only count KeptBytes anew.
 func (r *Request) Yield() {
+	p := r.processor
+	if more := r.KeptBytes - r.kept; more != 0 {
+		r.kept = r.KeptBytes
+		p.server.replies.add(&p.socket.claim, more)
+	}
 	if !r.yielded {
 		r.yielded = true
-		r.processor.yield()
+		p.yield()
 	}
 }
 
@@ -108,6 +119,12 @@ func (r *Request) Reply() *wire.Buffer {
 func (r *Request) Defer(d Deferred, timeout time.Duration, heldBytes int) {
 	r.deferred = owedReply{deferred: d, deadline: r.processor.server.now() + timeout, heldBytes: heldBytes}
 }
+
+// LoggedIn ends the connection's time limit for logging in. Further calls do nothing.
+func (r *Request) LoggedIn() { r.processor.loggedIn() }
+
+// ExpectBare says that the connection's next frame has no header, and at most maxBytes. It is not classified.
+func (r *Request) ExpectBare(maxBytes int) { r.processor.bareBytes = maxBytes }
 
 // Mute stops the connection's next request from being read for d. This request's reply is not delayed.
 func (r *Request) Mute(d time.Duration) { r.muteFor = d }

@@ -28,7 +28,8 @@ func TestHandedOverConnectionNeedsNoSlotAndOutlivesTheServer(t *testing.T) {
 		<-r.Context().Done()
 		return nil
 	}}
-	withRig(t, Options{Handler: handler, HandlerSlots: 1, IdleTimeout: time.Minute}, func(t *testing.T, g *rig) {
+	withRig(t, Options{Handler: handler, IdleTimeout: time.Minute}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		handler.conns = make(chan net.Conn, 1)
 		g.dial(requests(ordered, 0))
 		synctest.Wait()

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -163,12 +164,15 @@ func withRig(t *testing.T, opts Options, test func(t *testing.T, g *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &rig{t: t, network: memnet.New(), handle: echo}
 		opts.Handler, opts.Logger = cmp.Or[Handler](opts.Handler, g), slog.New(slog.NewTextHandler(g, nil))
-		g.Server = NewServer(opts)
-		g.Serve("test", countingListener{must(g.network.Listen("tcp", "localhost:9092")), g})
+		g.Server = NewServer(opts, slots(8))
+		g.Serve(Listener{Name: "test"}, countingListener{must(g.network.Listen("tcp", "localhost:9092")), g})
 		defer func() {
 			g.Close()
 			if stats := g.load(); stats != (load{}) || g.sessions.Load() != 0 {
 				t.Errorf("the stopped server has %+v and %d sessions", stats, g.sessions.Load())
+			}
+			if q := g.quotas; len(q.byAddress)+len(q.placed)+len(q.waiting)+q.lobby.size+len(q.lobby.byAddress) > 0 {
+				t.Errorf("the stopped server still counts connections: %v", q.byAddress)
 			}
 			if issued, finished := g.disk.issued.Load(), g.disk.finished.Load(); issued != finished {
 				t.Errorf("%d deferred replies were finished %d times", issued, finished)
@@ -178,6 +182,11 @@ func withRig(t *testing.T, opts Options, test func(t *testing.T, g *rig)) {
 	})
 }
 
+// slots returns limits that bound only the handlers.
+func slots(n int) Limits {
+	return Limits{HandlerSlots: n, Server: ConnectionLimits{Unlimited, Unlimited}, PerAddress: Unlimited}
+}
+
 // load is what a server holds at one moment.
 type load struct {
 	Connections, QueuedRequests, BusyHandlers int
@@ -185,7 +194,8 @@ type load struct {
 }
 
 func (g *rig) load() load {
-	l := load{QueuedRequests: len(g.requests.queue), BusyHandlers: len(g.requests.handlers.slots)}
+	pool := &g.requests.handlers
+	l := load{QueuedRequests: len(g.requests.queue), BusyHandlers: pool.size + int(pool.surplus.Load()) - len(pool.free)}
 	g.eachProcessor(func(*Processor) { l.Connections++ })
 	g.requests.budget.mu.Lock()
 	l.RequestBytes = g.requests.budget.used
@@ -254,6 +264,45 @@ func (g *rig) dial(frames ...[]byte) client {
 	c := client{must(g.network.Dial(g.t.Context(), "tcp", "localhost:9092")), g.t}
 	c.send(frames...)
 	return c
+}
+
+// door is a further listener of a rig, whose clients may be at any address.
+type door struct {
+	net.Listener
+	rig  *rig
+	from chan netip.Addr
+}
+
+func (g *rig) listen(l Listener) door {
+	d := door{must(g.network.Listen("tcp", "localhost:0")), g, make(chan netip.Addr, 100)}
+	g.Serve(l, d)
+	return d
+}
+
+// dial connects from 192.0.2.host, lets the server take the connection in, and sends the frames.
+func (d door) dial(host byte, frames ...[]byte) client {
+	d.from <- netip.AddrFrom4([4]byte{192, 0, 2, host})
+	c := client{must(d.rig.network.Dial(d.rig.t.Context(), "tcp", d.Addr().String())), d.rig.t}
+	synctest.Wait()
+	c.offer(slices.Concat(frames...))
+	return c
+}
+
+func (d door) Accept() (net.Conn, error) {
+	conn, err := d.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return connFrom{conn, <-d.from}, nil
+}
+
+type connFrom struct {
+	net.Conn
+	address netip.Addr
+}
+
+func (c connFrom) RemoteAddr() net.Addr {
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(c.address, 1))
 }
 
 type countingListener struct {

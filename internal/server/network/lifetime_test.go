@@ -105,7 +105,8 @@ func TestConnectionThatNeverReadsIsIdle(t *testing.T) {
 }
 
 func TestCloseEndsWaitsAndWritesTheirReplies(t *testing.T) {
-	withRig(t, Options{HandlerSlots: 1, MaxQueuedRequests: 1}, func(t *testing.T, g *rig) {
+	withRig(t, Options{MaxQueuedRequests: 1}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		g.handle = func(r *Request, id int) error {
 			if id == 0 {
 				r.Yield()
@@ -167,13 +168,13 @@ func (l *failingListener) Accept() (net.Conn, error) {
 
 func TestAcceptorPausesAndGoesOnAfterAnError(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, g *rig) {
-		g.Serve("second", &failingListener{must(g.network.Listen("tcp", "localhost:9093")), 3})
+		g.Serve(Listener{Name: "second"}, &failingListener{must(g.network.Listen("tcp", "localhost:9093")), 3})
 		c := client{must(g.network.Dial(t.Context(), "tcp", "localhost:9093")), t}
 		c.send(requests(ordered, 0))
 		wantEqual(t, "three pauses", timed(func() { c.wantReplies(0) }), 7*minAcceptPause)
 		g.wantLog("cannot accept a connection")
 
-		g.Serve("third", &failingListener{must(g.network.Listen("tcp", "localhost:9094")), 1000})
+		g.Serve(Listener{Name: "third"}, &failingListener{must(g.network.Listen("tcp", "localhost:9094")), 1000})
 		time.Sleep(time.Minute)
 		wantEqual(t, "stopping", timed(g.Close), 0)
 		if _, err := g.network.Dial(t.Context(), "tcp", "localhost:9094"); !errors.Is(err, syscall.ECONNREFUSED) {

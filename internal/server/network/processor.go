@@ -13,7 +13,8 @@ import (
 // that are ready at once. Replies that must wait go through its replyQueue.
 type Processor struct {
 	server   *Server
-	listener string
+	listener *Listener
+	entry    entry
 	session  Session
 	socket   *socket
 	frames   frameReader
@@ -26,15 +27,16 @@ type Processor struct {
 	waits    context.Context // Ends with alive, or when the peer has gone.
 	endWaits context.CancelFunc
 
-	request Request
-	held    *wire.Buffer // Ready replies, kept back only while the next request can run without a wait.
+	bareBytes int // If set, the next frame has no header, and this is its limit.
+	request   Request
+	held      *wire.Buffer // Ready replies, kept back only while the next request can run without a wait.
 }
 
-func newProcessor(s *Server, listener string, conn net.Conn) *Processor {
+func newProcessor(s *Server, listener *Listener, conn net.Conn) *Processor {
 	p := &Processor{server: s, listener: listener}
 	p.alive, p.kill = context.WithCancel(s.running)
 	p.waits, p.endWaits = context.WithCancel(p.alive)
-	p.socket = &socket{conn: conn, server: s, alive: p.alive, claim: replyClaim{evict: p.abort}}
+	p.socket = &socket{conn: conn, stream: conn, server: s, alive: p.alive, claim: replyClaim{evict: p.abort}}
 	p.socket.touch()
 	p.frames = frameReader{
 		socket:     p.socket,
@@ -63,6 +65,8 @@ func (p *Processor) run() {
 	p.owed.close()
 	p.peer.stop()
 	p.idle.stop()
+	p.entry.stopDeadline()
+	p.server.quotas.leave(&p.entry.ticket) // First, so that a peer that sees the close finds its place free.
 	p.abort(nil)
 	p.report(p.closeSession())
 }
@@ -77,7 +81,7 @@ func (p *Processor) abort(reason error) {
 
 func (p *Processor) report(reason error) {
 	if reason != nil && !errors.Is(reason, ErrEnded) && !errors.Is(reason, context.Canceled) {
-		p.server.log.closing(p.listener, p.socket.conn.RemoteAddr(), reason)
+		p.server.log.closing(p.listener.Name, p.socket.conn.RemoteAddr(), reason)
 	}
 }
 
@@ -91,8 +95,12 @@ func (p *Processor) closeSession() (err error) {
 
 func (p *Processor) serve() (err error) {
 	defer catchPanic(&err)
+	state, err := p.enter()
+	if err != nil {
+		return err
+	}
 	conn := p.socket.conn
-	p.session = p.server.opts.Handler.Open(ConnInfo{p.listener, conn.LocalAddr(), conn.RemoteAddr()})
+	p.session = p.server.opts.Handler.Open(ConnInfo{p.listener.Name, conn.LocalAddr(), conn.RemoteAddr(), state})
 	for p.alive.Err() == nil {
 		if err := p.beginRequest(); err != nil {
 			return err
@@ -112,22 +120,14 @@ func (p *Processor) serve() (err error) {
 
 // beginRequest reads the next request, and waits until it may run.
 func (p *Processor) beginRequest() error {
-	next, err := p.frames.peek(p.server.opts.MaxRequestBytes)
+	size, class, err := p.classify()
 	if err != nil {
 		return err
-	}
-	class, err := p.session.Classify(next.key, next.version)
-	if err != nil {
-		return err
-	}
-	if class.MaxBytes > 0 && next.size > class.MaxBytes {
-		return fmt.Errorf("a request of %d bytes is over the limit of %d for API key %d; send smaller requests",
-			next.size, class.MaxBytes, next.key)
 	}
 	if err := p.awaitTurn(class); err != nil {
 		return err
 	}
-	frame, err := p.frames.take(p.alive, next.size)
+	frame, err := p.frames.take(p.alive, size)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (p *Processor) beginRequest() error {
 		return p.handOver(class.HandOver, frame)
 	}
 	if class.DecodedBytes != nil {
-		if err := p.frames.chargeMore(p.alive, class.DecodedBytes(next.size)); err != nil {
+		if err := p.frames.chargeMore(p.alive, class.DecodedBytes(size)); err != nil {
 			return err
 		}
 	}
@@ -146,13 +146,35 @@ func (p *Processor) beginRequest() error {
 	return nil
 }
 
+// classify waits for the next frame to begin, and returns its size and how to admit it.
+func (p *Processor) classify() (size int, class Class, err error) {
+	if limit := p.bareBytes; limit > 0 {
+		p.bareBytes = 0
+		size, err = p.frames.peekBare(limit)
+		return size, class, err
+	}
+	next, err := p.frames.peek(p.server.opts.MaxRequestBytes)
+	if err != nil {
+		return 0, class, err
+	}
+	switch class, err = p.session.Classify(next.key, next.version); {
+	case err != nil:
+	case p.entry.fromNode && class.HandOver == nil:
+		err = errNotHandOver
+	case class.MaxBytes > 0 && next.size > class.MaxBytes:
+		err = fmt.Errorf("a request of %d bytes is over the limit of %d for API key %d; send smaller requests",
+			next.size, class.MaxBytes, next.key)
+	}
+	return next.size, class, err
+}
+
 // handOver gives the connection away, and ends the processor. No reply is owed, since the request had its turn.
 func (p *Processor) handOver(to func(net.Conn, []byte), frame []byte) error {
 	if !p.frames.empty() {
 		return errors.New("it did not wait for the answer to a request that changes the protocol")
 	}
 	if p.socket.release() {
-		to(p.socket.conn, frame)
+		to(p.socket.stream, frame)
 	}
 	return ErrEnded
 }
@@ -194,8 +216,6 @@ func (p *Processor) yield() {
 	p.releaseSlot()
 	p.frames.disown()
 	p.request.Frame = nil
-	p.request.kept = p.request.KeptBytes
-	p.server.replies.add(&p.socket.claim, p.request.kept)
 	if !p.request.replied { // Otherwise the handler has the buffer.
 		p.flush()
 	}

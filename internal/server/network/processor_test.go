@@ -49,7 +49,8 @@ func TestReadyReplyIsNotHeldAcrossAWait(t *testing.T) {
 }
 
 func TestRepliesOfOneSyncShareOneWrite(t *testing.T) {
-	withRig(t, Options{HandlerSlots: 1}, func(t *testing.T, g *rig) {
+	withRig(t, Options{}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		g.handle = g.deferToDisk
 		c := g.dial(requests(pipelined, 0, 1, 2, 3, 4))
 		g.wantHandled(0, 1, 2, 3, 4)
@@ -136,7 +137,8 @@ func TestAnyMixOfRequestsIsAnsweredInOrder(t *testing.T) {
 	sizes := []int{8, 9, 200, 200, 200, 1500, 4091, 4092, 4093, 4096, 8191, 8192, 8193, 70_000}
 	for seed := range uint64(20) {
 		// A small budget makes frames grow step by step.
-		withRig(t, Options{HandlerSlots: 1, RequestBudgetBytes: int64(seed%2) * 20_000}, func(t *testing.T, g *rig) {
+		withRig(t, Options{RequestBudgetBytes: int64(seed%2) * 20_000}, func(t *testing.T, g *rig) {
+			g.SetLimits(slots(1))
 			random := rand.New(rand.NewPCG(seed, 0))
 			var frames [][]byte
 			var replies []int
@@ -235,7 +237,8 @@ func TestFailedHandlerClosesAfterTheRepliesOwed(t *testing.T) {
 		"reason=refused":    func() error { return errors.New("refused") },
 		"processor_test.go": func() error { panic("bug") },
 	} {
-		withRig(t, Options{HandlerSlots: 1}, func(_ *testing.T, g *rig) {
+		withRig(t, Options{}, func(_ *testing.T, g *rig) {
+			g.SetLimits(slots(1))
 			g.handle = func(r *Request, id int) error {
 				if id == 1 {
 					return fail()
@@ -287,7 +290,8 @@ func TestPanickingDeferredReplyClosesOnlyItsConnection(t *testing.T) {
 }
 
 func TestMutedConnectionIsAnsweredAtOnceAndReadLater(t *testing.T) {
-	withRig(t, Options{HandlerSlots: 1}, func(t *testing.T, g *rig) {
+	withRig(t, Options{}, func(t *testing.T, g *rig) {
+		g.SetLimits(slots(1))
 		g.handle = func(r *Request, id int) error {
 			r.Mute(time.Minute)
 			return echo(r, id)

@@ -1,8 +1,10 @@
 // Package network carries frames between connections and a [Handler]. It knows no API.
 //
-// An [Acceptor] for each listener starts a [Processor] for each connection. The processor reads a frame,
-// has it admitted by the [RequestChannel], and runs the handler on its own goroutine while it holds a slot
-// of the [HandlerPool]. Invariants:
+// An [Acceptor] for each listener starts a [Processor] for each connection that the [ConnectionQuotas] allow.
+// The processor reads a frame, has it admitted by the [RequestChannel], and runs the handler on its own goroutine
+// while it holds a slot of the [HandlerPool]. Invariants:
+//   - On a TLS listener, no request is served in cleartext.
+//   - Connections that have not logged in are few and short-lived, and a flood of them crowds out only itself.
 //   - The requests of a connection run one at a time, and are answered in the order they were sent.
 //   - No slot is held while waiting for a peer, so a slow peer delays only itself.
 //   - A connection owns a few kilobytes. All memory beyond that is charged to one of two shared budgets,
@@ -16,6 +18,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -29,9 +32,17 @@ type Options struct {
 	Handler Handler
 	Logger  *slog.Logger
 
-	// HandlerSlots is how many requests may run at once (num.io.threads). The default is 8.
-	HandlerSlots int
-	// MaxQueuedRequests is how many may queue for a slot (queued.max.requests). The default is 500.
+	// NodeKey is the API key with which another node begins. Such a connection needs no place among the
+	// connections, nor TLS where its listener has that, and must be handed over at once. Zero means that there is none.
+	NodeKey int16
+	// LoginTimeout is how long a connection to a secured listener has for TLS and its login. The default is 10 s.
+	LoginTimeout time.Duration
+	// RateOf returns how many connections an address may open in a second. The default is any number.
+	RateOf func(netip.Addr) float64
+	// RateWindow is the longest that a rate delays one connection (quota.window.size.seconds). The default is 1 s.
+	RateWindow time.Duration
+
+	// MaxQueuedRequests is how many requests may queue for a slot (queued.max.requests). The default is 500.
 	MaxQueuedRequests int
 	// MaxRequestBytes caps one frame (socket.request.max.bytes). The default is 100 MiB.
 	MaxRequestBytes int
@@ -50,7 +61,11 @@ type Options struct {
 
 func (o *Options) setDefaults() {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	o.HandlerSlots = cmp.Or(max(o.HandlerSlots, 0), 8)
+	o.LoginTimeout = cmp.Or(max(o.LoginTimeout, 0), 10*time.Second)
+	if o.RateOf == nil {
+		o.RateOf = func(netip.Addr) float64 { return Unlimited }
+	}
+	o.RateWindow = cmp.Or(max(o.RateWindow, 0), time.Second)
 	o.MaxQueuedRequests = cmp.Or(max(o.MaxQueuedRequests, 0), 500)
 	o.MaxRequestBytes = cmp.Or(max(o.MaxRequestBytes, 0), 100<<20)
 	o.RequestBudgetBytes = cmp.Or(max(o.RequestBudgetBytes, 0), 128<<20)
@@ -59,11 +74,14 @@ func (o *Options) setDefaults() {
 
 // Server serves the connections of any number of listeners, within one set of bounds.
 type Server struct {
-	opts     Options
-	started  time.Time
-	requests *RequestChannel
-	replies  *replyBudget
-	log      *connLog
+	opts       Options
+	started    time.Time
+	quotas     *ConnectionQuotas
+	rates      *connectionRates
+	handshakes handshakes
+	requests   *RequestChannel
+	replies    *replyBudget
+	log        *connLog
 
 	running    context.Context // Ends when Close begins.
 	stop       context.CancelFunc
@@ -75,24 +93,35 @@ type Server struct {
 }
 
 // NewServer returns a server with no listeners.
-func NewServer(opts Options) *Server {
+func NewServer(opts Options, limits Limits) *Server {
 	opts.setDefaults()
 	s := &Server{
 		opts:       opts,
 		started:    time.Now(),
+		quotas:     newConnectionQuotas(),
+		rates:      newConnectionRates(opts.RateWindow),
+		handshakes: newHandshakes(),
 		requests:   newRequestChannel(&opts),
 		replies:    newReplyBudget(opts.ReplyBudgetBytes),
 		log:        newConnLog(opts.Logger),
 		processors: make(map[*Processor]struct{}),
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
+	s.SetLimits(limits)
 	return s
 }
 
-// Serve starts to accept connections from l, and returns at once. The server closes l when it stops.
+// SetLimits replaces the limits. No request is lost, and no connection closed.
+func (s *Server) SetLimits(limits Limits) {
+	s.requests.handlers.resize(limits.HandlerSlots)
+	s.quotas.setLimits(limits)
+	s.rates.setLimits(limits)
+}
+
+// Serve starts to accept connections from a socket, and returns at once. The server closes it when it stops.
 // It must not be called during or after Close.
-func (s *Server) Serve(name string, l net.Listener) {
-	a := &Acceptor{server: s, name: name, listener: l}
+func (s *Server) Serve(l Listener, socket net.Listener) {
+	a := &Acceptor{server: s, listener: &l, socket: socket}
 	s.acceptors.Go(a.run)
 }
 
@@ -125,8 +154,7 @@ func (s *Server) AwaitQuiet(ctx context.Context, quiet time.Duration) {
 // now reads a clock that is cheaper than time.Now, and whose values fit in an atomic.
 func (s *Server) now() time.Duration { return time.Since(s.started) }
 
-func (s *Server) startProcessor(listener string, conn net.Conn) {
-	p := newProcessor(s, listener, conn)
+func (s *Server) startProcessor(p *Processor) {
 	s.mu.Lock()
 	s.processors[p] = struct{}{}
 	s.mu.Unlock()

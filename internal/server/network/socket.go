@@ -15,12 +15,13 @@ const (
 	// maxWriteBytes divides a large reply, so that a peer that reads it slowly is seen to make progress.
 	maxWriteBytes = 256 << 10
 	// copyBufferBytes is the buffer through which a file range goes where sendfile cannot be used.
-	copyBufferBytes = 64 << 10
+	copyBufferBytes = 128 << 10
 )
 
 // socket is a connection's byte stream. One goroutine at a time may read it, and one may send.
 type socket struct {
-	conn   net.Conn
+	conn   net.Conn // As it was accepted.
+	stream net.Conn // The same, or TLS over it. It changes only before the first request.
 	server *Server
 	alive  context.Context
 	claim  replyClaim
@@ -42,7 +43,7 @@ func (s *socket) read(buf []byte) (int, error) {
 	if s.alive.Err() != nil {
 		return 0, ErrEnded
 	}
-	n, err := s.conn.Read(buf)
+	n, err := s.stream.Read(buf)
 	if n == 0 && err != nil {
 		return 0, ErrEnded
 	}
@@ -82,7 +83,7 @@ func (s *socket) send(replies *wire.Buffer) error {
 
 func (s *socket) write(bytes []byte) {
 	for len(bytes) > 0 && !s.broken.Load() {
-		n, err := s.conn.Write(bytes[:min(len(bytes), maxWriteBytes)])
+		n, err := s.stream.Write(bytes[:min(len(bytes), maxWriteBytes)])
 		if err != nil {
 			s.broken.Store(true)
 			return
@@ -99,7 +100,7 @@ func (s *socket) progressed() {
 
 func (s *socket) writeWithFiles(bytes []byte, ranges []wire.FileRange) error {
 	if s.zeroCopy == nil {
-		s.zeroCopy = newZeroCopy(s.conn, s.progressed)
+		s.zeroCopy = newZeroCopy(s.stream, s.progressed)
 	}
 	s.zeroCopy.cork()
 	defer s.zeroCopy.uncork()

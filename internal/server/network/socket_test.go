@@ -94,8 +94,8 @@ func (s *segment) moveToDisk(t *testing.T) *watchedFile {
 // serveTCP starts a server on loopback, and returns a function that connects to it.
 func serveTCP(tb testing.TB, opts Options) (*Server, func() net.Conn) {
 	opts.Logger = slog.New(slog.DiscardHandler)
-	s, l := NewServer(opts), must(net.Listen("tcp", "127.0.0.1:0"))
-	s.Serve("test", l)
+	s, l := NewServer(opts, slots(8)), must(net.Listen("tcp", "127.0.0.1:0"))
+	s.Serve(Listener{Name: "test"}, l)
 	tb.Cleanup(s.Close)
 	return s, func() net.Conn {
 		conn := must(net.Dial("tcp", l.Addr().String()))

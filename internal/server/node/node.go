@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
+	"sync"
 	"sync/atomic"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -82,6 +83,9 @@ type Node struct {
 	controller *controller.Controller
 	peers      *peer.Controller
 
+	settingsChanged chan struct{} // Wakes the follower.
+	follower        sync.WaitGroup
+
 	startedHandOver atomic.Bool
 	running         context.Context
 	stop            context.CancelCauseFunc // With a cause if the node has failed.
@@ -104,7 +108,7 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 }
 
 func startOn(ctx context.Context, opts Options, sockets []socket) (*Node, error) {
-	n := &Node{opts: opts, sockets: sockets, coder: record.NewCoder(), done: make(chan struct{})}
+	n := &Node{opts: opts, sockets: sockets, coder: record.NewCoder(), settingsChanged: make(chan struct{}, 1), done: make(chan struct{})}
 	n.running, n.stop = context.WithCancelCause(context.Background())
 	if err := n.open(ctx); err != nil {
 		err = cmp.Or(n.failure(), context.Cause(ctx), err) // The other two are what caused err, if they are set.
@@ -218,6 +222,7 @@ func (n *Node) failure() error {
 // close stops whichever parts are open. The quorum goes before the broker, so that no image comes to one that
 // has stopped.
 func (n *Node) close() (err error) {
+	n.follower.Wait()
 	if n.network != nil {
 		n.network.Close()
 	}

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/api"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/network"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quorum"
 	"github.com/klamm-io/klamm/internal/server/replica"
@@ -69,25 +69,6 @@ func (n *Node) stalled() time.Duration {
 		return 0
 	}
 	return n.store.Stalled()
-}
-
-func (n *Node) acceptConnections() {
-	cfg := n.opts.Config
-	n.network = network.NewServer(network.Options{
-		Handler:            n.reception,
-		Logger:             n.opts.Logger,
-		HandlerSlots:       cfg.IOThreads,
-		MaxQueuedRequests:  cfg.QueuedMaxRequests,
-		MaxRequestBytes:    cfg.SocketRequestMaxBytes,
-		RequestBudgetBytes: cfg.QueuedMaxRequestBytes,
-		ReplyBudgetBytes:   cfg.QueuedMaxResponseBytes,
-		IdleTimeout:        cfg.ConnectionsMaxIdle,
-		SendBufferBytes:    cfg.SocketSendBufferBytes,
-		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
-	})
-	for _, s := range n.sockets {
-		n.network.Serve(s.config.Name, s.Listener)
-	}
 }
 
 // openStore recovers a broker's logs. One that has had peers can get back what it has lost, so it goes on where
@@ -149,7 +130,9 @@ func (n *Node) join(ctx context.Context) error {
 // publish shows an image to clients last, so that whatever they learn from it already works.
 func (n *Node) publish(image *metadata.Image, delta metadata.Delta) {
 	if b := n.broker.Load(); n.store == nil || b != nil && b.apply(image, delta) {
-		n.image.Store(image)
+		if first := n.image.Swap(image) == nil; first || delta.BrokerConfigs {
+			notify.Send(n.settingsChanged)
+		}
 	}
 }
 

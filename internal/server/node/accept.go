@@ -1,0 +1,39 @@
+package node
+
+import (
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/network"
+)
+
+// acceptConnections starts the network layer on the node's sockets.
+func (n *Node) acceptConnections() {
+	cfg := n.opts.Config
+	n.network = network.NewServer(network.Options{
+		Handler:            n.reception,
+		Logger:             n.opts.Logger,
+		NodeKey:            link.APIKey,
+		LoginTimeout:       cfg.LoginTimeout,
+		RateWindow:         cfg.Quotas.Window,
+		MaxQueuedRequests:  cfg.QueuedMaxRequests,
+		MaxRequestBytes:    cfg.SocketRequestMaxBytes,
+		RequestBudgetBytes: cfg.QueuedMaxRequestBytes,
+		ReplyBudgetBytes:   cfg.QueuedMaxResponseBytes,
+		IdleTimeout:        cfg.ConnectionsMaxIdle,
+		SendBufferBytes:    cfg.SocketSendBufferBytes,
+		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
+	}, n.limitsOf(n.live(cfg)))
+	for _, s := range n.sockets {
+		n.network.Serve(n.listenerOf(s.config), s.Listener)
+	}
+	n.follower.Go(func() { n.followSettings(cfg) })
+}
+
+func (n *Node) listenerOf(l config.Listener) network.Listener {
+	cfg := n.opts.Config
+	return network.Listener{
+		Name:     l.Name,
+		Login:    l.SASL != nil,
+		ForNodes: len(cfg.Listeners) > 1 && (l.Controller || l.Name == cfg.InterBrokerListener),
+	}
+}
