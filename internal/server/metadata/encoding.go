@@ -69,6 +69,9 @@ func (im *Image) Snapshot() []byte {
 	for acl := range im.ACLs().All() {
 		records = append(records, &ACLRecord{ACL: acl})
 	}
+	for record := range im.quotas.All() {
+		records = append(records, record)
+	}
 	for topic := range im.Topics() {
 		records = append(records, &TopicRecord{*topic})
 	}

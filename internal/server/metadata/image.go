@@ -38,6 +38,7 @@ type Image struct {
 	groupConfigs  btree.Map[string, map[string]string]
 	features      btree.Map[string, int16] // Only those that a record has set.
 	acls          *ACLs                    // Nil until there has been one.
+	quotas        *Quotas
 }
 
 // Empty returns the image of a cluster with no history.

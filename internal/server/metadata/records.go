@@ -34,6 +34,7 @@ var (
 	groupConfigsV0  = kind{typ: 13}
 	featureV0       = kind{typ: 14}
 	aclV0           = kind{typ: 15}
+	quotaV0         = kind{typ: 16}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -69,6 +70,8 @@ func newRecord(k kind) Record {
 		return new(FeatureRecord)
 	case aclV0:
 		return new(ACLRecord)
+	case quotaV0:
+		return new(QuotaRecord)
 	}
 	return nil
 }

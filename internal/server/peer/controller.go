@@ -40,6 +40,7 @@ var (
 	deleteTopics        = define("DeleteTopics", once, (*controller.Controller).DeleteTopics)
 	createPartitions    = define("CreatePartitions", once, (*controller.Controller).CreatePartitions)
 	alterConfigs        = define("AlterConfigs", once, (*controller.Controller).AlterConfigs)
+	alterQuotas         = define("AlterQuotas", once, (*controller.Controller).AlterQuotas)
 	updateFeatures      = define("UpdateFeatures", once, (*controller.Controller).UpdateFeatures)
 	createACLs          = define("CreateACLs", once, (*controller.Controller).CreateACLs)
 	deleteACLs          = define("DeleteACLs", once, (*controller.Controller).DeleteACLs)
@@ -70,6 +71,10 @@ func (c *Controller) CreatePartitions(ctx context.Context, req controller.Create
 
 func (c *Controller) AlterConfigs(ctx context.Context, req controller.AlterConfigsRequest) (controller.Outcomes, error) {
 	return alterConfigs.do(ctx, c, req)
+}
+
+func (c *Controller) AlterQuotas(ctx context.Context, req controller.AlterQuotasRequest) (controller.Outcomes, error) {
+	return alterQuotas.do(ctx, c, req)
 }
 
 func (c *Controller) UpdateFeatures(ctx context.Context, req controller.UpdateFeaturesRequest) (controller.None, error) {
