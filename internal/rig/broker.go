@@ -33,6 +33,8 @@ type Options struct {
 	Dir string
 	// Settings are broker settings under Kafka's names. They override the rig's.
 	Settings map[string]string
+	// Security adds listeners with TLS and SASL, and ACLs.
+	Security Security
 	// Env holds NAME=value pairs to add to the broker's environment.
 	Env []string
 	// KafkaVersion is the release of Kafka to run; empty means [KafkaVersion].
@@ -47,6 +49,9 @@ type Broker struct {
 	// Addr is the host and port for clients, or the controller listener of a
 	// node that is only a controller. It survives Restart.
 	Addr string
+	// Secured has the addresses of the listeners that Options.Security gave it:
+	// some of [SSL], [SASLPlaintext] and [SASLSSL].
+	Secured map[string]string
 	// DataDir holds the partition folders.
 	DataDir string
 	// Launched is when the current process was started: after any download,
@@ -102,12 +107,29 @@ func newBroker(opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	secured, err := opts.Security.chooseAddrs()
+	if err != nil {
+		return nil, err
+	}
 	return &Broker{
 		Addr:    addr,
+		Secured: secured,
 		DataDir: filepath.Join(dir, "data"),
 		env:     opts.Env,
 		logPath: filepath.Join(dir, "broker.log"),
 	}, nil
+}
+
+// startAlone is the first start of a lone broker.
+func (b *Broker) startAlone(ctx context.Context, security Security) (*Broker, error) {
+	if err := b.start(ctx); err != nil {
+		return nil, err
+	}
+	if err := security.addUsers(ctx, b); err != nil {
+		b.Kill()
+		return nil, err
+	}
+	return b, nil
 }
 
 // start starts the process and returns once it answers a request. ctx bounds
@@ -214,11 +236,17 @@ func (b *Broker) Restart(ctx context.Context) error {
 
 // Log returns the end of what the broker has printed, across restarts.
 func (b *Broker) Log() string {
+	log := b.WholeLog()
+	return log[max(0, len(log)-logTailBytes):]
+}
+
+// WholeLog returns all that the broker has printed.
+func (b *Broker) WholeLog() string {
 	log, err := os.ReadFile(b.logPath)
 	if err != nil {
 		return err.Error()
 	}
-	return string(log[max(0, len(log)-logTailBytes):])
+	return string(log)
 }
 
 // writeProperties writes the broker's configuration: its folder, and then each
@@ -228,7 +256,8 @@ func (b *Broker) writeProperties(layers ...map[string]string) error {
 	for _, layer := range layers {
 		maps.Copy(settings, layer)
 	}
-	return os.WriteFile(b.Properties(), []byte(strings.Join(pairs(settings), "\n")+"\n"), 0o600)
+	text := strings.ReplaceAll(strings.Join(pairs(settings), "\n"), `\`, `\\`)
+	return os.WriteFile(b.Properties(), []byte(text+"\n"), 0o600)
 }
 
 // Properties returns the path of the broker's server.properties. A lone klamm has none.

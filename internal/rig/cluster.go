@@ -103,7 +103,7 @@ func startCluster(ctx context.Context, opts ClusterOptions, prepare func(*Cluste
 	var group sync.WaitGroup
 	for i, n := range c.Nodes {
 		group.Go(func() {
-			if errs[i] = n.writeProperties(c.settings(n, opts), opts.Settings); errs[i] == nil {
+			if errs[i] = n.writeProperties(c.settings(n, opts), opts.Security.settings(n.Secured, opts.Settings)); errs[i] == nil {
 				errs[i] = prepare(c, n)
 			}
 		})
@@ -117,6 +117,13 @@ func startCluster(ctx context.Context, opts ClusterOptions, prepare func(*Cluste
 	}
 	if err == nil {
 		err = c.AwaitHealthy(ctx)
+	}
+	if err == nil {
+		var brokers []*Broker
+		for _, n := range c.Brokers {
+			brokers = append(brokers, n.Broker)
+		}
+		err = opts.Security.addUsers(ctx, brokers...)
 	}
 	if err != nil {
 		c.Close()
@@ -159,7 +166,7 @@ func layOut(opts ClusterOptions) (*Cluster, error) {
 
 func (c *Cluster) addBroker(n *Node) (err error) {
 	n.Rack = fmt.Sprint("r", len(c.Brokers)%racks+1)
-	n.listeners, n.advertised = []string{"PLAINTEXT://" + n.Addr}, []string{"PLAINTEXT://" + n.Addr}
+	n.listeners, n.advertised = []string{n.clientListeners()}, []string{n.clientListeners()}
 	c.Brokers = append(c.Brokers, n)
 	if c.network != nil { // Replication gets a listener of its own, so that clients bypass the relay.
 		_, _, err = c.addPeerListener(n, "INTERNAL")
@@ -170,7 +177,7 @@ func (c *Cluster) addBroker(n *Node) (err error) {
 func (c *Cluster) addController(n *Node) error {
 	bound, advertised, err := c.addPeerListener(n, "CONTROLLER")
 	if n.ControllerAddr = advertised; n.Rack == "" {
-		n.Addr = bound
+		n.Addr, n.Secured = bound, nil
 	}
 	c.Controllers = append(c.Controllers, n)
 	return err
@@ -197,7 +204,7 @@ func (c *Cluster) settings(n *Node, opts ClusterOptions) map[string]string {
 		"listeners":                      strings.Join(n.listeners, ","),
 		"advertised.listeners":           strings.Join(n.advertised, ","),
 		"controller.listener.names":      "CONTROLLER",
-		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+		"listener.security.protocol.map": protocolMap,
 	}
 	var roles []string
 	if n.Rack != "" {

@@ -63,6 +63,9 @@ func installKafka(ctx context.Context, opts Options) (k kafkaRelease, err error)
 	if opts.Benchmark {
 		k.flags = []string{"-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"}
 	}
+	if url := opts.Security.JWKSURL; url != "" {
+		k.flags = append(k.flags, "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+url)
+	}
 	if k.java, err = Java(); err != nil {
 		return k, err
 	}
@@ -100,25 +103,23 @@ func StartKafka(ctx context.Context, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	alone := map[string]string{
-		"advertised.listeners": "PLAINTEXT://" + b.Addr,
+		"advertised.listeners": b.clientListeners(),
 
 		"offsets.topic.replication.factor":         "1",
 		"transaction.state.log.replication.factor": "1",
 		"transaction.state.log.min.isr":            "1",
 	}
+	overrides := opts.Security.settings(b.Secured, opts.Settings)
 	// In Kafka 2, KRaft is a preview with no idempotent producers and few admin calls.
 	if strings.HasPrefix(opts.KafkaVersion, "2.") {
-		err = k.prepareZooKeeper(b, quorum, alone, opts.Settings)
+		err = k.prepareZooKeeper(b, quorum, alone, overrides)
 	} else {
-		err = k.prepareOwnController(ctx, b, quorum, alone, opts.Settings)
+		err = k.prepareOwnController(ctx, b, quorum, alone, overrides)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := b.start(ctx); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return b.startAlone(ctx, opts.Security)
 }
 
 // prepareOwnController prepares a broker that is its own controller.
@@ -128,7 +129,9 @@ func (k kafkaRelease) prepareOwnController(ctx context.Context, b *Broker, contr
 		"node.id":                   "1",
 		"controller.quorum.voters":  "1@" + controller,
 		"controller.listener.names": "CONTROLLER",
-		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + controller,
+		"listeners":                 b.clientListeners() + ",CONTROLLER://" + controller,
+
+		"listener.security.protocol.map": protocolMap,
 
 		"share.coordinator.state.topic.replication.factor": "1",
 		"share.coordinator.state.topic.min.isr":            "1",
@@ -147,7 +150,7 @@ func (k kafkaRelease) prepareZooKeeper(b *Broker, zooKeeper string, base, overri
 	if err := b.writeProperties(base, map[string]string{
 		"broker.id":         "1",
 		"zookeeper.connect": zooKeeper,
-		"listeners":         "PLAINTEXT://" + b.Addr,
+		"listeners":         b.clientListeners(),
 	}, overrides); err != nil {
 		return err
 	}

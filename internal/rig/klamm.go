@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"maps"
@@ -25,14 +26,17 @@ func StartKlamm(ctx context.Context, opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.argv = []string{b.pin(binary), "serve", "--data-dir", b.DataDir, "--listen", b.Addr}
-	for _, setting := range pairs(opts.Settings) {
+	b.argv = []string{b.pin(binary), "serve", "--data-dir", b.DataDir}
+	settings := opts.Security.settings(b.Secured, opts.Settings)
+	if len(b.Secured) == 0 {
+		b.argv = append(b.argv, "--listen", b.Addr)
+	} else {
+		settings["listeners"] = cmp.Or(settings["listeners"], b.clientListeners())
+	}
+	for _, setting := range pairs(settings) {
 		b.argv = append(b.argv, "--set", setting)
 	}
-	if err := b.start(ctx); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return b.startAlone(ctx, opts.Security)
 }
 
 // pin returns a name for the binary in the broker's folder, so that a restart runs the same code although another
