@@ -14,7 +14,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/network"
-	"github.com/klamm-io/klamm/internal/server/quota"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -31,6 +30,7 @@ type Call struct {
 	listenerKind listenerKind
 	remote       netip.Addr
 	refused      refusedBatches
+	metering
 
 	// These describe the present request.
 	api      *api
@@ -43,7 +43,10 @@ type Call struct {
 func (c *Call) Context() context.Context { return c.request.Context() }
 
 // Yield gives back the call's handler slot. A handler calls it before it waits for anything.
-func (c *Call) Yield() { c.request.Yield() }
+func (c *Call) Yield() {
+	c.stopClock()
+	c.request.Yield()
+}
 
 // ClientHost returns the client's address as Kafka prints it.
 func (c *Call) ClientHost() string { return "/" + c.remote.String() }
@@ -94,15 +97,6 @@ func (c *Call) AuthorizedOperations(resource kmsg.ACLResourceType, name string) 
 		}
 	}
 	return bits
-}
-
-// throttle charges the call to the client's quota, mutes the connection if that is used up, and returns
-// the throttle time for the reply.
-func (c *Call) throttle(recordBytes int) (millis int32) {
-	usage := quota.Usage{Principal: c.Principal, ClientID: c.ClientID, API: c.api.key, RecordBytes: recordBytes}
-	pause := c.server.throttler(usage)
-	c.request.Mute(pause)
-	return int32(pause.Milliseconds())
 }
 
 // Defer lets the handler return nil now and answer later. Any goroutine may call finish, which never blocks.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
-	"github.com/klamm-io/klamm/internal/server/quota"
 )
 
 func TestEveryAdvertisedVersionIsServedAndNoOther(t *testing.T) {
@@ -179,26 +178,5 @@ func TestDataRequestsNeedTheirRights(t *testing.T) {
 
 		denied.Store(int32(kmsg.ACLOperationRead))
 		mustFetch(t, c, fetchFrom("orders", 0, 0), "0:TOPIC_AUTHORIZATION_FAILED")
-	})
-}
-
-func TestThrottledClientIsAnsweredAtOnceAndThenMuted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := nodetest.New(t, nil)
-		m.Options.Throttler = func(u quota.Usage) time.Duration {
-			if u.API == kmsg.Produce && u.RecordBytes > 0 {
-				return time.Second
-			}
-			return 0
-		}
-		m.MustBoot()
-		m.CreateTopic("orders", 1, nil)
-		start, c := time.Now(), m.Dial()
-		if resp := nodetest.Ask[*kmsg.ProduceResponse](c, produceTo("orders", batchOf("a"), 0)); resp.ThrottleMillis != 1000 {
-			t.Errorf("the throttle time is %d ms, want 1000", resp.ThrottleMillis)
-		}
-		wantElapsed(t, start, 0)
-		mustFetch(t, c, fetchFrom("orders", 0, 0), "0:a")
-		wantElapsed(t, start, time.Second)
 	})
 }

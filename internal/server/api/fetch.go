@@ -45,7 +45,7 @@ func (s *Server) fetch(c *Call, body []byte) error {
 
 	f := fetch{call: c, session: session, full: full, isolation: replica.Isolation(req.IsolationLevel)}
 	f.nearby = c.nearbyBrokers(req.Rack)
-	f.maxBytes = min(int(req.MaxBytes), s.config.FetchMaxBytes)
+	f.maxBytes = c.fetchLimit(req.MaxBytes)
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
 	maxWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
 	f.read()
@@ -55,7 +55,16 @@ func (s *Server) fetch(c *Call, body []byte) error {
 			f.disown()
 		}
 	}
+	f.meter()
 	return f.send()
+}
+
+// keptBytes returns the memory that the fetch holds while it waits. The cache counts that of a lasting session.
+func (f *fetch) keptBytes() int {
+	if f.session.id != 0 {
+		return 0
+	}
+	return f.session.sizeBytes
 }
 
 func (f *fetch) satisfied() bool {
@@ -65,9 +74,7 @@ func (f *fetch) satisfied() bool {
 // wait reads again after each change to a partition, until there is enough to send or the time is up.
 func (f *fetch) wait(maxWait time.Duration) {
 	s := f.session
-	if s.id == 0 { // The cache counts the others.
-		f.call.request.KeptBytes = s.sizeBytes
-	}
+	f.call.request.KeptBytes = f.keptBytes()
 	f.call.Yield()
 	f.waited = true
 	s.timer.Reset(maxWait)
@@ -184,7 +191,7 @@ func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
 // send writes the reply. Damage may first show while records are copied into it. That takes their log offline,
 // so reading again gives an error for that partition and serves the others.
 func (f *fetch) send() error {
-	s, throttleMillis := f.session, f.call.throttle(f.bytes)
+	s, throttleMillis := f.session, f.call.throttle(0)
 	for retries := len(s.pending); ; retries-- {
 		endpoints := f.nameLeaders()
 		reply := s.buildReply(f.full)

@@ -65,13 +65,16 @@ func (s *Server) produce(c *Call, body []byte) error {
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
 	}
+	if err := c.admitProduce(replica.Acks(p.request.Acks), len(body)); err != nil {
+		return err
+	}
 	if p.request.TransactionalID != "" {
 		p.verification = p.verify(c, len(body))
 	}
 	p.appendAll(c)
 	p.verification = verification{}
 	p.request.Reset()
-	p.reply.ThrottleMillis = c.throttle(len(body))
+	p.reply.ThrottleMillis = c.throttle(0)
 	if c.refused.overflowed() {
 		return errTooManyRefusals
 	}

@@ -2,7 +2,7 @@
 // of requests has a file. Invariants:
 //   - ApiVersions lists exactly the rows of the table, so it lists only what works.
 //   - A request that is unknown, too large or malformed closes its own connection and no other.
-//   - Every request has a principal, is authorized through [Call.Authorize] and is throttled through one function.
+//   - Every request has a principal, is authorized through [Call.Authorize] and is metered.
 //   - Inner packages return errors, and only codeFor turns them into codes.
 //   - A handler calls [Call.Yield] before it waits.
 package api
@@ -44,7 +44,6 @@ type Options struct {
 	Store        *storage.Store
 	Coder        *record.Coder
 	Authorizer   auth.Authorizer
-	Throttler    quota.Throttler
 	Logger       *slog.Logger
 }
 
@@ -63,7 +62,7 @@ type Server struct {
 	store        *storage.Store
 	coder        *record.Coder
 	authorizer   auth.Authorizer
-	throttler    quota.Throttler
+	quotas       *quota.Quotas
 	logger       *slog.Logger
 
 	apis          []*api              // By key; nil where there is none.
@@ -91,7 +90,7 @@ func NewServer(opts Options) *Server {
 		store:         opts.Store,
 		coder:         opts.Coder,
 		authorizer:    opts.Authorizer,
-		throttler:     opts.Throttler,
+		quotas:        quota.New(opts.Config.Quotas, opts.Image.Load, opts.Logger),
 		logger:        opts.Logger,
 		apis:          indexByKey(table()),
 		entries:       semaphore.NewWeighted(maxOpenEntries),

@@ -24,7 +24,7 @@ func (s *Server) shareFetch(c *Call, body []byte) error {
 	req := decoded.(*kmsg.ShareFetchRequest)
 	step := delivery.Request{Named: namedInShareFetch(req), Renews: req.IsRenewAck}
 	if req.ShareSessionEpoch != closeShareSession {
-		step.Fetch = s.shareFetchOf(req)
+		step.Fetch = c.shareFetchOf(req)
 	}
 	c.request.KeptBytes = wire.FootprintOf(req, len(body)).Bytes
 	var served delivery.Reply
@@ -32,7 +32,8 @@ func (s *Server) shareFetch(c *Call, body []byte) error {
 		served, err = s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step)
 	}
 	reply, recordBytes := c.shareFetchReply(served)
-	reply.ErrorCode, reply.ErrorMessage, reply.ThrottleMillis = c.code(err), textFor(err), c.throttle(recordBytes)
+	c.meterShareFetch(recordBytes)
+	reply.ErrorCode, reply.ErrorMessage, reply.ThrottleMillis = c.code(err), textFor(err), c.throttle(0)
 	return c.request.Reply().AppendShareFetch(c.header, &reply)
 }
 
@@ -49,14 +50,17 @@ func namedInShareFetch(req *kmsg.ShareFetchRequest) (named []delivery.Named) {
 	return named
 }
 
-func (s *Server) shareFetchOf(req *kmsg.ShareFetchRequest) *delivery.Fetch {
+func (c *Call) shareFetchOf(req *kmsg.ShareFetchRequest) *delivery.Fetch {
 	f := &delivery.Fetch{
 		Afresh:   req.ShareSessionEpoch == openShareSession,
 		MaxWait:  time.Duration(req.MaxWaitMillis) * time.Millisecond,
-		MaxBytes: min(int(req.MaxBytes), s.config.FetchMaxBytes),
+		MaxBytes: c.fetchLimit(req.MaxBytes),
 		Demand:   share.Demand{MaxRecords: int64(req.MaxRecords), Exact: req.ShareAcquireMode == recordLimit, BatchSize: int64(req.BatchSize)},
 	}
 	f.MinBytes = min(int(req.MinBytes), f.MaxBytes)
+	if req.MaxRecords > 0 && !c.admitShareFetch() {
+		f.Demand.MaxRecords = 0
+	}
 	for _, topic := range req.ForgottenTopicsData {
 		for _, n := range topic.Partitions {
 			f.Forget = append(f.Forget, share.PartitionID{Topic: topic.TopicID, Partition: n})

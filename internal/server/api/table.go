@@ -64,7 +64,7 @@ func onTransaction(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResour
 
 func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
 	return &api{
-		key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: serve,
+		key: key, minVersion: minVersion, maxVersion: maxVersion, maxBytes: maxBytes, needs: needs, serve: metered(serve),
 		listener: clientListener,
 	}
 }
@@ -123,6 +123,9 @@ func table() []*api {
 		row(kmsg.AlterConfigs, 0, 2, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterConfigs)).onControllers(),
 		row(kmsg.IncrementalAlterConfigs, 0, 1, listFrame, onTopic(kmsg.ACLOperationAlterConfigs), decoded((*Server).incrementalAlterConfigs)).onControllers(),
 		row(kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).listConfigResources)),
+
+		row(kmsg.DescribeClientQuotas, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeClientQuotas)).onControllers(),
+		row(kmsg.AlterClientQuotas, 0, 1, listFrame, onCluster(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterClientQuotas)).onControllers(),
 
 		row(kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(alter), decoded((*Server).alterPartitionReassignments)).onControllers(),
 		row(kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(describe), decoded((*Server).listPartitionReassignments)).onControllers(),

@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -50,6 +51,7 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 func (s *Server) askToCreate(
 	c *Call, timeoutMillis int32, topics []controller.NewTopic, errs []error, validateOnly bool,
 ) []controller.Created {
+	charged := admitMutations(c, topics, errs, validateOnly, (*Server).partitionsToCreate)
 	outcomes := askController(c, timeoutMillis, topics, errs,
 		func(ctx context.Context, topics []controller.NewTopic) ([]controller.Created, error) {
 			reply, err := s.controller.CreateTopics(ctx,
@@ -58,6 +60,9 @@ func (s *Server) askToCreate(
 		})
 	for i, created := range outcomes {
 		errs[i] = cmp.Or(errs[i], created.Err)
+		if charged.settle(i, errs[i]); errs[i] == nil && !metadata.IsInternal(topics[i].Name) {
+			charged.recount(i, created.Partitions)
+		}
 	}
 	return outcomes
 }
@@ -132,6 +137,7 @@ func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) km
 			topics[i].Assignment = append(topics[i].Assignment, a.Replicas)
 		}
 	}
+	charged := admitMutations(c, topics, errs, req.ValidateOnly, (*Server).partitionsToAdd)
 	refusals := askController(c, req.TimeoutMillis, topics, errs,
 		func(ctx context.Context, topics []controller.NewPartitions) ([]error, error) {
 			reply, err := s.controller.CreatePartitions(ctx, controller.CreatePartitionsRequest{Topics: topics, ValidateOnly: req.ValidateOnly})
@@ -140,6 +146,7 @@ func (s *Server) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) km
 	resp := kmsg.NewPtrCreatePartitionsResponse()
 	for i, topic := range topics {
 		err := cmp.Or(errs[i], refusals[i])
+		charged.settle(i, err)
 		resp.Topics = append(resp.Topics,
 			kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic, ErrorCode: codeFor(err), ErrorMessage: messageFor(err)})
 	}
@@ -158,6 +165,7 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 	for i, d := range asked {
 		topics[i], errs[i] = d.TopicRef, cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, d))
 	}
+	charged := admitMutations(c, topics, errs, false, (*Server).partitionsToDelete)
 	outcomes := askController(c, req.TimeoutMillis, topics, errs,
 		func(ctx context.Context, topics []controller.TopicRef) ([]controller.Deleted, error) {
 			reply, err := s.controller.DeleteTopics(ctx, controller.DeleteTopicsRequest{Topics: topics})
@@ -168,6 +176,7 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 		if errs[i] != nil {
 			deleted = controller.Deleted{TopicRef: topics[i], Err: errs[i]}
 		}
+		charged.settle(i, deleted.Err)
 		reply := kmsg.DeleteTopicsResponseTopic{
 			TopicID: deleted.ID, ErrorCode: codeFor(deleted.Err), ErrorMessage: messageFor(deleted.Err),
 		}

@@ -27,7 +27,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/network"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quorum"
-	"github.com/klamm-io/klamm/internal/server/quota"
 	"github.com/klamm-io/klamm/internal/server/storage"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 )
@@ -41,9 +40,8 @@ type Options struct {
 	Listen func(network, address string) (net.Listener, error)
 	// Dial is the only way by which the node may reach another. The default is TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Authorizer and Throttler see every request. By default they allow all and throttle nothing.
+	// Authorizer sees every request. By default it allows all.
 	Authorizer auth.Authorizer
-	Throttler  quota.Throttler
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -58,9 +56,6 @@ func (o *Options) setDefaults() {
 	}
 	if o.Authorizer == nil {
 		o.Authorizer = auth.AllowAll
-	}
-	if o.Throttler == nil {
-		o.Throttler = quota.Unlimited
 	}
 }
 

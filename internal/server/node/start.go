@@ -146,7 +146,6 @@ func (n *Node) newServer() *api.Server {
 		Store:      n.store,
 		Coder:      n.coder,
 		Authorizer: n.opts.Authorizer,
-		Throttler:  n.opts.Throttler,
 		Logger:     n.opts.Logger,
 	}
 	if b := n.broker.Load(); b != nil {

@@ -1,27 +1,67 @@
-// Package quota says how long a client must pause for what it has used. Every request passes through
-// one [Throttler].
+// Package quota meters what clients use, and says how long they must pause for it. Each quota is a token bucket that
+// may go into debt, so a request of any size goes through, and is paid for afterwards. Invariants:
+//   - [Client.Take] and [Client.TryTake] grant nothing while a bucket is in debt. So over any time, those who share a
+//     bucket get at most its rate, its burst and one request, however many connections they use.
+//   - A bucket outlives its connections, and is forgotten only when it is full, and so as good as new.
+//   - A client with no quota reads no clock. One with a quota allocates nothing, and locks only its own bucket.
+//   - There is no goroutine, and no timer but that of a request which waits.
 package quota
 
 import (
+	"log/slog"
+	"math"
+	"net/netip"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
-// Usage is what one request cost.
-type Usage struct {
-	Principal auth.Principal
-	ClientID  string
-	API       kmsg.Key
-	// RecordBytes is the size of the records that were produced or fetched.
-	RecordBytes int
+// spanPerBurst sizes the burst. Over the span of all its windows, a client gains a twentieth by having been idle.
+const spanPerBurst = 20
+
+// Quotas holds the buckets of one node. It is safe for concurrent use.
+type Quotas struct {
+	image   func() *metadata.Image
+	started time.Time
+	// burst is the time for which an idle client may save up its quota. Partitions come in lumps, so for them it is
+	// the whole span of the windows (KIP-599).
+	burst, mutationBurst time.Duration
+	buckets              buckets
+
+	logger   *slog.Logger
+	logLines *rate.Limiter
 }
 
-// Throttler records a usage, and returns how long the client's connection must stay muted for it.
-// It is safe for concurrent use and never waits.
-type Throttler func(Usage) time.Duration
+// New returns meters for the quotas of the latest image.
+func New(cfg config.Quotas, image func() *metadata.Image, logger *slog.Logger) *Quotas {
+	return &Quotas{
+		image:         image,
+		started:       time.Now(),
+		burst:         cfg.Window / spanPerBurst * time.Duration(cfg.Windows),
+		mutationBurst: cfg.MutationWindow * time.Duration(cfg.MutationWindows),
+		buckets:       newBuckets(maxBuckets),
+		logger:        logger,
+		logLines:      rate.NewLimiter(1, 10),
+	}
+}
 
-// Unlimited is the throttler of a node that has no quotas.
-func Unlimited(Usage) time.Duration { return 0 }
+func (q *Quotas) now() time.Duration { return time.Since(q.started) }
+
+// ConnectionRate returns the connections that an address may open in a second, which is +Inf if it has no quota.
+func ConnectionRate(image *metadata.Image, addr netip.Addr) float64 {
+	if image != nil && image.Quotas() != nil {
+		for _, name := range []string{AddressName(addr), ""} {
+			entity := metadata.QuotaEntity{metadata.QuotaIP: {Present: true, Name: name}}
+			if limit := image.Quotas().Of(entity)[metadata.ConnectionCreationRate]; limit > 0 {
+				return limit
+			}
+		}
+	}
+	return math.Inf(1)
+}
+
+// AddressName returns the one spelling under which an address has its quota.
+func AddressName(addr netip.Addr) string { return addr.Unmap().WithZone("").String() }
