@@ -1,83 +1,165 @@
 package link
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
-// Gate returns why a link for p is not allowed from where it came, or nil. A member is a caller that gave this
-// cluster's id, or any cluster's while this node has none: the leader dials a node before that has heard of its admission.
-type Gate func(p Purpose, member bool) error
+// Caller is what a listener knows of a connection that asks for a link. A node that has a secret ignores it.
+type Caller struct {
+	// Gate returns why it may not have a link for p, or nil. A member is a caller that gave this cluster's id, or any
+	// cluster's while this node has none: the leader dials a node before that has heard of its admission. The error is
+	// a [*Refusal], or else stands for one that is [NotAllowed]. [Links.Review] asks again.
+	Gate func(p Purpose, member bool) error
+	// Until, if set, is when its login runs out, and the link with it.
+	Until time.Time
+}
 
 // Accept takes over a connection whose last request, given without its length, had [APIKey]. It returns at once.
-func (l *Links) Accept(raw net.Conn, request []byte, gate Gate) {
-	h, err := parseHello(request)
-	self := l.opts.Self()
-	if err == nil {
-		err = gate(h.Purpose, h.From.ClusterID != "" && h.From.ClusterID == cmp.Or(self.ClusterID, h.From.ClusterID))
-	}
-	c, closed := l.adopt(raw)
-	if closed != nil {
+func (l *Links) Accept(raw net.Conn, request []byte, from Caller) {
+	c, err := l.adopt(raw)
+	if err != nil {
 		return
 	}
-	c.Peer = h.From
-
+	request = bytes.Clone(request)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.running.Err() != nil {
 		return // Close has the connection.
 	}
-	a, serve := l.judgeLocked(self, h, err), l.handlers[h.Purpose]
-	l.accepted++
 	l.goroutines.Go(func() {
-		if l.reply(c, a) {
-			serve(c)
+		defer c.Close()
+		// Setting a deadline fails only on a closed connection, whose reads and writes fail anyway.
+		_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
+		switch knocks := bytes.Equal(request, header(knockVersion)); {
+		case knocks && l.secret == nil:
+			l.refuse(c, Distrust("only the caller has a cluster.secret; give every node the same"))
+		case !knocks && l.secret != nil:
+			l.refuse(c, Distrust("the caller lacks its cluster.secret; give every node the same"))
+		case !knocks:
+			l.serve(c, request, from)
+		default:
+			if request, ok := l.demandSecret(c); ok {
+				l.serve(c, request, Caller{Gate: func(Purpose, bool) error { return nil }})
+			}
 		}
-		_ = c.Close()
-		l.mu.Lock()
-		l.accepted--
-		l.mu.Unlock()
 	})
 }
 
-func (l *Links) judgeLocked(self Identity, h hello, notAllowed error) answer {
-	a := answer{From: self}
-	if self.ClusterID != "" && h.From.ClusterID != "" {
-		a.Refusal = mismatch(self, h.From)
+// demandSecret answers a knock. If the caller proves itself, it returns the hello that follows.
+func (l *Links) demandSecret(c *Conn) (request []byte, ok bool) {
+	leave := l.lobby.enter(c.socket)
+	err := c.answer(answer{})
+	if err == nil {
+		c.Conn = tlsio.Client(c.Conn, l.secret)
+		request, err = c.Receive(MaxHelloBytes)
 	}
-	switch {
-	case a.Refusal != nil:
-	case notAllowed != nil:
-		a.Refusal = &Refusal{Cause: NotAllowed, Reason: notAllowed.Error()}
-	case h.Purpose != Join && h.From.ClusterID == "":
-		a.Refusal = &Refusal{Cause: NotAllowed, Reason: "the caller belongs to no cluster, and must join one first"}
-	case h.Purpose != Join && self.ClusterID == "":
-		a.NotNow = "it belongs to no cluster yet"
-	case l.handlers[h.Purpose] == nil:
-		a.NotNow = "it is starting, or lacks the role"
-	case l.accepted >= maxAccepted:
-		a.NotNow = fmt.Sprintf("it has %d links already", maxAccepted)
+	if leave(err == nil); errors.Is(err, errOtherSecret) || isAlert(err) {
+		l.logRefusal(c, errOtherSecret.Error())
 	}
-	return a
+	return request, err == nil
 }
 
-// reply sends the answer, and reports whether there is now a link.
-func (l *Links) reply(c *Conn, a answer) bool {
-	if a.Refusal != nil {
-		const maxReasonRunes = 250 // The reason may quote the caller, and the answer must fit in its frame.
-		a.Refusal.Reason = fmt.Sprintf("%.*s", maxReasonRunes, a.Refusal.Reason)
-		l.refusals.Do(func() {
-			l.opts.Logger.Warn("refused a link from another node",
-				"remote", c.RemoteAddr().String(), "its_node_id", c.Peer.NodeID, "reason", a.Refusal.Reason)
-		})
+// serve answers a hello and, if that makes a link, runs its handler.
+func (l *Links) serve(c *Conn, request []byte, from Caller) {
+	h, err := parseHello(request)
+	if err != nil {
+		l.refuse(c, err)
+		return
 	}
+	self := l.opts.Self()
+	member := h.From.ClusterID != "" && h.From.ClusterID == cmp.Or(self.ClusterID, h.From.ClusterID)
+	gate := func() error { return from.Gate(h.Purpose, member) }
+	c.Peer = h.From
+	l.mu.Lock()
+	c.gate = gate // Before it is first asked, or a review could fall between the two.
+	l.mu.Unlock()
+	if err := cmp.Or(gate(), checkBelonging(self, h)); err != nil {
+		l.refuse(c, err)
+		return
+	}
+	handler, notNow := l.reserve(self, h.Purpose)
+	if notNow != "" {
+		_ = c.answer(answer{NotNow: notNow}) // The caller will ask again.
+		return
+	}
+	defer l.release()
+	if c.answer(answer{From: self}) != nil {
+		return
+	}
+	_ = c.SetDeadline(time.Time{}) // As in Accept.
+	if !from.Until.IsZero() {
+		defer time.AfterFunc(time.Until(from.Until), func() { _ = c.Close() }).Stop()
+	}
+	handler(c)
+}
+
+// reserve counts a new link and returns its handler, or says why there can be none now.
+func (l *Links) reserve(self Identity, p Purpose) (handler func(*Conn), notNow string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case p != Join && self.ClusterID == "":
+		return nil, "it belongs to no cluster yet"
+	case l.handlers[p] == nil:
+		return nil, "it is starting, or lacks the role"
+	case l.accepted >= maxAccepted:
+		return nil, fmt.Sprintf("it has %d links already", maxAccepted)
+	}
+	l.accepted++
+	return l.handlers[p], ""
+}
+
+func (l *Links) release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.accepted--
+}
+
+// refuse tells a caller why it gets no link, and nothing else.
+func (l *Links) refuse(c *Conn, why error) {
+	refusal, ok := errors.AsType[*Refusal](why)
+	if !ok {
+		refusal = &Refusal{Cause: NotAllowed, Reason: why.Error()}
+	}
+	const maxReasonRunes = 300 // The reason may quote the caller, and the answer must fit in its frame.
+	reason := fmt.Sprintf("%.*s", maxReasonRunes, refusal.Reason)
+	l.logRefusal(c, reason)
+	_ = c.answer(answer{Refusal: &Refusal{Cause: refusal.Cause, Reason: reason}}) // The connection ends either way.
+}
+
+func (l *Links) logRefusal(c *Conn, reason string) {
+	l.refusals.Do(func() {
+		l.opts.Logger.Warn("refused a link from another node", "remote", c.RemoteAddr().String(), "reason", reason)
+	})
+}
+
+func (c *Conn) answer(a answer) error {
 	frame, _ := json.Marshal(a) // Plain data cannot fail.
-	// Setting a deadline fails only on a closed connection, whose writes fail anyway.
-	_ = c.SetWriteDeadline(time.Now().Add(handshakeTimeout))
-	err := c.Send(frame)
-	_ = c.SetWriteDeadline(time.Time{})
-	return err == nil && a.Refusal == nil && a.NotNow == ""
+	return c.Send(frame)
+}
+
+// Review closes the links whose callers would no longer pass their gates.
+func (l *Links) Review() {
+	gates := make(map[*Conn]func() error)
+	l.mu.Lock()
+	for c := range l.conns {
+		if c.gate != nil {
+			gates[c] = c.gate
+		}
+	}
+	l.mu.Unlock()
+	for c, gate := range gates {
+		if gate() != nil {
+			l.opts.Logger.Warn("closed a link whose principal has lost its right to it", "remote", c.socket.RemoteAddr().String())
+			_ = c.Close()
+		}
+	}
 }

@@ -5,18 +5,22 @@ import (
 	"fmt"
 	"io"
 	"net"
+
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
 const lengthBytes = 4
 
 // Conn is one link. Close it through its own method, and not that of the connection inside.
 type Conn struct {
-	// Conn is the connection as it was dialed or accepted, so over TCP [net.Buffers] reach it in one call.
+	// Conn is the socket, or a [tlsio.Conn] over it.
 	net.Conn
 	Peer Identity
 
 	links   *Links
+	socket  net.Conn      // As it was dialed or accepted. Unlike Conn, it never changes.
 	sending chan struct{} // Holds a token while a frame is written.
+	gate    func() error  // Nil unless the link was accepted. The mutex of links guards it.
 }
 
 // Send writes one frame after its length. Any number of goroutines may call it.
@@ -24,8 +28,7 @@ func (c *Conn) Send(frame []byte) error {
 	c.sending <- struct{}{}
 	defer func() { <-c.sending }()
 	parts := net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame}
-	_, err := parts.WriteTo(c.Conn)
-	return err
+	return tlsio.WriteBuffers(c.Conn, &parts)
 }
 
 // Receive reads one frame into new memory. After an error the link is of no more use.
@@ -51,5 +54,5 @@ func ReadFrame(r io.Reader, maxBytes int) ([]byte, error) {
 // Close closes the link.
 func (c *Conn) Close() error {
 	c.links.forget(c)
-	return c.Conn.Close()
+	return c.socket.Close()
 }

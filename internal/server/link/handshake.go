@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -14,10 +15,17 @@ const (
 	// MaxHelloBytes bounds that request, and its reply.
 	MaxHelloBytes = 2048
 
-	version          = 0
-	headerBytes      = 4 // The key and the version.
 	handshakeTimeout = 10 * time.Second
 )
+
+// The versions of that request. A knock has no body, and asks to prove the cluster's secret. An empty answer lets
+// it, and TLS and then a hello follow.
+const (
+	helloVersion = iota
+	knockVersion
+)
+
+func header(version uint32) []byte { return binary.BigEndian.AppendUint32(nil, APIKey<<16|version) }
 
 // hello follows the key and the version in the first request. It and the answer are JSON, so that a later release
 // can add to them.
@@ -26,23 +34,24 @@ type hello struct {
 	From    Identity
 }
 
-// answer accepts a link if it has neither a Refusal nor a NotNow.
+// answer accepts a link if it has neither a Refusal nor a NotNow, and only then says who it is from.
 type answer struct {
-	From    Identity
+	From    Identity `json:",omitzero"`
 	Refusal *Refusal `json:",omitempty"`
 	NotNow  string   `json:",omitempty"`
 }
 
 func (h hello) encode() []byte {
 	body, _ := json.Marshal(h) // Plain data cannot fail.
-	return append(binary.BigEndian.AppendUint32(nil, APIKey<<16|version), body...)
+	return append(header(helloVersion), body...)
 }
 
 func parseHello(request []byte) (h hello, err error) {
-	if len(request) < headerBytes || binary.BigEndian.Uint32(request) != APIKey<<16|version {
+	body, ok := bytes.CutPrefix(request, header(helloVersion))
+	if !ok {
 		return h, errors.New("it does not know this kind of link; run releases that are at most one apart")
 	}
-	if err := json.Unmarshal(request[headerBytes:], &h); err != nil {
+	if err := json.Unmarshal(body, &h); err != nil {
 		return h, fmt.Errorf("it cannot read the request for a link: %w", err)
 	}
 	return h, nil
@@ -57,27 +66,35 @@ const (
 	OtherCluster                  // The two nodes have different cluster ids.
 	OlderLineage                  // The cluster was rebuilt without the node that dialed.
 	NewerLineage                  // The cluster was rebuilt without the node that answered.
+	Unproven                      // One node does not take the other for a node: its secret, certificate, login or rights fall short.
 )
 
 // Refusal is the error for a link that the other node will not accept, however often it is asked.
 type Refusal struct { //nolint:errname // It is also a part of the answer that travels.
 	Cause Cause
-	// Reason is the other node's own account, with the remedy.
+	// Reason has the remedy. In it, "it" is the node that was dialed.
 	Reason string
-	// Address and Peer are where the other node was dialed, and who it is.
-	Address string   `json:"-"`
-	Peer    Identity `json:"-"`
+	// Address is where the other node was dialed.
+	Address string `json:"-"`
+}
+
+// Distrust returns a refusal whose cause is [Unproven].
+func Distrust(format string, args ...any) error {
+	return &Refusal{Cause: Unproven, Reason: fmt.Sprintf(format, args...)}
 }
 
 func (r *Refusal) Error() string {
-	return fmt.Sprintf("node %d at %s refused the link: %s", r.Peer.NodeID, r.Address, r.Reason)
+	return fmt.Sprintf("the link to the node at %s was refused: %s", r.Address, r.Reason)
 }
 
-// mismatch returns why two nodes that each have a cluster do not belong together, or nil.
-func mismatch(self, from Identity) *Refusal {
+// checkBelonging returns why a node and its caller do not belong together, or nil.
+func checkBelonging(self Identity, h hello) error {
 	const rebuilt = "the cluster was rebuilt by `klamm cluster recover` without node %d; " +
 		"move that node's data folder aside, and have it join again"
-	switch {
+	switch from := h.From; {
+	case from.ClusterID == "" && h.Purpose != Join:
+		return errors.New("the caller belongs to no cluster, and must join one first")
+	case from.ClusterID == "" || self.ClusterID == "":
 	case self.ClusterID != from.ClusterID:
 		return &Refusal{Cause: OtherCluster, Reason: fmt.Sprintf(
 			"it belongs to cluster %q, and the caller's data folder to cluster %q; "+

@@ -2,6 +2,8 @@
 // private API key, which says who is calling and what for. After the reply the connection belongs to the two
 // nodes, so that no load from clients can keep them apart. Invariants:
 //   - Both ends of a link are of one cluster and one lineage, unless it is for Join and one has no cluster yet.
+//   - A node that has a secret links only with those that prove it, inside TLS. Any other leaves it to a [Caller]'s gate.
+//   - A caller that has not passed that test learns nothing of the node or its cluster.
 //   - Nothing is read ahead, so the user of a [Conn] may frame its bytes as it likes.
 //   - Once [Links.Close] returns, every link is closed and every handler has returned.
 package link
@@ -9,15 +11,19 @@ package link
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/klamm-io/klamm/internal/server/config"
 )
 
 // Purpose says what a link carries.
@@ -63,15 +69,21 @@ type Options struct {
 	// Self returns this node's identity as it is now.
 	Self   func() Identity
 	Logger *slog.Logger
+	// Secrets are the cluster's, if it has any. The node proves the first, and takes a proof of any.
+	Secrets []config.Secret
+	// Without them, these are what it shows to inter-broker and to controller listeners.
+	ToBrokers, ToControllers Credentials
 }
 
 // Links opens and accepts the links of one node.
 type Links struct {
-	opts       Options
-	refusals   rate.Sometimes
-	running    context.Context // Ends when Close begins.
-	stop       context.CancelFunc
-	goroutines sync.WaitGroup
+	opts              Options
+	secret            *tls.Config // Nil if there is none.
+	lobby             lobby
+	refusals, refused rate.Sometimes  // By this node, and by others.
+	running           context.Context // Ends when Close begins.
+	stop              context.CancelFunc
+	goroutines        sync.WaitGroup
 
 	mu       sync.Mutex
 	handlers map[Purpose]func(*Conn)
@@ -88,8 +100,13 @@ func New(opts Options) *Links {
 	l := &Links{
 		opts:     opts,
 		refusals: rate.Sometimes{First: 3, Interval: time.Minute},
+		refused:  rate.Sometimes{First: 1, Interval: time.Minute},
+		lobby:    lobby{proven: make(map[netip.Addr]bool)},
 		handlers: make(map[Purpose]func(*Conn)),
 		conns:    make(map[*Conn]struct{}),
+	}
+	if len(opts.Secrets) > 0 {
+		l.secret = secretTLS(opts.Secrets)
 	}
 	l.running, l.stop = context.WithCancel(context.Background())
 	return l
@@ -117,7 +134,7 @@ func (l *Links) Close() {
 
 // adopt makes raw a connection that Close closes, or closes it now if that has happened.
 func (l *Links) adopt(raw net.Conn) (*Conn, error) {
-	c := &Conn{Conn: raw, links: l, sending: make(chan struct{}, 1)}
+	c := &Conn{Conn: raw, links: l, socket: raw, sending: make(chan struct{}, 1)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.running.Err() != nil {

@@ -153,7 +153,7 @@ func FuzzAccept(f *testing.F) {
 	f.Fuzz(func(t *testing.T, request []byte) {
 		links := newLinks(t, memnet.New(), link.Identity{ClusterID: "a"})
 		near, far := net.Pipe()
-		links.Accept(far, request, func(link.Purpose, bool) error { return nil })
+		links.Accept(far, request, link.Caller{Gate: func(link.Purpose, bool) error { return nil }})
 		if _, err := (&link.Conn{Conn: near}).Receive(link.MaxHelloBytes); err != nil {
 			t.Errorf("no answer that a dialer could read: %v", err)
 		}

@@ -52,6 +52,9 @@ func newDesk(b *Brokers) (*desk, func()) {
 }
 
 func (d *desk) take(f frame) error {
+	if err := d.out.awaitRoom(d.open); err != nil {
+		return err
+	}
 	switch f.kind {
 	case callFrame:
 		return d.begin(f)

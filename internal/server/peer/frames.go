@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"io"
+	"net"
 	"sync"
 
 	"github.com/klamm-io/klamm/internal/notify"
@@ -32,6 +33,7 @@ const (
 const (
 	frameHeaderBytes = 9
 	bufferBytes      = 64 << 10 // What a link reads at a time, and keeps for writing.
+	fullOutboxBytes  = 4 << 20
 )
 
 // readFrames passes each frame to take, until that or the link fails.
@@ -51,15 +53,41 @@ func readFrames(conn io.Reader, take func(frame) error) error {
 	}
 }
 
-// outbox gathers the frames that become ready during one write into the next. The limit on calls bounds it.
+// outbox gathers the frames that become ready during one write into the next. No call begins while it is full, at
+// either end, so it outgrows that only by the calls that are under way.
 type outbox struct {
 	filled chan struct{}
+	ended  chan struct{} // Closed once nothing more will be written.
 
-	mu     sync.Mutex
-	frames []byte
+	mu      sync.Mutex
+	frames  []byte
+	emptied chan struct{} // Nil unless someone waits for that.
 }
 
-func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1)} }
+func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1), ended: make(chan struct{})} }
+
+// awaitRoom returns once the outbox is not full.
+func (o *outbox) awaitRoom(ctx context.Context) error {
+	for {
+		o.mu.Lock()
+		if len(o.frames) < fullOutboxBytes {
+			o.mu.Unlock()
+			return nil
+		}
+		if o.emptied == nil {
+			o.emptied = make(chan struct{})
+		}
+		emptied := o.emptied
+		o.mu.Unlock()
+		select {
+		case <-emptied:
+		case <-o.ended:
+			return net.ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
 
 // put never waits.
 func (o *outbox) put(f frame) {
@@ -76,6 +104,7 @@ func (o *outbox) put(f frame) {
 
 // drain writes frames until that fails or ctx ends.
 func (o *outbox) drain(ctx context.Context, conn io.Writer) error {
+	defer close(o.ended)
 	var batch []byte
 	for {
 		select {
@@ -85,6 +114,10 @@ func (o *outbox) drain(ctx context.Context, conn io.Writer) error {
 		}
 		o.mu.Lock()
 		batch, o.frames = o.frames, batch[:0]
+		if o.emptied != nil {
+			close(o.emptied)
+			o.emptied = nil
+		}
 		o.mu.Unlock()
 		if _, err := conn.Write(batch); err != nil {
 			return err

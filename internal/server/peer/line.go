@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -80,6 +81,9 @@ func (l *line) take(f frame) error {
 func (l *line) call(ctx context.Context, m *method, request []byte) ([]byte, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
+	}
+	if l.out.awaitRoom(ctx) != nil {
+		return nil, cmp.Or(context.Cause(ctx), l.failure())
 	}
 	call := pendingCall{slot: l.slots[m.index], result: make(chan []byte, 1)}
 	select {

@@ -133,7 +133,7 @@ func (q *Quorum) lacks(ctx context.Context, id uint64) (bool, error) {
 // admit makes a node a learner, in place of any member with its node id that is down.
 func (q *Quorum) admit(ctx context.Context, committed *metadata.Image, newcomer metadata.Member) error {
 	if old := memberOf(committed, newcomer.NodeID); old != nil {
-		there, ok := q.whoIsAt(ctx, old.Address)
+		there, ok := q.whoIsAt(ctx, targetAt(old.Address, old))
 		if old.Directory == q.Identity().Directory || ok && there.Directory == old.Directory {
 			return refusal{fmt.Errorf("node %d is already running at %s; give this node another node.id, or stop that one",
 				old.NodeID, old.Address)}

@@ -97,14 +97,14 @@ func (q *Quorum) introduce(ctx context.Context, from introduction) error {
 	if self := q.Identity(); id == raftID(self.Directory) {
 		return copyError(self.NodeID, q.opts.Address)
 	}
-	address, _ := query(ctx, q, func(c *core) string {
+	at, _ := query(ctx, q, func(c *core) link.Target {
 		if p := c.peers[id]; p != nil && p.incarnation != from.incarnation {
-			return p.address
+			return c.target(p)
 		}
-		return ""
+		return link.Target{}
 	})
-	if there, ok := q.whoIsAt(ctx, address); ok && raftID(there.Directory) == id && there.Incarnation != from.incarnation {
-		return copyError(there.NodeID, address)
+	if there, ok := q.whoIsAt(ctx, at); ok && raftID(there.Directory) == id && there.Incarnation != from.incarnation {
+		return copyError(there.NodeID, at.Address)
 	}
 	if !q.post(ctx, func(c *core) error { return c.meet(from) }) {
 		return context.Cause(ctx)
@@ -113,11 +113,11 @@ func (q *Quorum) introduce(ctx context.Context, from introduction) error {
 }
 
 // whoIsAt returns the node that answers at an address, if any does.
-func (q *Quorum) whoIsAt(ctx context.Context, address string) (link.Identity, bool) {
-	if address == "" {
+func (q *Quorum) whoIsAt(ctx context.Context, at link.Target) (link.Identity, bool) {
+	if at.Address == "" {
 		return link.Identity{}, false
 	}
-	conn, err := q.dial(ctx, address, link.Join)
+	conn, err := q.dial(ctx, at, link.Join)
 	if err != nil {
 		return link.Identity{}, false
 	}

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/klamm-io/klamm/internal/notify"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
@@ -91,8 +92,12 @@ func (p *peer) disconnect() {
 
 func (c *core) connect(p *peer) {
 	if p.sender == nil && p.address != "" {
-		p.sender = c.startSender(p.id, p.address)
+		p.sender = c.startSender(p.id, c.target(p))
 	}
+}
+
+func (c *core) target(p *peer) link.Target {
+	return targetAt(p.address, cmp.Or(p.claim, c.ledger.head().Member(p.id)))
 }
 
 func (c *core) onConnected(s *sender, incarnation [16]byte) error {

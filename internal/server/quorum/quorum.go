@@ -195,6 +195,15 @@ func (q *Quorum) Close() error {
 // Image returns the latest image that has been published.
 func (q *Quorum) Image() *metadata.Image { return q.publisher.image.Load() }
 
+// Committed returns the latest image that this node knows to be committed. Unlike [Quorum.Image] it is there from
+// [Open] on, and may then be out of date or empty. It is what other nodes are checked against, so that a cluster can start.
+func (q *Quorum) Committed() *metadata.Image {
+	if image := q.view.folder().committed; image != nil {
+		return image
+	}
+	return metadata.Empty()
+}
+
 // Await returns once the log has been published as far as index.
 func (q *Quorum) Await(ctx context.Context, index uint64) error {
 	for {

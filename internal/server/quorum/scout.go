@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 // A node says what it is waiting for once this has passed, and then at that interval.
@@ -118,7 +119,7 @@ func (s *scout) survey(ctx context.Context) (reports []report, err error) {
 
 func (s *scout) ask(ctx context.Context, address string) (r report) {
 	r.address = address
-	conn, err := s.dial(ctx, address, link.Join)
+	conn, err := s.dial(ctx, targetAt(address, s.memberAt(address)), link.Join)
 	if err != nil {
 		r.err = err
 		return r
@@ -137,6 +138,16 @@ func (s *scout) ask(ctx context.Context, address string) (r report) {
 	return r
 }
 
+// memberAt returns the member whose address that is, or nil. The settings are newer than the log.
+func (s *scout) memberAt(address string) *metadata.Member {
+	for member := range s.Committed().Members() {
+		if member.Address == address && !slices.Contains(s.seeds(), address) {
+			return member
+		}
+	}
+	return nil
+}
+
 // verdict returns the error that ends this node's part in the cluster, if the report holds one.
 func (r report) verdict() error {
 	if refusal, ok := errors.AsType[*link.Refusal](r.err); ok && refusal.Cause == link.OlderLineage {
@@ -153,6 +164,7 @@ func (r report) verdict() error {
 
 // turnedAway returns a refusal which shows that the settings lead to a cluster that is not this folder's. A refusal at a
 // member's address shows that only if no seed is left to try: that member may have been wiped, and started alone.
+// So does a failed proof, which may be the other node's fault.
 func (s *scout) turnedAway(reports []report, peers []string) error {
 	var byStranger, byPeer error
 	untried := false
@@ -164,7 +176,7 @@ func (s *scout) turnedAway(reports []report, peers []string) error {
 		case !slices.Contains(s.seeds(), r.address):
 		case !refused || refusal.Cause == link.NewerLineage:
 			untried = untried || r.peer.Incarnation != s.incarnation
-		case slices.Contains(peers, r.address):
+		case slices.Contains(peers, r.address) || refusal.Cause == link.Unproven:
 			byPeer = refusal
 		default:
 			byStranger = refusal

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 // A Raft link carries messages one way. Its first frame is the sender's [greeting], and each later one begins with its
@@ -34,16 +35,16 @@ var errOtherFolder = errors.New("another data folder answers there")
 // sender keeps a link open to one address, and sends a node's messages over it.
 type sender struct {
 	*Quorum
-	to      uint64
-	address string
-	queue   chan *raftpb.Message
-	wake    chan struct{} // Cuts short the rest between dials.
-	stop    context.CancelFunc
+	to    uint64
+	at    link.Target
+	queue chan *raftpb.Message
+	wake  chan struct{} // Cuts short the rest between dials.
+	stop  context.CancelFunc
 }
 
-func (c *core) startSender(to uint64, address string) *sender {
+func (c *core) startSender(to uint64, at link.Target) *sender {
 	ctx, stop := context.WithCancel(c.ctx)
-	s := &sender{c.Quorum, to, address, make(chan *raftpb.Message, maxQueued), make(chan struct{}, 1), stop}
+	s := &sender{c.Quorum, to, at, make(chan *raftpb.Message, maxQueued), make(chan struct{}, 1), stop}
 	c.helpers.Go(func() { s.run(ctx) })
 	return s
 }
@@ -59,7 +60,7 @@ func (s *sender) offer(m *raftpb.Message) bool {
 
 func (s *sender) run(ctx context.Context) {
 	for pace := s.newBackoff(); ; {
-		conn, err := s.dial(ctx, s.address, link.Raft)
+		conn, err := s.dial(ctx, s.at, link.Raft)
 		if err == nil && raftID(conn.Peer.Directory) != s.to {
 			err = errors.Join(errOtherFolder, conn.Close())
 		}
@@ -77,7 +78,8 @@ func (s *sender) run(ctx context.Context) {
 			if refused && refusal.Cause == link.OlderLineage {
 				return refusal
 			}
-			return c.onDisconnected(s, refused || link.IsRefusedDial(err) || errors.Is(err, errOtherFolder))
+			gone := refused && refusal.Cause != link.Unproven // One that distrusts this node may well be alive, with its lease.
+			return c.onDisconnected(s, gone || link.IsRefusedDial(err) || errors.Is(err, errOtherFolder))
 		})
 		if !pace.rest(ctx, s.wake) {
 			return
@@ -86,10 +88,15 @@ func (s *sender) run(ctx context.Context) {
 }
 
 // dial opens a link. It soon gives up, since a new attempt gets through a healed network sooner than an old one.
-func (q *Quorum) dial(ctx context.Context, address string, purpose link.Purpose) (*link.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, q.ticks(electionTicks))
-	defer cancel()
-	return q.opts.Links.Open(ctx, address, purpose)
+func (q *Quorum) dial(ctx context.Context, at link.Target, purpose link.Purpose) (*link.Conn, error) {
+	at.Patience = q.ticks(electionTicks)
+	return q.opts.Links.OpenTo(ctx, at, purpose)
+}
+
+// targetAt says how to dial a member, which may be nil if it is not known. Addresses in the settings are those of
+// controllers, so that is the better guess.
+func targetAt(address string, member *metadata.Member) link.Target {
+	return link.Target{Address: address, Broker: member != nil && !member.Controller}
 }
 
 // pump sends until the link fails, closes it, and reports whether it ever worked.

@@ -1,0 +1,47 @@
+package api
+
+import (
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/network"
+)
+
+// admissionWait is how long a client's request waits for a node that is starting. The connection is then closed,
+// so that the client tries another node.
+const admissionWait = time.Second
+
+// Reception is the network.Handler of a node. It passes links from other nodes on from the first, because they are
+// how the node finds its cluster, and clients' requests only once it has been given a [Server].
+type Reception struct {
+	config  *config.Config
+	links   *link.Links
+	decided chan struct{}
+	server  *Server // Set before decided is closed.
+}
+
+// NewReception returns a reception that has no server yet.
+func NewReception(cfg *config.Config, links *link.Links) *Reception {
+	return &Reception{config: cfg, links: links, decided: make(chan struct{})}
+}
+
+// Admit lets clients through to s or, if that is nil, turns them away with no more waiting. Call it once.
+func (r *Reception) Admit(s *Server) {
+	r.server = s
+	close(r.decided)
+}
+
+func (r *Reception) awaitServer() *Server {
+	select {
+	case <-r.decided:
+		return r.server
+	case <-time.After(admissionWait):
+		return nil
+	}
+}
+
+// Open begins the session of a new connection.
+func (r *Reception) Open(info network.ConnInfo) network.Session {
+	return &connection{reception: r, call: newCall(r.config, info)}
+}
