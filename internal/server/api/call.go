@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/notify"
@@ -50,54 +49,6 @@ func (c *Call) Yield() {
 
 // ClientHost returns the client's address as Kafka prints it.
 func (c *Call) ClientHost() string { return "/" + c.remote.String() }
-
-// Authorize returns nil if the client may do an operation on a resource, and otherwise what to tell it.
-func (c *Call) Authorize(operation kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) error {
-	action := auth.Action{Principal: c.Principal, Host: c.remote, Operation: operation, Resource: resource, Name: name}
-	if c.server.authorizer(action) {
-		return nil
-	}
-	switch resource {
-	case kmsg.ACLResourceTypeTopic:
-		return kerr.TopicAuthorizationFailed
-	case kmsg.ACLResourceTypeGroup:
-		return kerr.GroupAuthorizationFailed
-	case kmsg.ACLResourceTypeTransactionalId:
-		return kerr.TransactionalIDAuthorizationFailed
-	}
-	return kerr.ClusterAuthorizationFailed
-}
-
-// permit authorizes the right that the table gives for the call's API.
-func (c *Call) permit(name string) error {
-	return c.Authorize(c.api.needs.operation, c.api.needs.resource, name)
-}
-
-// operationsOn lists the operations that mean something for each type of resource.
-var operationsOn = map[kmsg.ACLResourceType][]kmsg.ACLOperation{
-	kmsg.ACLResourceTypeTopic: {
-		kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
-		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
-	},
-	kmsg.ACLResourceTypeGroup: {
-		kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
-	},
-	kmsg.ACLResourceTypeCluster: {
-		kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite,
-	},
-}
-
-// AuthorizedOperations returns a bit for each operation that the client may do on a resource (KIP-430).
-func (c *Call) AuthorizedOperations(resource kmsg.ACLResourceType, name string) (bits int32) {
-	for _, operation := range operationsOn[resource] {
-		if c.Authorize(operation, resource, name) == nil {
-			bits |= 1 << operation
-		}
-	}
-	return bits
-}
 
 // Defer lets the handler return nil now and answer later. Any goroutine may call finish, which never blocks.
 // It must be called once, whatever happens, because no later reply on the connection can go before this one.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -20,7 +21,7 @@ const (
 
 func (s *Server) describeCluster(c *Call, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeClusterResponse()
-	if err := checkEndpointType(req, c.listenerKind); err != nil {
+	if err := cmp.Or(c.permitEndpoints(), checkEndpointType(req, c.listenerKind)); err != nil {
 		resp.ErrorCode, resp.ErrorMessage = codeFor(err), messageFor(err)
 		return resp
 	}
@@ -34,6 +35,14 @@ func (s *Server) describeCluster(c *Call, req *kmsg.DescribeClusterRequest) kmsg
 		resp.ClusterAuthorizedOperations = clusterOperations(c)
 	}
 	return resp
+}
+
+// permitEndpoints lets anyone find the brokers, and only an operator the controllers.
+func (c *Call) permitEndpoints() error {
+	if c.listenerKind == controllerListener {
+		return c.Authorize(kmsg.ACLOperationAlter, kmsg.ACLResourceTypeCluster, auth.Cluster)
+	}
+	return nil
 }
 
 func checkEndpointType(req *kmsg.DescribeClusterRequest, listener listenerKind) error {
@@ -86,7 +95,7 @@ func (s *Server) describeBrokers(v vantage, withFenced bool) (admin int32, broke
 
 // clusterOperations returns what the caller may do to the cluster, or nothing if it may not describe it.
 func clusterOperations(c *Call) int32 {
-	if c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.Cluster) != nil {
+	if !c.mayOnCluster(kmsg.ACLOperationDescribe) {
 		return 0
 	}
 	return c.AuthorizedOperations(kmsg.ACLResourceTypeCluster, auth.Cluster)

@@ -15,7 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
 
@@ -194,10 +193,8 @@ func TestConcurrentAppendsToAListAreAllKept(t *testing.T) {
 
 func TestConfigResourcesThatAreRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := nodetest.New(t, nil)
-		m.Options.Authorizer = func(a auth.Action) bool { return a.Name != "private" }
-		m.MustBoot()
-		c := m.Dial()
+		c := nodetest.Start(t, withACLs).Dial()
+		addACLs(t, c, "deny all topic private", "deny all group private")
 		for _, test := range []struct {
 			subject         configSubject
 			describe, alter error

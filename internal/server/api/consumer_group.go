@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/group"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -22,7 +21,8 @@ func (s *Server) consumerGroupHeartbeat(c *Call, req *kmsg.ConsumerGroupHeartbea
 		Type: group.Consumer, Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
 		Epoch: req.MemberEpoch, RackID: req.RackID, Topics: req.SubscribedTopicNames,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
-		Pattern:          req.SubscribedTopicRegex, Assignor: req.ServerAssignor, MaySee: c.maySeeTopic(),
+		Pattern:          req.SubscribedTopicRegex, Assignor: req.ServerAssignor,
+		MaySee: c.topicFilter(), ACLRevision: c.aclRevision(),
 	}
 	if req.Version < firstHeartbeatWithOwnMemberID && in.Epoch == 0 && in.MemberID == "" {
 		in.MemberID = rand.Text()
@@ -75,16 +75,6 @@ func (s *Server) permitModern(c *Call, groupType group.Type, id string) error {
 		return wire.Errorf(kerr.UnsupportedVersion, "consumer groups are turned off; add consumer to group.coordinator.rebalance.protocols")
 	}
 	return c.permit(id)
-}
-
-// maySeeTopic returns a function that may outlive the call.
-func (c *Call) maySeeTopic() func(name string) bool {
-	authorizer, principal, host := c.server.authorizer, c.Principal, c.remote
-	return func(name string) bool {
-		return authorizer(auth.Action{
-			Principal: principal, Host: host, Operation: kmsg.ACLOperationDescribe, Resource: kmsg.ACLResourceTypeTopic, Name: name,
-		})
-	}
 }
 
 func (s *Server) consumerGroupDescribe(c *Call, req *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {

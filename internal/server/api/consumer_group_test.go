@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
@@ -34,11 +33,9 @@ func (n *groupNode) describeShare(group string) int16 {
 }
 
 func TestConsumerAndShareGroupsShowOnlyWhatIsAuthorized(t *testing.T) {
-	onGroupNode(t, nil, func(n *groupNode) {
+	onGroupNode(t, withACLs, func(n *groupNode) {
 		n.wantCode("before the rules", n.joinConsumer("old", "m", nil, "y").ErrorCode, nil)
-		n.Kill()
-		n.Options.Authorizer = func(a auth.Action) bool { return a.Name != "y" && a.Name != "secret" }
-		n.boot()
+		addACLs(t, n.conn, "deny all topic y", "deny all group secret")
 
 		n.wantCode("consumer, group", n.joinConsumer("secret", "m", nil, "x").ErrorCode, kerr.GroupAuthorizationFailed)
 		n.wantCode("consumer, topic", n.joinConsumer("g", "m", nil, "x", "y").ErrorCode, kerr.TopicAuthorizationFailed)

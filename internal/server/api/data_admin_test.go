@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
 
@@ -154,21 +152,16 @@ func TestDescribeLogDirsAndProducers(t *testing.T) {
 
 func TestDataRequestsNeedTheirRights(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var denied atomic.Int32
-		m := nodetest.New(t, nil)
-		m.Options.Authorizer = func(a auth.Action) bool {
-			return a.Principal == auth.Anonymous && a.Host.IsLoopback() && int32(a.Operation) != denied.Load()
-		}
-		m.MustBoot()
+		m := nodetest.Start(t, withACLs)
 		m.CreateTopic("orders", 1, nil)
 		m.Produce("orders", 0, "a")
 		c, admin := m.Dial(), kadm.NewClient(m.Client())
 
-		denied.Store(int32(kmsg.ACLOperationWrite))
+		addACLs(t, c, "allow all topic *", "deny write topic *")
 		mustProduce(t, c, produceTo("orders", batchOf("b"), 0), kerr.TopicAuthorizationFailed, -1)
 		mustProduce(t, c, produceTo("missing", batchOf("b"), 0), kerr.TopicAuthorizationFailed, -1)
 
-		denied.Store(int32(kmsg.ACLOperationDelete))
+		addACLs(t, c, "deny delete topic *")
 		var offsets kadm.Offsets
 		offsets.AddOffset("orders", 0, 1, -1)
 		if deleted, _ := admin.DeleteRecords(t.Context(), offsets); len(deleted) > 0 && deleted.Error() == nil {
@@ -176,7 +169,7 @@ func TestDataRequestsNeedTheirRights(t *testing.T) {
 		}
 		mustFetch(t, c, fetchFrom("orders", 0, 0), "0:a")
 
-		denied.Store(int32(kmsg.ACLOperationRead))
+		addACLs(t, c, "deny read topic orders")
 		mustFetch(t, c, fetchFrom("orders", 0, 0), "0:TOPIC_AUTHORIZATION_FAILED")
 	})
 }

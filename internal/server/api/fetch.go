@@ -18,6 +18,7 @@ type fetch struct {
 	session *fetchSession
 	// full says that the reply has every partition, and not just those with news.
 	full               bool
+	asFollower         bool // The request gives a replica id.
 	isolation          replica.Isolation
 	minBytes, maxBytes int
 	nearby             nearby
@@ -36,7 +37,7 @@ func (s *Server) fetch(c *Call, body []byte) error {
 		return err
 	}
 	req := decoded.(*kmsg.FetchRequest)
-	session, full, err := s.fetchSessions.checkOut(req)
+	session, full, err := s.fetchSessions.checkOut(req, c.Principal)
 	if err != nil {
 		reply := wire.FetchReply{ErrorCode: c.code(err), ThrottleMillis: c.throttle(0)}
 		return c.request.Reply().AppendFetch(c.header, &reply)
@@ -44,6 +45,7 @@ func (s *Server) fetch(c *Call, body []byte) error {
 	defer s.fetchSessions.checkIn(session)
 
 	f := fetch{call: c, session: session, full: full, isolation: replica.Isolation(req.IsolationLevel)}
+	f.asFollower = req.ReplicaID >= 0 || req.ReplicaState.ID >= 0
 	f.nearby = c.nearbyBrokers(req.Rack)
 	f.maxBytes = c.fetchLimit(req.MaxBytes)
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
@@ -109,16 +111,42 @@ func (p *fetchPartition) fail(code int16) {
 // read finds what there is to send of each partition that may have news.
 func (f *fetch) read() {
 	f.bytes, f.urgent = 0, false
+	f.reviewRights()
 	var lookup topicLookup
 	pending := f.session.collectPending()
 	for i, p := range pending {
 		if i == 0 || p.topicRef != pending[i-1].topicRef {
-			lookup = f.call.topic(p.topicRef)
+			lookup = f.topic(p.topicRef)
 		}
 		if err := f.readPartition(p, lookup); err != nil {
 			p.fail(f.call.code(err))
 			// Damage lasts, and a consumer of other partitions too would ask again at once, for ever.
 			f.urgent = f.urgent || !errors.Is(err, storage.ErrDamaged)
+		}
+	}
+}
+
+// topic finds a topic for the client. As in Kafka, one that gives a replica id needs ClusterAction in place of Read.
+func (f *fetch) topic(ref topicRef) topicLookup {
+	switch {
+	case !f.asFollower:
+		return f.call.topic(ref)
+	case f.call.permitBroker() != nil:
+		return topicLookup{err: kerr.TopicAuthorizationFailed}
+	}
+	return f.call.anyTopic(ref)
+}
+
+// reviewRights has the idle partitions that the client may no longer read say so. The others are checked at each reading.
+func (f *fetch) reviewRights() {
+	s, revision := f.session, f.call.aclRevision()
+	if s.aclRevision == revision {
+		return
+	}
+	s.aclRevision = revision
+	for _, p := range s.partitions {
+		if !p.pending && f.topic(p.topicRef).err != nil {
+			s.makePending(p)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/auth"
 )
 
 const (
@@ -37,7 +39,8 @@ type fetchSessionCache struct {
 // cached is a session's place in the cache. The cache's mu guards it, but id does not change while
 // the session is checked out.
 type cached struct {
-	id, nextEpoch int32 // The id is 0 for a session that lasts one request.
+	id, nextEpoch int32          // The id is 0 for a session that lasts one request.
+	owner         auth.Principal // To any other, the session does not exist.
 	topicIDs      bool
 	element       *list.Element // Nil once the session has left the cache.
 	checkedOut    bool
@@ -51,21 +54,21 @@ func newFetchSessionCache(slots int) *fetchSessionCache {
 
 // checkOut returns the session of a request, updated by it, and whether the request is a full Fetch.
 // The caller has the session to itself until it calls checkIn.
-func (c *fetchSessionCache) checkOut(req *kmsg.FetchRequest) (s *fetchSession, full bool, err error) {
+func (c *fetchSessionCache) checkOut(req *kmsg.FetchRequest, who auth.Principal) (s *fetchSession, full bool, err error) {
 	if req.SessionEpoch != openSessionEpoch && req.SessionEpoch != noSessionEpoch {
-		if s, err = c.resume(req); err == nil {
+		if s, err = c.resume(req, who); err == nil {
 			s.update(req)
 		}
 		return s, false, err
 	}
 	if req.SessionID != 0 {
-		c.close(req.SessionID)
+		c.close(req.SessionID, who)
 	}
 	s = c.blank(req)
 	req.ForgottenTopics = nil
 	s.update(req)
 	if req.SessionEpoch == openSessionEpoch && len(s.partitions) > 0 {
-		c.admit(s, req.Version >= firstTopicIDVersion)
+		c.admit(s, who, req.Version >= firstTopicIDVersion)
 	}
 	return s, true, nil
 }
@@ -86,12 +89,12 @@ func (c *fetchSessionCache) blank(req *kmsg.FetchRequest) *fetchSession {
 	return newFetchSession()
 }
 
-func (c *fetchSessionCache) resume(req *kmsg.FetchRequest) (*fetchSession, error) {
+func (c *fetchSessionCache) resume(req *kmsg.FetchRequest, who auth.Principal) (*fetchSession, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.byID[req.SessionID]
 	switch {
-	case s == nil:
+	case s == nil || s.owner != who:
 		return nil, kerr.FetchSessionIDNotFound
 	case s.nextEpoch != req.SessionEpoch || s.checkedOut:
 		return nil, kerr.InvalidFetchSessionEpoch
@@ -104,7 +107,7 @@ func (c *fetchSessionCache) resume(req *kmsg.FetchRequest) (*fetchSession, error
 }
 
 // admit gives a session an id and a place, if there is room or idle sessions can make some.
-func (c *fetchSessionCache) admit(s *fetchSession, topicIDs bool) {
+func (c *fetchSessionCache) admit(s *fetchSession, owner auth.Principal, topicIDs bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.byID) >= c.slots || c.sizeBytes+s.sizeBytes > maxFetchSessionBytes {
@@ -117,7 +120,7 @@ func (c *fetchSessionCache) admit(s *fetchSession, topicIDs bool) {
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32() // So that an id from before a restart does not name another consumer's session.
 	}
-	s.nextEpoch, s.topicIDs, s.checkedOut = 1, topicIDs, true
+	s.owner, s.nextEpoch, s.topicIDs, s.checkedOut = owner, 1, topicIDs, true
 	c.byID[s.id], s.element = s, c.byUse.PushBack(s)
 	c.touch(s)
 	c.charge(s, s.sizeBytes)
@@ -145,10 +148,10 @@ func (c *fetchSessionCache) checkIn(s *fetchSession) {
 	}
 }
 
-func (c *fetchSessionCache) close(id int32) {
+func (c *fetchSessionCache) close(id int32, who auth.Principal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.byID[id]; s != nil {
+	if s := c.byID[id]; s != nil && s.owner == who {
 		c.remove(s)
 	}
 }

@@ -21,11 +21,12 @@ const fetchPartitionBytes = 400
 // Each partition is either pending, and read by the next request, or watched. So a request costs in proportion
 // to the partitions that have news, however many are idle.
 type fetchSession struct {
-	partitions map[partitionRef]*fetchPartition
-	pending    []*fetchPartition // In the order in which they get their share of a reply.
-	spare      []*fetchPartition // Left by an earlier request, for reuse.
-	sizeBytes  int
-	timer      *time.Timer
+	partitions  map[partitionRef]*fetchPartition
+	pending     []*fetchPartition // In the order in which they get their share of a reply.
+	spare       []*fetchPartition // Left by an earlier request, for reuse.
+	sizeBytes   int
+	timer       *time.Timer
+	aclRevision uint64 // That of the ACLs by which the watched partitions were last checked.
 
 	reply    wire.FetchReply
 	outcomes []wire.FetchReplyPartition // The reply's topics point into it.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -59,7 +60,8 @@ func coordinatorTopic(c *Call, keyType int8, key string) (string, error) {
 	case transactionKey:
 		return metadata.TransactionsTopic, c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTransactionalId, key)
 	case shareKey:
-		return "", wire.Errorf(kerr.UnsupportedVersion, "only brokers talk to a share coordinator, and klamm's have their own way")
+		return "", cmp.Or(c.permitBroker(),
+			wire.Errorf(kerr.UnsupportedVersion, "only brokers talk to a share coordinator, and klamm's have their own way"))
 	}
 	return "", wire.Errorf(kerr.InvalidRequest, "unknown coordinator key type %d", keyType)
 }

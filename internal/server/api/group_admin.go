@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/group"
 )
 
@@ -20,10 +19,10 @@ func (s *Server) listGroups(c *Call, req *kmsg.ListGroupsRequest) kmsg.Response 
 	c.Yield()
 	summaries, err := s.groups.List(c.Context())
 	resp := &kmsg.ListGroupsResponse{ErrorCode: codeFor(err)}
-	seesAll := c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil
+	seesAll := c.mayOnCluster(kmsg.ACLOperationDescribe)
 	wantsState, wantsType := filterOf(req.StatesFilter), filterOf(req.TypesFilter)
 	for _, g := range summaries {
-		if wantsState(string(g.State)) && wantsType(string(g.Type)) && (seesAll || c.permit(g.Group) == nil) {
+		if wantsState(string(g.State)) && wantsType(string(g.Type)) && (seesAll || c.may(c.api.needs, g.Group)) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: string(g.Type),
 			})

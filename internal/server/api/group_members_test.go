@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
 
@@ -212,12 +211,10 @@ func TestListGroupsFiltersByStateAndType(t *testing.T) {
 }
 
 func TestEveryGroupAPIAsksTheAuthorizer(t *testing.T) {
-	onGroupNode(t, nil, func(n *groupNode) {
+	onGroupNode(t, withACLs, func(n *groupNode) {
 		n.commit(offsetCommitOf(8, "g", 1, "x", "y"))
 		n.commit(offsetCommitOf(8, "h", 1, "x", "y"))
-		n.Kill()
-		n.Options.Authorizer = func(a auth.Action) bool { return a.Name == "h" || a.Name == "x" }
-		n.boot()
+		allowOnly(t, n.conn, "allow all group h", "allow all topic x")
 
 		denied := kerr.GroupAuthorizationFailed
 		n.wantCode("FindCoordinator", n.findCoordinator(&kmsg.FindCoordinatorRequest{CoordinatorKey: "g"}).ErrorCode, denied)

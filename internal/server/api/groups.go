@@ -19,14 +19,13 @@ const (
 
 func (s *Server) joinGroup(c *Call, req *kmsg.JoinGroupRequest) kmsg.Response {
 	resp := kmsg.NewPtrJoinGroupResponse()
-	resp.MemberID = req.MemberID
 	if err := c.permit(req.Group); err != nil {
 		resp.ErrorCode = codeFor(err)
 		return resp
 	}
 	c.Yield()
 	joined, err := s.groups.Join(c.Context(), joinOf(c, req))
-	resp.ErrorCode = codeFor(err)
+	resp.ErrorCode, resp.MemberID = codeFor(err), req.MemberID
 	switch {
 	case err == nil:
 		resp.Generation, resp.ProtocolType, resp.Protocol = joined.Generation, &joined.ProtocolType, &joined.Protocol
@@ -52,6 +51,7 @@ func joinOf(c *Call, req *kmsg.JoinGroupRequest) *group.Join {
 		RebalanceTimeout:  time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		RequireMemberID:   req.Version >= firstJoinWithMemberIDRequired,
 		CanSkipAssignment: req.Version >= firstJoinWithSkipAssignment,
+		MaySee:            c.topicFilter(),
 	}
 	for _, p := range req.Protocols {
 		join.Protocols = append(join.Protocols, group.Protocol{Name: p.Name, Metadata: p.Metadata})

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -38,7 +40,7 @@ func (s *Server) listOffsets(c *Call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 		for i, asked := range topic.Partitions {
 			found := replica.NoOffset
 			partition, err := lookup.leader(asked.Partition, asked.CurrentLeaderEpoch)
-			if named.repeated(topic.Topic, asked.Partition) {
+			if named.repeated(topic.Topic, asked.Partition) && !errors.Is(err, kerr.TopicAuthorizationFailed) {
 				err = kerr.InvalidRequest
 			}
 			if err == nil {
@@ -85,8 +87,12 @@ func findOffset(p *replica.Partition, timestamp int64, req *kmsg.ListOffsetsRequ
 
 func (s *Server) offsetForLeaderEpoch(c *Call, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	resp := kmsg.NewPtrOffsetForLeaderEpochResponse()
+	find := c.topicNamed
+	if c.mayOnCluster(kmsg.ACLOperationClusterAction) {
+		find = s.topicNamed
+	}
 	for _, topic := range req.Topics {
-		lookup := c.topicNamed(topic.Topic)
+		lookup := find(topic.Topic)
 		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(topic.Partitions))
 		for i, asked := range topic.Partitions {
 			answers[i] = c.endOfEpoch(lookup, asked)

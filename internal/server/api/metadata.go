@@ -34,7 +34,7 @@ func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 	}
 	if req.IncludeTopicAuthorizedOperations {
 		for i := range resp.Topics {
-			if topic := &resp.Topics[i]; topic.Topic != nil && c.permit(*topic.Topic) == nil {
+			if topic := &resp.Topics[i]; topic.Topic != nil && topic.ErrorCode != kerr.TopicAuthorizationFailed.Code {
 				topic.AuthorizedOperations = c.AuthorizedOperations(kmsg.ACLResourceTypeTopic, *topic.Topic)
 			}
 		}
@@ -72,7 +72,7 @@ func describableTopic(c *Call, image *metadata.Image, name string) (*metadata.To
 func allTopicsMetadata(c *Call, v *view) []kmsg.MetadataResponseTopic {
 	topics := make([]kmsg.MetadataResponseTopic, 0, v.image.TopicCount())
 	for topic := range v.image.Topics() {
-		if c.permit(topic.Name) == nil {
+		if c.maySee(topic.Name) {
 			topics = append(topics, v.topicMetadata(topic))
 		}
 	}
@@ -178,13 +178,15 @@ func (s *Server) autoCreate(c *Call, image *metadata.Image, asked []kmsg.Metadat
 	}
 	errs := make([]error, len(missing))
 	for i, topic := range missing {
-		errs[i] = mayCreate(c, topic.Name)
+		errs[i] = c.permitCreation(topic.Name)
 	}
 	s.askToCreate(c, autoCreateTimeoutMillis, missing, errs, false)
 	refusals := map[string]error{}
 	for i, topic := range missing {
 		switch err := errs[i]; {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
+		case errors.Is(err, errNameUnavailable):
+			s.warnNotCreated(topic.Name, err)
 		case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.InvalidTopicException):
 			refusals[topic.Name] = err
 		default:
@@ -207,7 +209,7 @@ func missingTopics(c *Call, image *metadata.Image, asked []kmsg.MetadataRequestT
 		if name == "" || seen[name] {
 			continue
 		}
-		if _, err := describableTopic(c, image, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if image.Topic(name) == nil && metadata.CheckTopicName(name) == nil && c.maySee(name) {
 			seen[name] = true
 			missing = append(missing, defaultTopic(name))
 		}

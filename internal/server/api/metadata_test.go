@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
@@ -201,17 +200,13 @@ func TestAuthorizedOperationsAreKafkasAndComeOnlyOnRequest(t *testing.T) {
 	})
 }
 
-// startWithTopicRights restarts a node whose clients may then only describe "seen..." topics and do
+// startWithTopicRights starts a node whose clients may only describe "seen..." topics and do
 // anything to "own..." topics. It returns the id of the topic "hidden".
 func startWithTopicRights(t *testing.T) (*nodetest.Conn, [16]byte) {
 	t.Helper()
-	m := nodetest.Start(t, nil)
+	m := nodetest.Start(t, withACLs)
 	hidden := wantMetadata(t, m.Dial(), metadataRequest(12, true, "hidden", "seen"), "hidden=1 seen=1").Topics[0].TopicID
-	m.Kill()
-	m.Options.Authorizer = func(a auth.Action) bool {
-		return strings.HasPrefix(a.Name, "own") || strings.HasPrefix(a.Name, "seen") && a.Operation == kmsg.ACLOperationDescribe
-	}
-	m.MustBoot()
+	allowOnly(t, m.Dial(), "allow all topic own*", "allow describe topic seen*")
 	return m.Dial(), hidden
 }
 

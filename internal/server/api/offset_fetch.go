@@ -81,7 +81,7 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 	topics := make([]fetchedTopic, len(asked.Topics))
 	places := make(map[group.TopicPartition]int) // In topics.
 	for i, t := range asked.Topics {
-		name, err := offsetsTopic(c, image, kmsg.ACLOperationDescribe, t.Topic, t.TopicID)
+		name, err := offsetsTopic(c, image, kmsg.ACLOperationDescribe, topicRef{t.Topic, t.TopicID}, c.header.Version >= firstOffsetsByTopicID)
 		if err != nil {
 			topics[i] = unfetchedTopic(t, err)
 			continue
@@ -113,7 +113,7 @@ func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, fetch *group.Fetc
 	for i, f := range fetched {
 		if i == 0 || f.Topic != fetched[i-1].Topic {
 			topic := image.Topic(f.Topic)
-			visible = topic != nil && c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, f.Topic) == nil
+			visible = topic != nil && c.maySee(f.Topic)
 			if visible {
 				topics = append(topics, fetchedTopic{Topic: f.Topic, TopicID: topic.ID})
 			}

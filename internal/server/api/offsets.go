@@ -18,66 +18,81 @@ const (
 
 // offsetsTopic returns the name of a topic that a request about offsets gives by name or by id,
 // if the caller may do the operation on it.
-func offsetsTopic(c *Call, image *metadata.Image, op kmsg.ACLOperation, name string, id [16]byte) (string, error) {
-	if v := c.header.Version; v >= firstOffsetsByTopicID || c.api.key == kmsg.TxnOffsetCommit && v >= firstTxnOffsetCommitByTopicID {
-		topic := image.TopicByID(id)
+func offsetsTopic(c *Call, image *metadata.Image, op kmsg.ACLOperation, ref topicRef, byID bool) (string, error) {
+	if byID {
+		topic := image.TopicByID(ref.id)
 		if topic == nil {
 			return "", kerr.UnknownTopicID
 		}
-		name = topic.Name
+		ref.name = topic.Name
 	}
-	return name, c.Authorize(op, kmsg.ACLResourceTypeTopic, name)
+	return ref.name, c.Authorize(op, kmsg.ACLResourceTypeTopic, ref.name)
+}
+
+// commitRequest gathers those of a request's offsets that the client may commit, with or without a transaction.
+type commitRequest struct {
+	*group.CommitOffsets
+	call    *Call
+	image   *metadata.Image
+	byID    bool
+	refusal error    // For every topic.
+	codes   []*int16 // Where the outcome of each of Commits goes.
+}
+
+// addTopic takes in n partitions. For each, partition returns what is asked and where its outcome goes.
+func (r *commitRequest) addTopic(ref topicRef, n int, partition func(i int) (group.Commit, *int16)) {
+	name, err := "", r.refusal
+	if err == nil {
+		name, err = offsetsTopic(r.call, r.image, kmsg.ACLOperationRead, ref, r.byID)
+	}
+	for i := range n {
+		commit, code := partition(i)
+		if *code = codeFor(err); err == nil {
+			commit.Topic, commit.TopicID = name, ref.id
+			r.Commits, r.codes = append(r.Commits, commit), append(r.codes, code)
+		}
+	}
 }
 
 // offsetCommit is pipelined like Produce: it hands the commit over and returns, so that
 // the commits in flight on one connection share a sync.
 func (s *Server) offsetCommit(c *Call, req *kmsg.OffsetCommitRequest) kmsg.Response {
 	resp := &kmsg.OffsetCommitResponse{Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
-	commit := &group.CommitOffsets{
+	r := commitRequest{call: c, image: s.image(), byID: req.Version >= firstOffsetsByTopicID, refusal: c.permit(req.Group)}
+	r.CommitOffsets = &group.CommitOffsets{
 		Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
 		Generation: req.Generation, ClassicOnly: req.Version < firstCommitWithMemberEpoch, RetentionMs: req.RetentionTimeMillis,
 	}
-	image, groupErr := s.image(), c.permit(req.Group)
 	for i, t := range req.Topics {
-		name, err := offsetsTopic(c, image, kmsg.ACLOperationRead, t.Topic, t.TopicID)
-		code := codeFor(cmp.Or(groupErr, err))
 		replies := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		for j, p := range t.Partitions {
-			replies[j].Partition, replies[j].ErrorCode = p.Partition, code
-			if code == 0 {
-				commit.Commits = append(commit.Commits, commitOf(name, t.TopicID, p))
-			}
-		}
 		resp.Topics[i] = kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: replies}
+		r.addTopic(topicRef{t.Topic, t.TopicID}, len(replies), func(j int) (group.Commit, *int16) {
+			replies[j].Partition = t.Partitions[j].Partition
+			return commitOf(t.Partitions[j]), &replies[j].ErrorCode
+		})
 	}
-	if len(commit.Commits) == 0 {
+	if len(r.Commits) == 0 {
 		return resp
 	}
 
-	finish := c.Defer()
-	s.groups.CommitOffsets(commit, func(errs group.Errors, err error) {
-		if errors.Is(err, kerr.GroupIDNotFound) && commit.ClassicOnly {
+	finish, codes, classicOnly := c.Defer(), r.codes, r.ClassicOnly
+	s.groups.CommitOffsets(r.CommitOffsets, func(errs group.Errors, err error) {
+		if errors.Is(err, kerr.GroupIDNotFound) && classicOnly {
 			err = kerr.IllegalGeneration
 		}
-		next := 0
-		for _, t := range resp.Topics {
-			for j := range t.Partitions {
-				if p := &t.Partitions[j]; p.ErrorCode == 0 {
-					p.ErrorCode = codeFor(cmp.Or(errs.At(next), err))
-					next++
-				}
-			}
+		for i, code := range codes {
+			*code = codeFor(cmp.Or(errs.At(i), err))
 		}
 		finish(resp)
 	})
 	return nil
 }
 
-func commitOf(topic string, id [16]byte, p kmsg.OffsetCommitRequestTopicPartition) group.Commit {
+func commitOf(p kmsg.OffsetCommitRequestTopicPartition) group.Commit {
 	commit := group.Commit{
-		TopicPartition: group.TopicPartition{Topic: topic, Partition: p.Partition},
+		TopicPartition: group.TopicPartition{Partition: p.Partition},
 		Position:       group.Position{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch},
-		TopicID:        id, TimestampMs: p.Timestamp,
+		TimestampMs:    p.Timestamp,
 	}
 	if p.Metadata != nil {
 		commit.Metadata = *p.Metadata

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/server/replica"
@@ -33,7 +35,12 @@ func (c *Call) topicNamed(name string) topicLookup {
 	if err := c.permit(name); err != nil {
 		return topicLookup{err: err}
 	}
-	if topic := c.server.replicas.Topic(name); topic != nil {
+	return c.server.topicNamed(name)
+}
+
+// topicNamed asks for no right.
+func (s *Server) topicNamed(name string) topicLookup {
+	if topic := s.replicas.Topic(name); topic != nil {
 		return topicLookup{topic: topic}
 	}
 	return topicLookup{err: kerr.UnknownTopicOrPartition}
@@ -41,14 +48,25 @@ func (c *Call) topicNamed(name string) topicLookup {
 
 // topic is topicNamed for Produce and Fetch.
 func (c *Call) topic(ref topicRef) topicLookup {
+	lookup := c.anyTopic(ref)
+	switch {
+	case c.header.Version < firstTopicIDVersion:
+		lookup.err = cmp.Or(c.permit(ref.name), lookup.err)
+	case lookup.err == nil:
+		lookup.err = c.permit(lookup.topic.Name)
+	}
+	return lookup
+}
+
+// anyTopic is topic, but asks for no right.
+func (c *Call) anyTopic(ref topicRef) topicLookup {
 	if c.header.Version < firstTopicIDVersion {
-		return c.topicNamed(ref.name)
+		return c.server.topicNamed(ref.name)
 	}
-	topic := c.server.replicas.TopicByID(ref.id)
-	if topic == nil {
-		return topicLookup{err: kerr.UnknownTopicID}
+	if topic := c.server.replicas.TopicByID(ref.id); topic != nil {
+		return topicLookup{topic: topic}
 	}
-	return topicLookup{topic, c.permit(topic.Name)}
+	return topicLookup{err: kerr.UnknownTopicID}
 }
 
 // anyEpoch is the leader epoch of a client that does not know it.

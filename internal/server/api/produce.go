@@ -112,9 +112,11 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 	var rules record.Rules
 	restoring := p.request.Acks == wire.AcksRestore
 	switch acks := replica.Acks(p.request.Acks); {
+	case p.verification.refusal != nil:
+		lookup.err = p.verification.refusal
+	case lookup.err != nil:
 	case !restoring && (acks < replica.AcksAll || acks > replica.AcksLeader):
 		lookup.err = errInvalidAcks
-	case lookup.err != nil:
 	case lookup.topic.Internal:
 		lookup.err = errInternalTopic
 	case restoring: // It goes round the topic's rules, so it needs the right to change those.

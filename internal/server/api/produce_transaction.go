@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,7 +28,7 @@ var (
 // The zero value is that of a request with no transactional id.
 type verification struct {
 	named    bool
-	refusal  error // For every transactional batch.
+	refusal  error // For the whole request.
 	producer txn.Producer
 	verdicts map[*replica.Partition]coordinator.Verdict // For those in which the request would open the transaction.
 }
@@ -36,8 +37,10 @@ type verification struct {
 // The connection's next request waits too, so that its batches cannot overtake these.
 func (p *produce) verify(c *Call, frameBytes int) (v verification) {
 	in := txn.Add{ID: p.request.TransactionalID, Producer: txn.NoProducer, VerifyOnly: p.header.Version < firstProduceThatAdds}
-	v.named, v.refusal = true, c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, in.ID)
-	if v.refusal != nil {
+	if v.named = true; !slices.ContainsFunc(p.request.Topics, hasTransactional) {
+		return v
+	}
+	if v.refusal = c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, in.ID); v.refusal != nil {
 		return v
 	}
 	opening := p.findOpening(c, &in)
@@ -54,6 +57,14 @@ func (p *produce) verify(c *Call, frameBytes int) (v verification) {
 	return v
 }
 
+func hasTransactional(topic wire.ProduceTopic) bool {
+	return slices.ContainsFunc(topic.Partitions, isTransactional)
+}
+
+func isTransactional(sent wire.ProducePartition) bool {
+	return len(sent.Records) >= record.HeaderSize && record.Batch(sent.Records).IsTransactional()
+}
+
 // findOpening fills in the request's producer, and the partitions in which it would open a transaction.
 // What is wrong with any other is found when its batch is appended.
 func (p *produce) findOpening(c *Call, in *txn.Add) (opening []*replica.Partition) {
@@ -61,7 +72,7 @@ func (p *produce) findOpening(c *Call, in *txn.Add) (opening []*replica.Partitio
 		lookup := c.topic(topicRef{data.Name, data.ID})
 		for _, sent := range data.Partitions {
 			batch := record.Batch(sent.Records)
-			if len(batch) < record.HeaderSize || !batch.IsTransactional() || batch.ProducerID() < 0 {
+			if !isTransactional(sent) || batch.ProducerID() < 0 {
 				continue
 			}
 			if in.Producer == txn.NoProducer {
@@ -89,8 +100,6 @@ func (v *verification) produce(
 	switch {
 	case !v.named:
 		err = errNoTransactionalID
-	case v.refusal != nil:
-		err = v.refusal
 	case producerOf(b) != v.producer:
 		err = errTwoProducers
 	case verdict.Err != nil:

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/txn"
 )
@@ -31,7 +30,7 @@ func (s *Server) initProducerID(c *Call, req *kmsg.InitProducerIDRequest) kmsg.R
 // initProducer gives a producer that is only idempotent a new id, even if it asks for a new epoch, as Kafka does.
 func (s *Server) initProducer(c *Call, req *kmsg.InitProducerIDRequest) (producer txn.Producer, err error) {
 	if req.TransactionalID == nil {
-		err = c.permit(auth.Cluster)
+		err = c.permitIdempotence()
 	} else {
 		err = c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, *req.TransactionalID)
 	}

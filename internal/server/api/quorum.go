@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -24,6 +25,9 @@ const (
 
 func (s *Server) describeQuorum(c *Call, req *kmsg.DescribeQuorumRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeQuorumResponse()
+	if err := c.permit(auth.Cluster); err != nil {
+		return &kmsg.DescribeQuorumResponse{ErrorCode: codeFor(err)}
+	}
 	if len(req.Topics) != 1 || req.Topics[0].Topic != metadataTopic ||
 		len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {
 		resp.Topics = unknownQuorums(req.Topics)

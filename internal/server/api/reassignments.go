@@ -1,11 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -96,7 +98,7 @@ func (s *Server) electLeaders(c *Call, req *kmsg.ElectLeadersRequest) kmsg.Respo
 	if req.ElectionType == preferredElection || asked.Unclean {
 		reply, err = askAboutCluster(c, req.TimeoutMillis, asked, s.controller.ElectLeaders)
 	} else {
-		err = wire.Errorf(kerr.InvalidRequest, "unknown election type %d", req.ElectionType)
+		err = cmp.Or(c.permit(auth.Cluster), wire.Errorf(kerr.InvalidRequest, "unknown election type %d", req.ElectionType))
 	}
 	if err != nil { // Version 0 has no code for the whole request.
 		for _, p := range asked.Partitions {

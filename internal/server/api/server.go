@@ -43,7 +43,6 @@ type Options struct {
 	Deliveries   *delivery.Manager
 	Store        *storage.Store
 	Coder        *record.Coder
-	Authorizer   auth.Authorizer
 	Logger       *slog.Logger
 }
 
@@ -61,7 +60,7 @@ type Server struct {
 	deliveries   *delivery.Manager
 	store        *storage.Store
 	coder        *record.Coder
-	authorizer   auth.Authorizer
+	authorizer   *auth.Authorizer
 	quotas       *quota.Quotas
 	logger       *slog.Logger
 
@@ -89,7 +88,7 @@ func NewServer(opts Options) *Server {
 		deliveries:    opts.Deliveries,
 		store:         opts.Store,
 		coder:         opts.Coder,
-		authorizer:    opts.Authorizer,
+		authorizer:    auth.NewAuthorizer(opts.Config, opts.Image.Load, opts.Logger),
 		quotas:        quota.New(opts.Config.Quotas, opts.Image.Load, opts.Logger),
 		logger:        opts.Logger,
 		apis:          indexByKey(table()),

@@ -12,11 +12,12 @@ import (
 var errAcknowledgeOpens = wire.Errorf(kerr.InvalidShareSessionEpoch, "only ShareFetch can open a share session")
 
 func (s *Server) shareAcknowledge(c *Call, req *kmsg.ShareAcknowledgeRequest) kmsg.Response {
-	served, err := delivery.Reply{}, errAcknowledgeOpens
-	if req.ShareSessionEpoch != openShareSession {
-		step := delivery.Request{Named: namedInShareAcknowledge(req), Renews: req.IsRenewAck}
-		served, err = s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step)
+	var invalid error
+	if req.ShareSessionEpoch == openShareSession {
+		invalid = errAcknowledgeOpens
 	}
+	step := delivery.Request{Named: namedInShareAcknowledge(req), Renews: req.IsRenewAck}
+	served, err := s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step, invalid)
 	resp := &kmsg.ShareAcknowledgeResponse{
 		ErrorCode: c.code(err), ErrorMessage: messageFor(err), AcquisitionLockTimeoutMillis: int32(served.LockDuration.Milliseconds()),
 	}

@@ -27,10 +27,7 @@ func (s *Server) shareFetch(c *Call, body []byte) error {
 		step.Fetch = c.shareFetchOf(req)
 	}
 	c.request.KeptBytes = wire.FootprintOf(req, len(body)).Bytes
-	var served delivery.Reply
-	if err = checkShareFetch(req, step.Named); err == nil {
-		served, err = s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step)
-	}
+	served, err := s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step, checkShareFetch(req, step.Named))
 	reply, recordBytes := c.shareFetchReply(served)
 	c.meterShareFetch(recordBytes)
 	reply.ErrorCode, reply.ErrorMessage, reply.ThrottleMillis = c.code(err), textFor(err), c.throttle(0)

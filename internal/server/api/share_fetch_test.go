@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 )
@@ -54,10 +53,9 @@ func shareRefusals(conn *nodetest.Conn, group, topic string, topicID [16]byte) m
 
 func TestShareRecordsAndOffsetsNeedRightsAndTheFeature(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := nodetest.New(t, nil)
-		m.Options.Authorizer = func(a auth.Action) bool { return a.Name != "secret" }
-		m.MustBoot()
+		m := nodetest.Start(t, withACLs)
 		m.CreateTopic("secret", 1, nil)
+		addACLs(t, m.Dial(), "deny all topic secret", "deny all group secret")
 		conn, topicID := m.Dial(), m.Node.Image().Topic("secret").ID
 		nodetest.Ask[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{CoordinatorKey: "g"})
 		wantAll := func(group string, want error) {

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,19 +19,29 @@ const (
 )
 
 // serveShareMember does what ShareFetch and ShareAcknowledge have in common. As in Kafka, it does not ask
-// whether the member has joined the group.
-func (s *Server) serveShareMember(c *Call, id, member *string, epoch int32, req *delivery.Request) (delivery.Reply, error) {
+// whether the member has joined the group. A client that may use the group is told of invalid, unless that is nil.
+func (s *Server) serveShareMember(
+	c *Call, id, member *string, epoch int32, req *delivery.Request, invalid error,
+) (delivery.Reply, error) {
 	if id == nil || *id == "" || len(*id) > maxShareGroupIDBytes {
 		return delivery.Reply{}, wire.Errorf(kerr.InvalidRequest, "the group id must have 1 to %d bytes", maxShareGroupIDBytes)
 	}
-	if err := s.permitModern(c, group.Share, *id); err != nil {
+	revision := c.aclRevision()
+	if err := cmp.Or(s.permitModern(c, group.Share, *id), invalid); err != nil {
 		return delivery.Reply{}, err
 	}
 	if member == nil || *member == "" || len(*member) > maxShareMemberIDBytes {
 		return delivery.Reply{}, wire.Errorf(kerr.InvalidRequest, "the member id must have 1 to %d bytes", maxShareMemberIDBytes)
 	}
-	req.Topic = c.readableTopic
-	return s.shareSessions.serve(c, shareSessionKey{*id, *member}, epoch, req)
+	req.Topic = func(topicID [16]byte) (*replica.Topic, error) {
+		if c.aclRevision() != revision { // The client chooses how long its request waits.
+			if err := c.permit(*id); err != nil {
+				return nil, err
+			}
+		}
+		return c.readableTopic(topicID)
+	}
+	return s.shareSessions.serve(c, shareSessionKey{c.Principal, *id, *member}, epoch, req)
 }
 
 func (c *Call) readableTopic(id [16]byte) (*replica.Topic, error) {

@@ -66,15 +66,11 @@ type shareOffsets struct {
 	ends     map[share.PartitionID]int64
 }
 
-func (o *shareOffsets) authorize(topic string) error {
-	return o.call.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, topic)
-}
-
 // visible lists those of the partitions, which are in order, that the client may know of.
 func (o *shareOffsets) visible(ids []share.PartitionID) (topics []askedShareTopic) {
 	for _, id := range ids {
 		topic := o.image.TopicByID(id.Topic)
-		if topic == nil || o.authorize(topic.Name) != nil {
+		if topic == nil || !o.call.maySee(topic.Name) {
 			continue
 		}
 		if n := len(topics); n == 0 || topics[n-1].Topic != topic.Name {
@@ -89,7 +85,7 @@ func (o *shareOffsets) visible(ids []share.PartitionID) (topics []askedShareTopi
 // describe gives -1, and no error, for what is not known.
 func (o *shareOffsets) describe(asked askedShareTopic) describedShareTopic {
 	described := describedShareTopic{Topic: asked.Topic}
-	topic, err := o.image.Topic(asked.Topic), o.authorize(asked.Topic)
+	topic, err := o.image.Topic(asked.Topic), o.call.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, asked.Topic)
 	if topic != nil && err == nil {
 		described.TopicID = topic.ID
 	}

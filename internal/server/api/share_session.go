@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/delivery"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -25,7 +26,11 @@ type shareSessions struct {
 	byConnection map[*Call]map[*shareSession]struct{}
 }
 
-type shareSessionKey struct{ group, member string }
+// shareSessionKey has the principal, so that no other can use, close or occupy a member's session.
+type shareSessionKey struct {
+	owner         auth.Principal
+	group, member string
+}
 
 type shareSession struct {
 	key        shareSessionKey

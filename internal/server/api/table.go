@@ -19,7 +19,7 @@ type api struct {
 	key                    kmsg.Key
 	minVersion, maxVersion int16
 	maxBytes               int
-	// needs is the right that the API is about. Its handler may ask for others too.
+	// needs is the right that the API is about, or noRight. Its handler may ask for others too.
 	needs right
 	serve handler
 
@@ -31,12 +31,6 @@ type api struct {
 	rebalances bool
 	// listener has a bit for each kind of listener that serves the API.
 	listener listenerKind
-}
-
-// right is an operation on a type of resource. The zero value needs no permission.
-type right struct {
-	operation kmsg.ACLOperation
-	resource  kmsg.ACLResourceType
 }
 
 // listenerKind says whom a listener is for.
@@ -55,12 +49,6 @@ func kindOf(l config.Listener) listenerKind {
 }
 
 func (a *api) servedOn(kind listenerKind) bool { return a.listener&kind != 0 }
-
-func onTopic(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeTopic} }
-func onGroup(op kmsg.ACLOperation) right   { return right{op, kmsg.ACLResourceTypeGroup} }
-func onCluster(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeCluster} }
-
-func onTransaction(op kmsg.ACLOperation) right { return right{op, kmsg.ACLResourceTypeTransactionalId} }
 
 func row(key kmsg.Key, minVersion, maxVersion int16, maxBytes int, needs right, serve handler) *api {
 	return &api{
@@ -101,7 +89,7 @@ func table() []*api {
 		alter    = kmsg.ACLOperationAlter
 	)
 	return []*api{
-		row(kmsg.ApiVersions, 0, 5, smallFrame, right{}, decoded((*Server).apiVersions)).onControllers(),
+		row(kmsg.ApiVersions, 0, 5, smallFrame, noRight, decoded((*Server).apiVersions)).onControllers(),
 
 		row(kmsg.Produce, 3, 13, anyFrame, onTopic(write), (*Server).produce).pipeline().advertiseFromZero(),
 		row(kmsg.Fetch, 4, 18, largeFrame, onTopic(read), (*Server).fetch),
@@ -113,7 +101,7 @@ func table() []*api {
 		row(kmsg.DescribeProducers, 0, 0, listFrame, onTopic(read), decoded((*Server).describeProducers)),
 
 		row(kmsg.Metadata, 0, 13, largeFrame, onTopic(describe), decoded((*Server).metadata)),
-		row(kmsg.DescribeCluster, 0, 2, smallFrame, right{}, decoded((*Server).describeCluster)).onControllers(),
+		row(kmsg.DescribeCluster, 0, 2, smallFrame, noRight, decoded((*Server).describeCluster)).onControllers(),
 		row(kmsg.DescribeTopicPartitions, 0, 0, largeFrame, onTopic(describe), decoded((*Server).describeTopicPartitions)),
 		row(kmsg.CreateTopics, 0, 7, listFrame, onTopic(kmsg.ACLOperationCreate), decoded((*Server).createTopics)).onControllers(),
 		row(kmsg.DeleteTopics, 0, 6, listFrame, onTopic(remove), decoded((*Server).deleteTopics)).onControllers(),
@@ -126,6 +114,10 @@ func table() []*api {
 
 		row(kmsg.DescribeClientQuotas, 0, 1, smallFrame, onCluster(kmsg.ACLOperationDescribeConfigs), decoded((*Server).describeClientQuotas)).onControllers(),
 		row(kmsg.AlterClientQuotas, 0, 1, listFrame, onCluster(kmsg.ACLOperationAlterConfigs), decoded((*Server).alterClientQuotas)).onControllers(),
+
+		row(kmsg.CreateACLs, 0, 3, listFrame, onCluster(alter), decoded((*Server).createACLs)).onControllers(),
+		row(kmsg.DescribeACLs, 0, 3, smallFrame, onCluster(describe), decoded((*Server).describeACLs)).onControllers(),
+		row(kmsg.DeleteACLs, 0, 3, listFrame, onCluster(alter), decoded((*Server).deleteACLs)).onControllers(),
 
 		row(kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(alter), decoded((*Server).alterPartitionReassignments)).onControllers(),
 		row(kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(describe), decoded((*Server).listPartitionReassignments)).onControllers(),

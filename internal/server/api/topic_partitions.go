@@ -46,7 +46,7 @@ func (s *Server) describeTopicPartitions(c *Call, req *kmsg.DescribeTopicPartiti
 func describableNames(c *Call, image *metadata.Image, first string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for topic := range image.TopicsFrom(first) {
-			if c.permit(topic.Name) == nil && !yield(topic.Name) {
+			if c.maySee(topic.Name) && !yield(topic.Name) {
 				return
 			}
 		}

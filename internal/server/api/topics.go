@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -20,7 +19,7 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 	for i, t := range asked {
 		assignment, assignmentErr := assignmentOf(t.ReplicaAssignment)
 		configs, configsErr := configsOf(t.Configs)
-		errs[i] = cmp.Or(errs[i], mayCreate(c, t.Topic), configsErr, assignmentErr)
+		errs[i] = cmp.Or(errs[i], c.permitCreation(t.Topic), configsErr, assignmentErr)
 		topics[i] = controller.NewTopic{
 			Name: t.Topic, Partitions: int(t.NumPartitions), ReplicationFactor: int(t.ReplicationFactor),
 			Assignment: assignment, Configs: configs,
@@ -36,8 +35,8 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 		reply.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 		if errs[i] != nil {
 			reply.ErrorCode, reply.ErrorMessage = codeFor(errs[i]), messageFor(errs[i])
-		} else if err := c.Authorize(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, reply.Topic); err != nil {
-			reply.ConfigErrorCode = codeFor(err)
+		} else if !c.may(onTopic(kmsg.ACLOperationDescribeConfigs), reply.Topic) {
+			reply.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		} else {
 			reply.NumPartitions, reply.ReplicationFactor = int32(created.Partitions), int16(created.ReplicationFactor)
 			reply.Configs = s.createdConfigs(created, plain)
@@ -46,6 +45,10 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 	}
 	return resp
 }
+
+// errNameUnavailable stands in for a refusal that would name a topic which the client may not describe.
+var errNameUnavailable = wire.Errorf(kerr.InvalidTopicException,
+	"this name is not available, because metrics do not tell '.' from '_'; choose another")
 
 // askToCreate is [askController] for new topics. It moves the controller's refusals into errs.
 func (s *Server) askToCreate(
@@ -59,20 +62,14 @@ func (s *Server) askToCreate(
 			return reply.Topics, err
 		})
 	for i, created := range outcomes {
-		errs[i] = cmp.Or(errs[i], created.Err)
+		if errs[i] = cmp.Or(errs[i], created.Err); created.Rival != "" && !c.maySee(created.Rival) {
+			errs[i] = errNameUnavailable
+		}
 		if charged.settle(i, errs[i]); errs[i] == nil && !metadata.IsInternal(topics[i].Name) {
 			charged.recount(i, created.Partitions)
 		}
 	}
 	return outcomes
-}
-
-// mayCreate accepts the right to create topics in the cluster, or to create this one.
-func mayCreate(c *Call, topic string) error {
-	if c.Authorize(kmsg.ACLOperationCreate, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil {
-		return nil
-	}
-	return c.Authorize(kmsg.ACLOperationCreate, kmsg.ACLResourceTypeTopic, topic)
 }
 
 // assignmentOf puts the assigned partitions in order.
@@ -163,7 +160,9 @@ func (s *Server) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 	asked, errs := distinct(deletionsOf(req), func(d deletion) deletion { return d })
 	topics := make([]controller.TopicRef, len(asked))
 	for i, d := range asked {
-		topics[i], errs[i] = d.TopicRef, cmp.Or(s.checkDeletionEnabled(req.Version), errs[i], s.checkDeletion(c, d))
+		if topics[i], errs[i] = d.TopicRef, cmp.Or(s.checkDeletionEnabled(req.Version), errs[i]); errs[i] == nil {
+			topics[i], errs[i] = s.checkDeletion(c, d)
+		}
 	}
 	charged := admitMutations(c, topics, errs, false, (*Server).partitionsToDelete)
 	outcomes := askController(c, req.TimeoutMillis, topics, errs,
@@ -213,20 +212,29 @@ func (s *Server) checkDeletionEnabled(version int16) error {
 	return wire.Errorf(kind, "topics cannot be deleted while delete.topic.enable is false")
 }
 
-func (s *Server) checkDeletion(c *Call, d deletion) error {
+// checkDeletion returns the topic as the client may know it.
+func (s *Server) checkDeletion(c *Call, d deletion) (controller.TopicRef, error) {
 	if hasID := d.ID != [16]byte{}; hasID == d.named {
-		return wire.Errorf(kerr.InvalidRequest, "give either the name or the id of a topic to delete")
+		return d.TopicRef, wire.Errorf(kerr.InvalidRequest, "give either the name or the id of a topic to delete")
 	}
-	name := d.Name
-	if !d.named {
-		topic, err := d.Find(s.image())
-		if err != nil {
-			return err
+	if c.mayOnCluster(kmsg.ACLOperationDelete) {
+		return d.TopicRef, nil
+	}
+	topic, missing := d.Find(s.image())
+	if d.named {
+		if err := c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, d.Name); err != nil {
+			return d.TopicRef, err
 		}
-		name = topic.Name
+		if err := c.permit(d.Name); err != nil {
+			return d.TopicRef, cmp.Or(missing, err)
+		}
+		return d.TopicRef, nil // The controller may know of it already.
 	}
-	if c.Authorize(kmsg.ACLOperationDelete, kmsg.ACLResourceTypeCluster, auth.Cluster) == nil {
-		return nil
+	if missing != nil {
+		return d.TopicRef, missing
 	}
-	return c.permit(name)
+	if c.maySee(topic.Name) {
+		d.Name = topic.Name
+	}
+	return d.TopicRef, c.permit(topic.Name)
 }

@@ -27,7 +27,7 @@ func (s *Server) describeTransactions(c *Call, req *kmsg.DescribeTransactionsReq
 		reply.State, reply.ProducerID, reply.ProducerEpoch = d.State.String(), d.Producer.ID, d.Producer.Epoch
 		reply.TimeoutMillis, reply.StartTimestamp = int32(d.Timeout.Milliseconds()), d.StartedMs
 		for topic, partitions := range txn.ByTopic(d.Partitions) {
-			if c.Authorize(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, topic) == nil {
+			if c.maySee(topic) {
 				reply.Topics = append(reply.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: partitions})
 			}
 		}
@@ -58,7 +58,7 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 		if c.Context().Err() != nil { // Matching many long ids can take a while.
 			return &kmsg.ListTransactionsResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
 		}
-		if c.permit(d.ID) == nil && matches(d.ID) {
+		if c.may(c.api.needs, d.ID) && matches(d.ID) {
 			resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 				TransactionalID: d.ID, ProducerID: d.Producer.ID, TransactionState: d.State.String(),
 			})
@@ -97,7 +97,10 @@ func statesNamed(names []string) (states map[txn.State]bool, unknown []string) {
 
 // writeTxnMarkers is for operators, who abort a hung transaction with it (KIP-664). Coordinators have their own way.
 func (s *Server) writeTxnMarkers(c *Call, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
-	refusal := c.permit(auth.Cluster)
+	var refusal error
+	if !c.mayOnCluster(kmsg.ACLOperationClusterAction) {
+		refusal = c.permit(auth.Cluster)
+	}
 	ctx, cancel := c.within(0)
 	defer cancel()
 	resp := kmsg.NewPtrWriteTxnMarkersResponse()

@@ -49,37 +49,34 @@ func (c *Call) permitOffsets(transactionalID, groupID string) error {
 
 func (s *Server) txnOffsetCommit(c *Call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	resp := &kmsg.TxnOffsetCommitResponse{Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
-	commit := &group.CommitOffsets{
+	r := commitRequest{
+		call: c, image: s.image(), byID: req.Version >= firstTxnOffsetCommitByTopicID, refusal: c.permitOffsets(req.TransactionalID, req.Group),
+	}
+	r.CommitOffsets = &group.CommitOffsets{
 		Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
 		Generation: req.Generation, RetentionMs: -1, Transaction: &group.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 	}
-	var codes []*int16 // Where the outcome of each commit goes.
-	image, refusal := s.image(), c.permitOffsets(req.TransactionalID, req.Group)
-	if refusal == nil && req.Group == "" {
-		refusal = kerr.InvalidGroupID
+	if r.refusal == nil && req.Group == "" {
+		r.refusal = kerr.InvalidGroupID
 	}
 	for i, t := range req.Topics {
-		name, err := offsetsTopic(c, image, kmsg.ACLOperationRead, t.Topic, t.TopicID)
-		code := codeFor(cmp.Or(refusal, err))
 		replies := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
-		for j, p := range t.Partitions {
-			replies[j].Partition, replies[j].ErrorCode = p.Partition, code
-			if code == 0 {
-				codes = append(codes, &replies[j].ErrorCode)
-				commit.Commits = append(commit.Commits, commitOf(name, t.TopicID, kmsg.OffsetCommitRequestTopicPartition{
-					Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: p.Metadata,
-				}))
-			}
-		}
 		resp.Topics[i] = kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: replies}
+		r.addTopic(topicRef{t.Topic, t.TopicID}, len(replies), func(j int) (group.Commit, *int16) {
+			p := t.Partitions[j]
+			replies[j].Partition = p.Partition
+			return commitOf(kmsg.OffsetCommitRequestTopicPartition{
+				Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: p.Metadata,
+			}), &replies[j].ErrorCode
+		})
 	}
-	if len(codes) == 0 {
+	if len(r.Commits) == 0 {
 		return resp
 	}
 	ctx, cancel := c.within(verifyTimeoutMillis)
 	defer cancel()
-	errs, err := s.transactions.CommitOffsets(ctx, req.TransactionalID, req.Version < firstTxnOffsetCommitThatAdds, commit)
-	for i, code := range codes {
+	errs, err := s.transactions.CommitOffsets(ctx, req.TransactionalID, req.Version < firstTxnOffsetCommitThatAdds, r.CommitOffsets)
+	for i, code := range r.codes {
 		*code = c.code(cmp.Or(errs.At(i), err))
 	}
 	return resp

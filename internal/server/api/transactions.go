@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/txn"
 )
@@ -44,7 +43,7 @@ func (s *Server) addPartitionsToTxn(c *Call, req *kmsg.AddPartitionsToTxnRequest
 
 // addPartitionsForBroker serves the form that Kafka's brokers send each other.
 func (s *Server) addPartitionsForBroker(c *Call, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
-	if err := c.Authorize(kmsg.ACLOperationClusterAction, kmsg.ACLResourceTypeCluster, auth.Cluster); err != nil {
+	if err := c.permitBroker(); err != nil {
 		return &kmsg.AddPartitionsToTxnResponse{ErrorCode: codeFor(err)}
 	}
 	add := func(ctx context.Context, i int) kmsg.AddPartitionsToTxnResponseTransaction {

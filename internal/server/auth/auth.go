@@ -1,14 +1,19 @@
-// Package auth says who a client is and what it may do. Every decision passes through one [Authorizer].
+// Package auth says who a client is and what it may do. Every decision passes through an [Authorizer], to which ACLs
+// mean what they do to Kafka's StandardAuthorizer. Invariants:
+//   - A decision takes no lock and allocates nothing, and rests on one image.
+//   - Until the node has an image, only super users pass.
 package auth
 
 import (
 	"net/netip"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
 // Cluster is the name of the only resource whose type is the cluster.
-const Cluster = "kafka-cluster"
+const Cluster = metadata.ClusterResource
 
 // Principal names a client, as Kafka does: "User:alice".
 type Principal string
@@ -24,9 +29,3 @@ type Action struct {
 	Resource  kmsg.ACLResourceType
 	Name      string
 }
-
-// Authorizer decides whether an action is allowed. It is safe for concurrent use and never waits.
-type Authorizer func(Action) bool
-
-// AllowAll is the authorizer of a node that has no access control.
-func AllowAll(Action) bool { return true }

@@ -31,6 +31,8 @@ type Created struct {
 	Partitions, ReplicationFactor int
 	Configs                       map[string]string
 	Err                           error
+	// Rival is the topic, if there is one, whose name is too like this one for both to exist. Err may name it.
+	Rival string
 }
 
 // CreateTopics creates each topic that is valid. An internal one gets the settings that its coordinator needs.
@@ -75,6 +77,9 @@ func (d *draft) createTopics(cfg *config.Config, req CreateTopicsRequest, newID 
 		topic, err := c.create(request)
 		if err != nil {
 			outcomes[i].Err = err
+			if other := d.image.TopicByMetricName(request.Name); other != nil && other.Name != request.Name {
+				outcomes[i].Rival = other.Name
+			}
 			continue
 		}
 		topic.ID = newID()

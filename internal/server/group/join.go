@@ -31,6 +31,9 @@ type Join struct {
 	Nonce             [16]byte // Random bytes for a new member id.
 	RequireMemberID   bool     // The client understands MEMBER_ID_REQUIRED (KIP-394).
 	CanSkipAssignment bool     // The client understands SkipAssignment (KIP-814).
+
+	// MaySee, unless it is nil, says which topics a group that makes its own assignments may give the member.
+	MaySee func(topic string) bool
 }
 
 // Joined describes the generation that a member has joined.

@@ -61,10 +61,11 @@ type modernMember struct {
 	revoking      partitionSet          // Taken away, but not yet given up.
 	since         map[partitionID]int32 // The epoch at which it got each of those (KIP-1251).
 
-	shownEpoch int32    // The highest that it has sent since it joined.
-	repeats    int      // How many more replies carry its assignment, even if that does not change.
-	hidden     []string // The topics that match its pattern and that it may not see, in order.
-	screened   uint64   // The version of the pattern's topics from which hidden comes.
+	shownEpoch  int32    // The highest that it has sent since it joined.
+	repeats     int      // How many more replies carry its assignment, even if that does not change.
+	hidden      []string // The topics that match its pattern and that it may not see, in order.
+	screened    uint64   // The version of the pattern's topics from which hidden comes.
+	aclRevision uint64   // That of its last heartbeat.
 
 	session  machine.Timer
 	deadline machine.Timer // Runs while the group waits for it: to revoke or, if it is classic, to join or sync.

@@ -47,6 +47,9 @@ func (c *modernGroup) joinClassic(call machine.Call, in *Join) error {
 	if err != nil {
 		return err
 	}
+	if in.MaySee != nil { // Or its assignment would tell it which of them exist.
+		p.topics = slices.DeleteFunc(p.topics, func(topic string) bool { return !in.MaySee(topic) })
+	}
 	if who.MemberID == "" {
 		who.MemberID = in.newMemberID()
 	}

@@ -34,6 +34,7 @@ type MemberHeartbeat struct {
 	Assignor         *string
 	Owned            []TopicPartitions
 	MaySee           func(topic string) bool // Whether the member may be given a topic that matches its pattern.
+	ACLRevision      uint64                  // Changes whenever the answers of MaySee may.
 }
 
 // Beat is the reply to a [MemberHeartbeat].
@@ -76,6 +77,9 @@ func (s *Shard) memberHeartbeat(in *MemberHeartbeat) (Beat, error) {
 		if err := c.admit(m, m.Identity, &p); err != nil {
 			return Beat{}, err
 		}
+	}
+	if m.aclRevision != in.ACLRevision {
+		m.aclRevision, m.screened = in.ACLRevision, 0
 	}
 	c.update(m, p, in.MaySee)
 	return c.answer(m, in, owned)

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -86,6 +87,10 @@ func (a ACL) Check() error {
 
 func invalid(format string, args ...any) error {
 	return wire.Errorf(kerr.InvalidRequest, format, args...)
+}
+
+func (a ACL) String() string {
+	return fmt.Sprintf("%s %q from %q %s on %s %s %q", a.Permission, a.Principal, a.Host, a.Operation, a.Resource, a.Type, a.Name)
 }
 
 // TextBytes returns the length of the ACL's strings together.

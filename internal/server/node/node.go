@@ -18,7 +18,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/api"
-	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
@@ -40,8 +39,6 @@ type Options struct {
 	Listen func(network, address string) (net.Listener, error)
 	// Dial is the only way by which the node may reach another. The default is TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Authorizer sees every request. By default it allows all.
-	Authorizer auth.Authorizer
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -53,9 +50,6 @@ func (o *Options) setDefaults() {
 	}
 	if o.Listen == nil {
 		o.Listen = net.Listen
-	}
-	if o.Authorizer == nil {
-		o.Authorizer = auth.AllowAll
 	}
 }
 

@@ -145,7 +145,6 @@ func (n *Node) newServer() *api.Server {
 		Controller: n.peers,
 		Store:      n.store,
 		Coder:      n.coder,
-		Authorizer: n.opts.Authorizer,
 		Logger:     n.opts.Logger,
 	}
 	if b := n.broker.Load(); b != nil {
