@@ -61,6 +61,10 @@ var stored = []struct {
 	{"0600 01 01 016b 0176", &BrokerConfigsRecord{BrokerID: AllBrokers, Configs: map[string]string{"k": "v"}}},
 	{"0d00 0167 01 016b 0176", &GroupConfigsRecord{GroupID: "g", Configs: map[string]string{"k": "v"}}},
 	{"0e00 0166 04", &FeatureRecord{Name: "f", Level: 2}},
+	{
+		"1000 010175 0100 0000 00 8080808080808080 40 00 00 00",
+		&QuotaRecord{QuotaEntity{{true, "u"}, {Present: true}}, QuotaValues{ConsumerByteRate: 2}},
+	},
 	{"0700 d00f", &ProducerIDsRecord{Next: 1000}},
 	{"0300" + storedID, &RemoveTopicRecord{ID: [16]byte{7}}},
 }
