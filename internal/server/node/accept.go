@@ -9,6 +9,8 @@ import (
 // acceptConnections starts the network layer on the node's sockets.
 func (n *Node) acceptConnections() {
 	cfg := n.opts.Config
+	live := n.live(cfg)
+	n.updateCertificates(cfg.Live(config.Dynamic{}), live)
 	n.network = network.NewServer(network.Options{
 		Handler:            n.reception,
 		Logger:             n.opts.Logger,
@@ -22,18 +24,22 @@ func (n *Node) acceptConnections() {
 		IdleTimeout:        cfg.ConnectionsMaxIdle,
 		SendBufferBytes:    cfg.SocketSendBufferBytes,
 		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
-	}, n.limitsOf(n.live(cfg)))
+	}, n.limitsOf(live))
 	for _, s := range n.sockets {
 		n.network.Serve(n.listenerOf(s.config), s.Listener)
 	}
-	n.follower.Go(func() { n.followSettings(cfg) })
+	n.follower.Go(func() { n.followSettings(cfg, live) })
 }
 
 func (n *Node) listenerOf(l config.Listener) network.Listener {
 	cfg := n.opts.Config
-	return network.Listener{
+	listener := network.Listener{
 		Name:     l.Name,
 		Login:    l.SASL != nil,
 		ForNodes: len(cfg.Listeners) > 1 && (l.Controller || l.Name == cfg.InterBrokerListener),
 	}
+	if l.TLS != nil {
+		listener.TLS = n.certs[l.Name].Server()
+	}
+	return listener
 }

@@ -23,12 +23,14 @@ func (n *Node) live(cfg *config.Config) config.Live {
 
 // followSettings acts on each change of the run-time settings. That may wait for DNS or a file, which the
 // goroutine that publishes images must not.
-func (n *Node) followSettings(cfg *config.Config) {
+func (n *Node) followSettings(cfg *config.Config, applied config.Live) {
 	for {
 		select {
 		case <-n.settingsChanged:
 			live := n.live(cfg)
+			n.updateCertificates(applied, live)
 			n.network.SetLimits(n.limitsOf(live))
+			applied = live
 		case <-n.running.Done():
 			return
 		}

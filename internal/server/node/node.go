@@ -18,6 +18,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/api"
+	"github.com/klamm-io/klamm/internal/server/certs"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
@@ -61,6 +62,7 @@ type Node struct {
 	broker atomic.Pointer[broker] // Nil until the node has joined, and for ever if it lacks the role.
 
 	sockets []socket
+	certs   map[string]*certs.Store // By listener.
 
 	// Each is nil until it has been opened.
 	dir        *datadir.Dir
@@ -99,7 +101,11 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 func startOn(ctx context.Context, opts Options, sockets []socket) (*Node, error) {
 	n := &Node{opts: opts, sockets: sockets, coder: record.NewCoder(), settingsChanged: make(chan struct{}, 1), done: make(chan struct{})}
 	n.running, n.stop = context.WithCancelCause(context.Background())
-	if err := n.open(ctx); err != nil {
+	var err error
+	if n.certs, err = openCertificates(opts.Config.Listeners, opts.Logger); err == nil {
+		err = n.open(ctx)
+	}
+	if err != nil {
 		err = cmp.Or(n.failure(), context.Cause(ctx), err) // The other two are what caused err, if they are set.
 		n.stop(nil)
 		if n.reception != nil {
