@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -27,7 +28,7 @@ type AdminConfig struct {
 	Timeout time.Duration
 }
 
-// Admin manages topics, configs, offsets, groups, replicas and brokers. It is safe for concurrent use.
+// Admin manages topics, configs, offsets, groups, replicas, brokers, users, ACLs and quotas. It is safe for concurrent use.
 //
 // Each call rides out lost connections and moving leaders until its context or [AdminConfig.Timeout]
 // ends. A call on several things does all that it can, returns the results that it has, and reports
@@ -61,6 +62,8 @@ type ClusterInfo struct {
 	Controller int32
 	// Brokers are those that are alive, in order of ID.
 	Brokers []BrokerInfo
+	// Operations are those that the caller may do on the cluster. Kafka says only if they include Describe.
+	Operations []Operation
 }
 
 // BrokerInfo describes a broker.
@@ -80,7 +83,27 @@ func (a *Admin) DescribeCluster(ctx context.Context) (ClusterInfo, error) {
 	if err != nil {
 		return ClusterInfo{}, fmt.Errorf("describe the cluster: %w", err)
 	}
-	return clusterInfo(resp), nil
+	info := clusterInfo(resp)
+	if info.Operations, err = a.clusterOperations(ctx); err != nil && !errors.Is(err, ErrUnsupportedVersion) {
+		return ClusterInfo{}, fmt.Errorf("describe the cluster: %w", err)
+	}
+	return info, nil
+}
+
+func (a *Admin) clusterOperations(ctx context.Context) ([]Operation, error) {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeClusterAuthorizedOperations = true
+	resp, err := a.describeCluster(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return authorizedOperations(resp.ClusterAuthorizedOperations), nil
+}
+
+func (a *Admin) describeCluster(ctx context.Context, req *kmsg.DescribeClusterRequest) (*kmsg.DescribeClusterResponse, error) {
+	return cluster.Call(ctx, a.cluster, cluster.AnyBroker(), req, func(r *kmsg.DescribeClusterResponse) error {
+		return cluster.Refusal(r.ErrorCode, r.ErrorMessage)
+	})
 }
 
 func clusterInfo(resp *kmsg.MetadataResponse) ClusterInfo {
@@ -131,6 +154,13 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 }
 
 func hostPort(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
+
+func orNull(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
 
 func orEmpty(s *string) string {
 	if s == nil {

@@ -20,9 +20,7 @@ func (a *Admin) ListBrokers(ctx context.Context) ([]BrokerInfo, error) {
 	defer cancel()
 	req := kmsg.NewPtrDescribeClusterRequest()
 	req.IncludeFencedBrokers = true
-	resp, err := cluster.Call(ctx, a.cluster, cluster.AnyBroker(), req, func(r *kmsg.DescribeClusterResponse) error {
-		return cluster.Refusal(r.ErrorCode, r.ErrorMessage)
-	})
+	resp, err := a.describeCluster(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("list brokers: %w", err)
 	}

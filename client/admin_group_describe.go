@@ -24,6 +24,8 @@ type GroupInfo struct {
 	Epoch, AssignmentEpoch int32
 	// Members are in order of ID.
 	Members []MemberInfo
+	// Operations are those that the caller may do on the group.
+	Operations []Operation
 }
 
 // MemberInfo describes a member of a group.
@@ -104,12 +106,15 @@ func (a *Admin) describeGroups(ctx context.Context, to transport.Node, names []s
 }
 
 func (a *Admin) describeClassic(ctx context.Context, to transport.Node, names []string, report func(GroupInfo, error)) error {
-	resp, err := ask[*kmsg.DescribeGroupsResponse](ctx, a, to, &kmsg.DescribeGroupsRequest{Groups: names})
+	resp, err := ask[*kmsg.DescribeGroupsResponse](ctx, a, to, &kmsg.DescribeGroupsRequest{Groups: names, IncludeAuthorizedOperations: true})
 	if err != nil {
 		return err
 	}
 	for _, g := range resp.Groups {
-		info := GroupInfo{GroupSummary: GroupSummary{Name: g.Group, Type: GroupClassic, State: g.State, ProtocolType: g.ProtocolType}, Assignor: g.Protocol}
+		info := GroupInfo{
+			GroupSummary: GroupSummary{Name: g.Group, Type: GroupClassic, State: g.State, ProtocolType: g.ProtocolType},
+			Assignor:     g.Protocol, Operations: authorizedOperations(g.AuthorizedOperations),
+		}
 		for _, m := range g.Members {
 			member := MemberInfo{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
 			// The bytes come from another client. A group is worth describing even if they make no sense.
@@ -129,14 +134,14 @@ func (a *Admin) describeClassic(ctx context.Context, to transport.Node, names []
 }
 
 func (a *Admin) describeConsumer(ctx context.Context, to transport.Node, names []string, report func(GroupInfo, error)) error {
-	resp, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, a, to, &kmsg.ConsumerGroupDescribeRequest{Groups: names})
+	resp, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, a, to, &kmsg.ConsumerGroupDescribeRequest{Groups: names, IncludeAuthorizedOperations: true})
 	if err != nil {
 		return err
 	}
 	for _, g := range resp.Groups {
 		info := GroupInfo{
 			GroupSummary: GroupSummary{Name: g.Group, Type: GroupConsumer, State: g.State, ProtocolType: assign.ProtocolType},
-			Assignor:     g.AssignorName, Epoch: g.Epoch, AssignmentEpoch: g.AssignmentEpoch,
+			Assignor:     g.AssignorName, Epoch: g.Epoch, AssignmentEpoch: g.AssignmentEpoch, Operations: authorizedOperations(g.AuthorizedOperations),
 		}
 		for _, m := range g.Members {
 			member := MemberInfo{
@@ -158,14 +163,14 @@ func (a *Admin) describeConsumer(ctx context.Context, to transport.Node, names [
 }
 
 func (a *Admin) describeShare(ctx context.Context, to transport.Node, names []string, report func(GroupInfo, error)) error {
-	resp, err := ask[*kmsg.ShareGroupDescribeResponse](ctx, a, to, &kmsg.ShareGroupDescribeRequest{GroupIDs: names})
+	resp, err := ask[*kmsg.ShareGroupDescribeResponse](ctx, a, to, &kmsg.ShareGroupDescribeRequest{GroupIDs: names, IncludeAuthorizedOperations: true})
 	if err != nil {
 		return err
 	}
 	for _, g := range resp.Groups {
 		info := GroupInfo{
 			GroupSummary: GroupSummary{Name: g.GroupID, Type: GroupShare, State: g.GroupState, ProtocolType: string(GroupShare)},
-			Assignor:     g.Assignor, Epoch: g.GroupEpoch, AssignmentEpoch: g.AssignmentEpoch,
+			Assignor:     g.Assignor, Epoch: g.GroupEpoch, AssignmentEpoch: g.AssignmentEpoch, Operations: authorizedOperations(g.AuthorizedOperations),
 		}
 		for _, m := range g.Members {
 			member := MemberInfo{

@@ -8,18 +8,13 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
-	"github.com/klamm-io/klamm/internal/transport"
 )
-
-// spreadTimeout bounds the wait for every broker to hear of a change to topics.
-const spreadTimeout = 10 * time.Second
 
 // errNameHeld is worth retrying. With ZooKeeper, a deleted topic leaves the metadata before its name
 // is free, and a caller that forgave ErrTopicExists then would be left with no topic.
@@ -197,15 +192,15 @@ func (a *Admin) AddPartitions(ctx context.Context, topic string, count int) erro
 	return partial(op, failed)
 }
 
-// controllerChange is a request to the controller that fails if it is repeated.
+// controllerChange is a request to the controller, which may fail if it is repeated.
 type controllerChange struct {
 	// send makes one attempt. again says that an earlier one may have been applied.
 	send func(open []string, again bool, out *outcomes[string, struct{}]) error
-	// echoes reports whether err only shows that an earlier attempt was applied.
+	// echoes reports whether err only shows that an earlier attempt was applied. It is nil if a repeat succeeds.
 	echoes func(name string, err error) bool
 }
 
-// change makes a change to topics, and returns those that it has been made to. lookups has the errors
+// change makes a change to named things, and returns those that it has been made to. lookups has any errors
 // from describing them beforehand, which say why if the cluster could not be reached at all.
 func (a *Admin) change(ctx context.Context, names []string, c controllerChange, lookups map[string]error) ([]string, map[string]error) {
 	if ctx.Err() != nil {
@@ -223,7 +218,7 @@ func (a *Admin) change(ctx context.Context, names []string, c controllerChange, 
 			out.fail(err, open...)
 		}
 		for name, err := range out.failed {
-			if doubtful[name] && c.echoes(name, err) {
+			if doubtful[name] && c.echoes != nil && c.echoes(name, err) {
 				delete(out.failed, name)
 				out.set(name, struct{}{}, nil)
 			} else if mayHaveApplied(err) {
@@ -256,38 +251,17 @@ func controllerTimeout(ctx context.Context) (millis int32) {
 }
 
 // awaitBrokers waits until every broker that answers sees each topic as wanted.
-// A slow broker earns only a warning, since it cannot undo a change that has been made.
 func (a *Admin) awaitBrokers(ctx context.Context, names []string, wanted func(TopicInfo, error) bool) {
 	if len(names) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
-	defer cancel()
-	var polls sync.WaitGroup
-	for _, broker := range a.cluster.Snapshot().Brokers {
-		polls.Go(func() {
-			if !a.awaitBroker(ctx, broker.Node, names, wanted) {
-				a.logger.Warn("a broker has not yet heard of a change to topics", "broker", broker.ID, "topic", names[0], "topics", len(names))
-			}
-		})
-	}
-	polls.Wait()
-}
-
-func (a *Admin) awaitBroker(ctx context.Context, broker transport.Node, names []string, wanted func(TopicInfo, error) bool) bool {
-	pace := transport.Backoff{Base: 5 * time.Millisecond, Max: 500 * time.Millisecond}
-	for polls := 1; ; polls++ {
-		resp, err := ask[*kmsg.MetadataResponse](ctx, a, broker, metadataRequest(names))
+	a.awaitSpread(ctx, "topics", func(ctx context.Context, broker cluster.Route) (bool, error) {
+		resp, err := cluster.Call[*kmsg.MetadataResponse](ctx, a.cluster, broker, metadataRequest(names), nil)
 		if err != nil {
-			return ctx.Err() == nil // A broker that is down misleads nobody.
+			return false, err
 		}
 		seen := newOutcomes[string, TopicInfo]()
 		readTopics(resp, seen)
-		if !slices.ContainsFunc(names, func(name string) bool { return !wanted(seen.get(name)) }) {
-			return true
-		}
-		if transport.Sleep(ctx, pace.Delay(polls)) != nil {
-			return false
-		}
-	}
+		return !slices.ContainsFunc(names, func(name string) bool { return !wanted(seen.get(name)) }), nil
+	})
 }

@@ -28,6 +28,8 @@ type TopicInfo struct {
 	Internal bool
 	// Partitions are in order of their number.
 	Partitions []PartitionInfo
+	// Operations are those that the caller may do on the topic. Only [Admin.DescribeTopics] and DescribeTopic fill them in.
+	Operations []Operation
 }
 
 // PartitionInfo says which brokers hold a partition.
@@ -69,13 +71,19 @@ func (a *Admin) DescribeTopic(ctx context.Context, name string) (TopicInfo, erro
 func (a *Admin) DescribeTopics(ctx context.Context, names ...string) ([]TopicInfo, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
-	topics, failed := a.topics(ctx, names)
+	topics, failed := a.lookUpTopics(ctx, names, true)
 	return inOrder(names, topics), partial("describe topic", failed)
 }
 
 func (a *Admin) topics(ctx context.Context, names []string) (map[string]TopicInfo, map[string]error) {
+	return a.lookUpTopics(ctx, names, false)
+}
+
+func (a *Admin) lookUpTopics(ctx context.Context, names []string, withOperations bool) (map[string]TopicInfo, map[string]error) {
 	return persist(ctx, a, names, func(open []string, out *outcomes[string, TopicInfo]) {
-		resp, err := a.metadata(ctx, metadataRequest(open))
+		req := metadataRequest(open)
+		req.IncludeTopicAuthorizedOperations = withOperations
+		resp, err := a.metadata(ctx, req)
 		if err != nil {
 			out.fail(err, open...)
 			return
@@ -87,6 +95,7 @@ func (a *Admin) topics(ctx context.Context, names []string) (map[string]TopicInf
 func readTopics(resp *kmsg.MetadataResponse, out *outcomes[string, TopicInfo]) {
 	for _, t := range resp.Topics {
 		info := TopicInfo{Name: orEmpty(t.Topic), ID: t.TopicID, Internal: t.IsInternal, Partitions: make([]PartitionInfo, len(t.Partitions))}
+		info.Operations = authorizedOperations(t.AuthorizedOperations)
 		for i, p := range t.Partitions {
 			info.Partitions[i] = PartitionInfo{
 				Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,

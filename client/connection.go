@@ -23,6 +23,10 @@ type Connection struct {
 	// certificate must be valid for the host that is dialled.
 	TLS *tls.Config
 
+	// SASL logs in, with the credentials from [SCRAMSHA512], [SCRAMSHA256], [Plain], [OAuthClientCredentials],
+	// [OAuthBearer] or [RotatingSASL].
+	SASL SASL
+
 	// Dial opens connections in place of [net.Dialer], as for a proxy. It must give up when ctx
 	// ends. TLS, if it is set, runs over the connection that Dial returns.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -33,7 +37,7 @@ type Connection struct {
 	RequestTimeout time.Duration
 
 	// SetupTimeout limits an attempt to connect, from the dial until the broker has listed its API
-	// versions. It doubles with each failure in a row up to SetupTimeoutMax, give or take 20%.
+	// versions and taken the login. It doubles with each failure in a row up to SetupTimeoutMax, give or take 20%.
 	// The defaults are 10 s and 30 s. Set alone, SetupTimeout is constant.
 	SetupTimeout, SetupTimeoutMax time.Duration
 
@@ -105,6 +109,9 @@ func (s *settings) transport(c Connection, defaults transport.Config) transport.
 	if len(c.ClientID) > math.MaxInt16 {
 		s.fail("Connection.ClientID", "has %d bytes, and the limit is %d", len(c.ClientID), math.MaxInt16)
 	}
+	if c.SASL.err != nil {
+		s.fail("Connection.SASL", "%w", c.SASL.err)
+	}
 	socketBuffer := func(field string, size int) int {
 		if size > 0 && c.Dial != nil {
 			s.fail(field, "has no effect with Connection.Dial; set the size in that function")
@@ -112,7 +119,7 @@ func (s *settings) transport(c Connection, defaults transport.Config) transport.
 		return s.optionalNumber(field, size, 0, math.MaxInt32)
 	}
 	return transport.Config{
-		ClientID: c.ClientID, TLS: c.TLS.Clone(), Dial: c.Dial,
+		ClientID: c.ClientID, TLS: c.TLS.Clone(), SASL: c.SASL.credentials, Dial: c.Dial,
 		SendBufferBytes:    socketBuffer("Connection.SendBufferBytes", c.SendBufferBytes),
 		ReceiveBufferBytes: socketBuffer("Connection.ReceiveBufferBytes", c.ReceiveBufferBytes),
 		RequestTimeout:     s.duration("Connection.RequestTimeout", c.RequestTimeout, defaults.RequestTimeout),

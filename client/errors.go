@@ -14,7 +14,7 @@ var (
 	// a context. The error also wraps the last failure that was retried, if there was one.
 	ErrTimeout = transport.ErrTimeout
 	// ErrAuthentication matches a [ConnectionError] in which the client did not accept the broker's
-	// certificate, or the broker the client's. It is reported at once, and not retried.
+	// certificate, or the broker the client's certificate or login. It is reported at once, and not retried.
 	ErrAuthentication = transport.ErrAuthentication
 	// ErrProtocol matches a [ConnectionError] in which a reply was damaged or too large, or the
 	// peer spoke some other protocol, as happens with a wrong port.
@@ -27,7 +27,7 @@ var (
 //
 //	ID      int32  // The broker's id. It is negative for an address from Brokers.
 //	Address string // The host and port that were dialled.
-//	Step    Step   // A string: "connect", "TLS handshake", "check API versions", "send request", "read reply" or "idle".
+//	Step    Step   // A string: "connect", "TLS handshake", "check API versions", "log in", "send request", "read reply" or "idle".
 //	Err     error  // The cause, which it wraps.
 type ConnectionError = transport.Error
 
@@ -69,6 +69,14 @@ var (
 	ErrGroupAuthorization = refusalOf(kerr.GroupAuthorizationFailed)
 	// ErrClusterAuthorization means that the client lacks a right on the cluster.
 	ErrClusterAuthorization = refusalOf(kerr.ClusterAuthorizationFailed)
+	// ErrTransactionalIDAuthorization means that the client lacks a right on a transactional id.
+	ErrTransactionalIDAuthorization = refusalOf(kerr.TransactionalIDAuthorizationFailed)
+	// ErrACLsDisabled means that the cluster has no authorizer, and so keeps no ACLs.
+	ErrACLsDisabled = refusalOf(kerr.SecurityDisabled)
+	// ErrUnknownUser means that a user has no SCRAM credentials.
+	ErrUnknownUser = refusalOf(kerr.ResourceNotFound)
+	// ErrThrottled means that a quota on creating and deleting partitions held a call back until its time ran out.
+	ErrThrottled = refusalOf(kerr.ThrottlingQuotaExceeded)
 	// ErrUnsupportedVersion means that the broker is too old, or too new, for a request. It also
 	// matches when the client sees as much for itself, and sends nothing.
 	ErrUnsupportedVersion error = kerr.UnsupportedVersion

@@ -58,7 +58,7 @@ func (t Topic[K, V]) Process(ctx context.Context, c *Consumer, cfg ProcessConfig
 
 var errNoHandler = errors.New("process: the handler is nil")
 
-// Permanent marks a handler's error as one that no retry can cure. It returns nil for nil.
+// Permanent marks the error of a handler, or of a source of credentials, as one that no retry can cure. It returns nil for nil.
 func Permanent(err error) error {
 	if err == nil {
 		return nil

@@ -32,6 +32,8 @@ func (c *Cluster) answer(call *Call) kmsg.Response {
 		return c.metadata(req)
 	case *kmsg.FindCoordinatorRequest:
 		return c.findCoordinator(req)
+	case *kmsg.SASLHandshakeRequest:
+		return &kmsg.SASLHandshakeResponse{ErrorCode: kerr.IllegalSaslState.Code}
 	case *kmsg.InitProducerIDRequest:
 		c.producerIDs++
 		return &kmsg.InitProducerIDResponse{ProducerID: c.producerIDs}

@@ -16,6 +16,8 @@ type Config struct {
 	ClientID string
 	// TLS is nil for plaintext. An empty ServerName means the host that is dialled.
 	TLS *tls.Config
+	// SASL is nil for no login.
+	SASL Credentials
 	// Dial replaces the TCP dialer, and with it the socket buffer sizes.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// SendBufferBytes and ReceiveBufferBytes are zero to let the system tune them.

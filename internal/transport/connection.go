@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // drainTimeout is how long the replies that came before a failed write may take to be read.
@@ -32,6 +34,7 @@ type connection struct {
 	// writer belongs to whoever set writing, or to writeLoop once it is handed over.
 	writer   frameWriter
 	handOver chan struct{}
+	stirred  chan struct{}   // Signals, while paused, that the connection may have fallen quiet.
 	ctx      context.Context // Its end closes the socket.
 	cancel   context.CancelFunc
 
@@ -40,6 +43,9 @@ type connection struct {
 	writing        inFlight   // Its call is nil between frames.
 	unanswered     []inFlight // Oldest first. It includes writing, if that expects a reply.
 	completing     bool       // A call has left unanswered, but keeps its place until Done returns.
+	paused         bool       // For a new login.
+	outlasting     bool       // The newest call may be held past the session, so one behind it could be read too late.
+	answered       bool       // There has been a reply since set-up.
 	lastActive     time.Time
 	throttledUntil time.Time
 	excusedUntil   time.Time   // The latest reply, or the end of a throttle. Silence counts from then.
@@ -51,7 +57,7 @@ type connection struct {
 func newConnection(ctx context.Context, ch *channel, s *socket) *connection {
 	c := &connection{
 		socket: s, ch: ch, mu: &ch.selector.mu,
-		writer: newFrameWriter(s.stream), handOver: make(chan struct{}, 1), lastActive: time.Now(),
+		writer: newFrameWriter(s.stream), handOver: make(chan struct{}, 1), stirred: make(chan struct{}, 1), lastActive: time.Now(),
 	}
 	c.written.L = c.mu
 	c.ctx, c.cancel = context.WithCancel(ctx)
@@ -61,8 +67,12 @@ func newConnection(ctx context.Context, ch *channel, s *socket) *connection {
 // serve runs the connection until it ends, fails the calls that are left, and returns why it ended.
 func (c *connection) serve() *Error {
 	context.AfterFunc(c.ctx, c.close)
-	var writer sync.WaitGroup
+	var writer, renewer sync.WaitGroup
+	defer renewer.Wait()
 	writer.Go(c.writeLoop)
+	if !c.session.endless() {
+		renewer.Go(c.keepLoggedIn)
+	}
 	c.tick()
 	var err error
 	for err == nil {
@@ -123,6 +133,9 @@ func (c *connection) load() int {
 
 // ready reports whether a request may start. The caller holds mu.
 func (c *connection) ready() bool {
+	if c.paused || c.outlasting && len(c.unanswered) > 0 {
+		return false
+	}
 	return c.err == nil && c.writing.call == nil && c.throttledUntil.IsZero() && c.load() < c.cfg.MaxInFlight
 }
 
@@ -139,6 +152,7 @@ func (c *connection) start(call *Call) {
 		c.unanswered = append(c.unanswered, f)
 	}
 	c.writing = f
+	c.outlasting = !c.session.endless() && now.Add(call.Wait).After(c.session.lastUse)
 	c.wakeAt(f.deadline)
 	c.wakeAt(c.overdueAt(&f))
 }
@@ -221,6 +235,7 @@ func (c *connection) receive() error {
 	now := time.Now()
 	c.mu.Lock()
 	c.unanswered, c.completing, c.lastActive = slices.Delete(c.unanswered, 0, 1), true, now
+	c.answered = true
 	c.throttle(now, throttle)
 	if c.excusedUntil = now; now.Before(c.throttledUntil) {
 		c.excusedUntil = c.throttledUntil
@@ -281,7 +296,9 @@ func (c *connection) complete(call *Call, err error) {
 }
 
 func (c *connection) wakeIfReady() {
-	if c.ready() {
+	if c.paused {
+		notify.Send(c.stirred)
+	} else if c.ready() {
 		c.ch.wake()
 	}
 }

@@ -10,5 +10,6 @@
 //   - Replies and failures on one connection come oldest first, and all of them come before the
 //     connection that replaces it is ready.
 //   - A timeout or a damaged reply closes the connection, so no reply reaches the wrong request.
+//   - A login is renewed between two requests, so a call waits for that but never fails with it.
 //   - A broker that falls silent is reported as a [Doubt] long before its requests time out.
 package transport

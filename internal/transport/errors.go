@@ -31,6 +31,7 @@ const (
 	StepConnect  Step = "connect"
 	StepTLS      Step = "TLS handshake"
 	StepVersions Step = "check API versions"
+	StepLogin    Step = "log in"
 	StepSend     Step = "send request"
 	StepReceive  Step = "read reply"
 	StepIdle     Step = "idle"
@@ -75,6 +76,8 @@ func MaybeSent(err error) bool {
 
 // permanentError marks a cause that no retry will cure.
 type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
 
 func newError(node Node, step Step, cause error) *Error {
 	if p, ok := errors.AsType[permanentError](cause); ok {

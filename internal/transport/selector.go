@@ -54,6 +54,8 @@ type channel struct {
 	endedAt  time.Time
 	retryAt  time.Time
 	waiters  []chan<- struct{}
+	// suspectLogin says that the broker hung up on a first request, or has since said that it wants a login.
+	suspectLogin bool
 
 	dialedAt     time.Time // When the latest attempt began.
 	cancelSetUp  context.CancelCauseFunc
@@ -106,7 +108,7 @@ func (s *Selector) run(ch *channel, delay, timeout time.Duration) *Error {
 	if Sleep(s.ctx, delay) != nil {
 		return newError(ch.to.Node, StepConnect, ErrClosed)
 	}
-	sock := &socket{cfg: &s.cfg, node: ch.to.Node}
+	sock := &socket{cfg: &s.cfg, node: ch.to.Node, suspectLogin: ch.suspectLogin}
 	ctx, setUpEnded := s.watchSetUp(ch)
 	err := sock.setUp(ctx, timeout, func(step Step) {
 		s.mu.Lock()
@@ -141,9 +143,12 @@ func (s *Selector) ended(ch *channel, err *Error) {
 		if ch.failures++; ch.failures == 1 {
 			ch.failingSince = ch.dialedAt
 		}
+		ch.suspectLogin = ch.suspectLogin && (err.Step != StepLogin || err.permanent)
 		s.doubted()
 	} else {
 		s.counts.Closed++
+		// Some brokers hang up on the question too, so it is not asked twice in a row.
+		ch.suspectLogin = !ch.suspectLogin && !ch.conn.answered && MaybeSent(err) && dropped(err.Err)
 	}
 	ch.active, ch.conn, ch.endedAt = false, nil, time.Now()
 	if ch.retryAt = ch.endedAt; errors.Is(err, ErrTimeout) {

@@ -16,6 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
 const (
@@ -38,6 +40,9 @@ type socket struct {
 	versions      versions
 	correlationID int32
 	setupTraffic  Traffic
+	session       session
+	// suspectLogin says that the broker may want a login, although there are no credentials.
+	suspectLogin bool
 }
 
 // setupSteps make a connection ready. A step that talks to the broker uses [socket.exchange].
@@ -48,6 +53,7 @@ var setupSteps = []struct {
 	{StepConnect, (*socket).dial},
 	{StepTLS, (*socket).handshake},
 	{StepVersions, (*socket).checkVersions},
+	{StepLogin, (*socket).logIn},
 }
 
 // setUp runs the steps, and tells begin of each. If it fails, the socket is closed.
@@ -115,7 +121,7 @@ func (s *socket) handshake(ctx context.Context) error {
 		cfg = cfg.Clone()
 		cfg.ServerName, _, _ = net.SplitHostPort(s.node.Address)
 	}
-	conn := tls.Client(s.stream, cfg)
+	conn := tlsio.Client(s.stream, cfg)
 	err := conn.HandshakeContext(ctx)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	switch {
@@ -126,9 +132,9 @@ func (s *socket) handshake(ctx context.Context) error {
 	case notTLS:
 		return permanentError{protocolErrorf("the peer does not speak TLS; check the port, or connect without TLS: %w", err)}
 	case dropped(err):
-		return fmt.Errorf("the peer hung up, as a port without TLS would: %w", err)
+		return fmt.Errorf("the peer hung up, as a port without TLS would; if it is one, connect without TLS: %w", err)
 	default:
-		return permanentError{fmt.Errorf("%w: %w", ErrAuthentication, err)}
+		return refusedf("%w", err)
 	}
 }
 
@@ -176,9 +182,9 @@ func (s *socket) checkVersions(context.Context) error {
 func (s *socket) explain(err error) error {
 	switch {
 	case refusedByPeer(err): // In TLS 1.3 the verdict on a client's certificate comes after the handshake.
-		return permanentError{fmt.Errorf("%w: %w", ErrAuthentication, err)}
+		return refusedf("%w", err)
 	case dropped(err) && s.cfg.TLS == nil:
-		return fmt.Errorf("the peer hung up, as a port that needs TLS would: %w", err)
+		return fmt.Errorf("the peer hung up, as a port that needs TLS would; if it is one, connect with TLS: %w", err)
 	}
 	return err
 }
@@ -186,7 +192,16 @@ func (s *socket) explain(err error) error {
 // exchange sends a request and waits for the body of its reply, which is valid until the next read.
 func (s *socket) exchange(req kmsg.Request) ([]byte, error) {
 	h, body := s.nextHeader(req.Key(), req.GetVersion()), req.AppendTo(nil)
-	n, err := s.stream.Write(append(h.appendTo(nil, s.cfg.ClientID, len(body)), body...))
+	frame, err := s.roundTrip(append(h.appendTo(nil, s.cfg.ClientID, len(body)), body...), correlationIDBytes)
+	if err != nil {
+		return nil, err
+	}
+	return h.replyBody(frame)
+}
+
+// roundTrip writes a frame, and reads one of at least minBytes.
+func (s *socket) roundTrip(request []byte, minBytes int) ([]byte, error) {
+	n, err := s.stream.Write(request)
 	if err != nil {
 		// A peer that refuses a certificate hangs up, but says why first.
 		if _, readErr := s.frames.size(); refusedByPeer(readErr) {
@@ -199,7 +214,7 @@ func (s *socket) exchange(req kmsg.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if size < correlationIDBytes || size > maxSetupReplyBytes {
+	if size < minBytes || size > maxSetupReplyBytes {
 		return nil, permanentError{otherProtocol(binary.BigEndian.AppendUint32(nil, uint32(size)))}
 	}
 	frame, err := s.frames.frame(size, false)
@@ -207,7 +222,7 @@ func (s *socket) exchange(req kmsg.Request) ([]byte, error) {
 		return nil, err
 	}
 	s.setupTraffic.received(sizeBytes+size, 0)
-	return h.replyBody(frame)
+	return frame, nil
 }
 
 func (s *socket) nextHeader(key, version int16) header {

@@ -22,6 +22,11 @@ func versionsIn(reply *kmsg.ApiVersionsResponse) versions {
 	return v
 }
 
+func (v versions) has(key kmsg.Key) bool {
+	_, ok := v[key.Int16()]
+	return ok
+}
+
 // choose returns the highest version of an API that both the client and the broker have.
 func (v versions) choose(node Node, key, lowest, highest int16) (int16, error) {
 	served, ok := v[key]

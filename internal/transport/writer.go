@@ -3,16 +3,18 @@ package transport
 import (
 	"bufio"
 	"net"
+
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
-// gatherBytes is the most that a TLS record holds.
+// gatherBytes is the size up to which small parts are joined for a connection that would write each by itself.
 const gatherBytes = 16 << 10
 
 // frameWriter writes one frame at a time, from the parts that it is given.
 type frameWriter struct {
 	conn   net.Conn
 	eager  func(parts [][]byte) int // Nil if conn has no write that never waits.
-	gather *bufio.Writer            // Nil if conn has writev.
+	gather *bufio.Writer            // Nil if conn joins parts itself.
 
 	head  []byte
 	parts [][]byte
@@ -21,7 +23,9 @@ type frameWriter struct {
 
 func newFrameWriter(conn net.Conn) frameWriter {
 	w := frameWriter{conn: conn, eager: newEagerWrite(conn)}
-	if _, ok := conn.(*net.TCPConn); !ok {
+	switch conn.(type) {
+	case *net.TCPConn, *tlsio.Conn:
+	default:
 		w.gather = bufio.NewWriterSize(conn, gatherBytes)
 	}
 	return w
@@ -61,8 +65,7 @@ func (w *frameWriter) try() bool {
 func (w *frameWriter) finish() error {
 	defer clear(w.parts)
 	if w.gather == nil {
-		_, err := w.rest.WriteTo(w.conn)
-		return err
+		return tlsio.WriteBuffers(w.conn, &w.rest)
 	}
 	if _, err := w.rest.WriteTo(w.gather); err != nil {
 		return err

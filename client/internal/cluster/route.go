@@ -25,6 +25,7 @@ type Route struct {
 	purpose transport.Purpose
 	once    bool
 	anyone  bool // Another broker would do as well.
+	single  bool // Not even a failure to connect is retried.
 }
 
 // Once returns the route for a request that must not be repeated once a broker may have had it.
@@ -47,6 +48,11 @@ func Controller() Route {
 	route := listedBroker(func(s *Snapshot) int32 { return s.Controller }, Refusal(kerr.NotController.Code, new("The cluster has no controller.")))
 	route.purpose = transport.Control
 	return route
+}
+
+// Attempt is the route for one attempt at one broker.
+func Attempt(node transport.Node) Route {
+	return Route{single: true, find: func(context.Context, *Cluster) (transport.Node, error) { return node, nil }}
 }
 
 // ErrNoBroker is the failure of a call to a broker that is down, or that never was.
@@ -146,7 +152,7 @@ func Call[R kmsg.Response](ctx context.Context, c *Cluster, route Route, req kms
 		if resp == nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			err = c.noReply(node, req)
 		}
-		return transport.Retriable(err) && (!route.once || !sent), err
+		return transport.Retriable(err) && !route.single && (!route.once || !sent), err
 	})
 	return reply, err
 }
