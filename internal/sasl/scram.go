@@ -3,10 +3,12 @@ package sasl
 import (
 	"context"
 	"crypto/pbkdf2"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
 	"fmt"
 	"hash"
+	"math/big"
 	"strconv"
 	"strings"
 
@@ -38,6 +40,21 @@ func Hash(name string) func() hash.Hash {
 
 func errNotSCRAM(name string) error {
 	return fmt.Errorf("%q is not a SCRAM mechanism; use %s or %s", name, NameSCRAM256, NameSCRAM512)
+}
+
+// NewSalt returns a random salt.
+func NewSalt() []byte {
+	var seed [32]byte
+	_, _ = rand.Read(seed[:]) // It never fails.
+	return SaltFrom(seed)
+}
+
+// SaltFrom makes a salt of random bytes, in the form that Kafka's tools give theirs: 130 bits in base 36. A server
+// shows a user's salt to anyone, so real and made-up ones must look alike.
+func SaltFrom(seed [32]byte) []byte {
+	const bits = 130
+	n := new(big.Int).SetBytes(seed[:])
+	return n.Rsh(n, 8*uint(len(seed))-bits).Append(nil, 36)
 }
 
 // SaltPassword returns the salted password of RFC 5802. Like Kafka, it takes the password's bytes as they are.

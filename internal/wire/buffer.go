@@ -56,6 +56,11 @@ func (b *Buffer) AppendReply(h RequestHeader, resp kmsg.Response) {
 	b.endReply(resp.AppendTo(beginReply(b.bytes, h).buf), 0)
 }
 
+// AppendBare adds a frame that has no header, as those of SASL have after version 0 of its handshake.
+func (b *Buffer) AppendBare(message []byte) {
+	b.bytes = append(binary.BigEndian.AppendUint32(b.bytes, uint32(len(message))), message...)
+}
+
 // endReply takes buf, which is b.bytes and one more frame, and fills in that frame's length.
 func (b *Buffer) endReply(buf []byte, fileBytes int) {
 	frame := buf[len(b.bytes):]

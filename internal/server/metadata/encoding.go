@@ -72,6 +72,7 @@ func (im *Image) Snapshot() []byte {
 	for record := range im.quotas.All() {
 		records = append(records, record)
 	}
+	records = append(records, im.userRecords()...)
 	for topic := range im.Topics() {
 		records = append(records, &TopicRecord{*topic})
 	}

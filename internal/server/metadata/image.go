@@ -38,6 +38,8 @@ type Image struct {
 	groupConfigs  btree.Map[string, map[string]string]
 	features      btree.Map[string, int16] // Only those that a record has set.
 	acls          *ACLs                    // Nil until there has been one.
+	users         btree.Map[string, []Credential]
+	saltKey       string
 	quotas        *Quotas
 }
 
@@ -120,6 +122,7 @@ func (im *Image) clone() *Image {
 	next.brokerConfigs = *next.brokerConfigs.Copy()
 	next.groupConfigs = *next.groupConfigs.Copy()
 	next.features = *next.features.Copy()
+	next.users = *next.users.Copy()
 	return &next
 }
 

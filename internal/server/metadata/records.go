@@ -35,6 +35,8 @@ var (
 	featureV0       = kind{typ: 14}
 	aclV0           = kind{typ: 15}
 	quotaV0         = kind{typ: 16}
+	saltKeyV0       = kind{typ: 17}
+	userV0          = kind{typ: 18}
 )
 
 // newRecord returns an empty record of that kind, or nil if this release does not know it.
@@ -72,6 +74,10 @@ func newRecord(k kind) Record {
 		return new(ACLRecord)
 	case quotaV0:
 		return new(QuotaRecord)
+	case saltKeyV0:
+		return new(SaltKeyRecord)
+	case userV0:
+		return new(UserRecord)
 	}
 	return nil
 }

@@ -41,6 +41,8 @@ var (
 	createPartitions    = define("CreatePartitions", once, (*controller.Controller).CreatePartitions)
 	alterConfigs        = define("AlterConfigs", once, (*controller.Controller).AlterConfigs)
 	alterQuotas         = define("AlterQuotas", once, (*controller.Controller).AlterQuotas)
+	alterUsers          = define("AlterUsers", once, (*controller.Controller).AlterUsers)
+	addFirstUsers       = define("AddFirstUsers", repeatable, (*controller.Controller).AddFirstUsers)
 	updateFeatures      = define("UpdateFeatures", once, (*controller.Controller).UpdateFeatures)
 	createACLs          = define("CreateACLs", once, (*controller.Controller).CreateACLs)
 	deleteACLs          = define("DeleteACLs", once, (*controller.Controller).DeleteACLs)
@@ -75,6 +77,14 @@ func (c *Controller) AlterConfigs(ctx context.Context, req controller.AlterConfi
 
 func (c *Controller) AlterQuotas(ctx context.Context, req controller.AlterQuotasRequest) (controller.Outcomes, error) {
 	return alterQuotas.do(ctx, c, req)
+}
+
+func (c *Controller) AlterUsers(ctx context.Context, req controller.AlterUsersRequest) (controller.Outcomes, error) {
+	return alterUsers.do(ctx, c, req)
+}
+
+func (c *Controller) AddFirstUsers(ctx context.Context, req controller.FirstUsersRequest) (controller.None, error) {
+	return addFirstUsers.do(ctx, c, req)
 }
 
 func (c *Controller) UpdateFeatures(ctx context.Context, req controller.UpdateFeaturesRequest) (controller.None, error) {
