@@ -29,6 +29,7 @@ type Call struct {
 	listenerKind listenerKind
 	remote       netip.Addr
 	refused      refusedBatches
+	allowed      allowances
 	metering
 
 	// These describe the present request.

@@ -50,10 +50,10 @@ func (s *Server) topicNamed(name string) topicLookup {
 func (c *Call) topic(ref topicRef) topicLookup {
 	lookup := c.anyTopic(ref)
 	switch {
+	case lookup.err == nil:
+		lookup.err = c.permitRecords(c.api.needs.operation, lookup.topic)
 	case c.header.Version < firstTopicIDVersion:
 		lookup.err = cmp.Or(c.permit(ref.name), lookup.err)
-	case lookup.err == nil:
-		lookup.err = c.permit(lookup.topic.Name)
 	}
 	return lookup
 }

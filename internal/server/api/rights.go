@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -59,6 +60,32 @@ func (c *Call) Authorize(operation kmsg.ACLOperation, resource kmsg.ACLResourceT
 // permit authorizes the right that the table gives for the call's API.
 func (c *Call) permit(name string) error {
 	return c.Authorize(c.api.needs.operation, c.api.needs.resource, name)
+}
+
+// allowances holds a connection's recent rights on topics, so that a stream of small requests does not search the ACLs
+// for each. A connection's principal and host never change once it has logged in.
+type allowances [16]allowance
+
+type allowance struct {
+	topicID     [16]byte
+	operation   kmsg.ACLOperation
+	aclRevision uint64
+}
+
+// permitRecords is Authorize for a topic that exists. Unlike that, it is for one goroutine at a time.
+func (c *Call) permitRecords(operation kmsg.ACLOperation, topic *replica.Topic) error {
+	if !c.server.config.ACLs.Enabled {
+		return nil
+	}
+	wanted, slot := allowance{topic.ID, operation, c.aclRevision()}, &c.allowed[int(topic.ID[0])%len(c.allowed)]
+	if *slot == wanted {
+		return nil
+	}
+	err := c.Authorize(operation, kmsg.ACLResourceTypeTopic, topic.Name)
+	if err == nil {
+		*slot = wanted
+	}
+	return err
 }
 
 // permitBroker authorizes a request in a form that Kafka's brokers send each other.

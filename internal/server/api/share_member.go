@@ -49,7 +49,7 @@ func (c *Call) readableTopic(id [16]byte) (*replica.Topic, error) {
 	if topic == nil {
 		return nil, kerr.UnknownTopicID
 	}
-	return topic, c.Authorize(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, topic.Name)
+	return topic, c.permitRecords(kmsg.ACLOperationRead, topic)
 }
 
 func (c *Call) shareHints() leaderHints {
