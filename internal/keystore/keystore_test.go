@@ -185,6 +185,7 @@ func TestBadKeyStoreIsRefusedWithItsCause(t *testing.T) {
 		"more than 16":        {file(t, bytes.Repeat(whole, maxKeys+1))},
 		"is empty":            {file(t)},
 		"not PEM":             {file(t, leaf.Certificate.Raw), {Key: "SECRET"}},
+		"BER":                 {file(t, []byte("\x30\x80\x02\x01\x03"))},
 		"JCEKS":               {file(t, []byte("\xce\xce\xce\xce"))},
 		`"PKCS11"`:            {{Type: "PKCS11", Location: "NONE"}},
 		"larger than":         {huge},

@@ -38,6 +38,9 @@ func pkcs12Keys(data []byte, password, keyPassword string) (found contents, err 
 			return found, errTooManyKeys
 		}
 		key, err := bag.key(keyPassword)
+		if err != nil && keyPassword != password {
+			key, err = bag.key(password) // For PKCS#12, keytool ignores the key password that it is given.
+		}
 		if err != nil {
 			return found, err
 		}

@@ -72,6 +72,8 @@ func formatOf(data []byte) (format, error) {
 		return format{jksKeys, jksTrusted}, nil
 	case bytes.HasPrefix(data, []byte("\xce\xce\xce\xce")):
 		return format{}, errors.New("JCEKS is not supported; convert it with keytool -importkeystore -deststoretype PKCS12")
+	case bytes.HasPrefix(data, []byte("\x30\x80")):
+		return format{}, errors.New("it is in BER, as Bouncy Castle writes PKCS#12; convert it with keytool -importkeystore")
 	case isPKCS12(data):
 		return format{pkcs12Keys, pkcs12Trusted}, nil
 	case isPEM(data):

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -87,11 +88,24 @@ func (s *Store) Principal(conn *tls.ConnectionState) (auth.Principal, error) {
 	if conn == nil || len(conn.VerifiedChains) == 0 {
 		return auth.Anonymous, nil
 	}
-	subject, err := distinguishedName(conn.VerifiedChains[0][0].RawSubject)
+	return s.current.Load().principal(conn.VerifiedChains[0][0])
+}
+
+// IsOwn reports whether a certificate of the store's own maps to the principal. Anonymous is nobody's own.
+func (s *Store) IsOwn(principal auth.Principal) bool {
+	current := s.current.Load()
+	return principal != auth.Anonymous && slices.ContainsFunc(current.identities, func(identity tls.Certificate) bool {
+		own, err := current.principal(identity.Leaf)
+		return err == nil && own == principal
+	})
+}
+
+func (s *state) principal(cert *x509.Certificate) (auth.Principal, error) {
+	subject, err := distinguishedName(cert.RawSubject)
 	if err != nil {
 		return "", err
 	}
-	name, ok := s.current.Load().rules.apply(subject)
+	name, ok := s.rules.apply(subject)
 	if !ok {
 		return "", fmt.Errorf("no rule of ssl.principal.mapping.rules matches %q; add one, or end the rules with DEFAULT", subject)
 	}

@@ -196,6 +196,21 @@ func TestUpdateAppliesToTheConfigurationInUse(t *testing.T) {
 	mustMention(t, err, `"CN=other"`)
 }
 
+func TestOwnPrincipalFollowsTheRulesButIsNeverAnonymous(t *testing.T) {
+	l := newListener(t, tls.NoClientCert)
+	for rules, own := range map[string]auth.Principal{
+		"DEFAULT": "User:CN=first", "RULE:CN=(.*)/$1/": "User:first", "RULE:^.*/ANONYMOUS/": "", "RULE:other/first/": "",
+	} {
+		l.cfg.PrincipalRules = rules
+		must(t, l.Update(&l.cfg))
+		for _, principal := range []auth.Principal{"User:CN=first", "User:first", auth.Anonymous} {
+			if got := l.IsOwn(principal); got != (principal == own) {
+				t.Errorf("under %s, IsOwn(%q) = %v", rules, principal, got)
+			}
+		}
+	}
+}
+
 func TestKeyAndCertificateMayBeReplacedOneAfterTheOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newListener(t, tls.NoClientCert)
