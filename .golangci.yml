@@ -76,13 +76,13 @@ linters:
             - { pkg: github.com/twmb/franz-go/pkg/kgo, desc: for tests only }
             - { pkg: github.com/twmb/franz-go/pkg/kadm, desc: for tests only }
         client-and-shared:
-          files: ["!$test", "**/client/**", "**/internal/console/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/checker/**", "**/internal/rig/**"]
+          files: ["!$test", "**/client/**", "**/internal/console/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/keystore/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/checker/**", "**/internal/rig/**"]
           deny:
             - { pkg: github.com/klamm-io/klamm/internal/server, desc: the client and shared packages never import the server }
             - { pkg: github.com/klamm-io/klamm/broker, desc: the client and shared packages never import the server }
             - { pkg: github.com/klamm-io/klamm/internal/cli, desc: only main imports the commands }
         below-the-client:
-          files: ["!$test", "**/internal/server/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/checker/**"]
+          files: ["!$test", "**/internal/server/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/keystore/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/checker/**"]
           deny:
             - { pkg: github.com/klamm-io/klamm/client, desc: imports point down }
             - { pkg: github.com/klamm-io/klamm/broker, desc: imports point down }
@@ -125,21 +125,24 @@ linters:
         network:
           files: ["!$test", "**/server/network/**"]
           deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, &link { pkg: github.com/klamm-io/klamm/internal/server/link }]
+        login-certs:
+          files: ["!$test", "**/server/login/**", "**/server/certs/**"]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, &network { pkg: github.com/klamm-io/klamm/internal/server/network }]
         auth-quota:
           files: ["!$test", "**/server/auth/**", "**/server/quota/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, &network { pkg: github.com/klamm-io/klamm/internal/server/network }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, &login { pkg: github.com/klamm-io/klamm/internal/server/login }, &certs { pkg: github.com/klamm-io/klamm/internal/server/certs }]
         metadata:
           files: ["!$test", "**/server/metadata/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, &auth { pkg: github.com/klamm-io/klamm/internal/server/auth }, &quota { pkg: github.com/klamm-io/klamm/internal/server/quota }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *login, *certs, &auth { pkg: github.com/klamm-io/klamm/internal/server/auth }, &quota { pkg: github.com/klamm-io/klamm/internal/server/quota }]
         storage-raftlog:
           files: ["!$test", "**/server/storage/**", "**/server/raftlog/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, &metadata { pkg: github.com/klamm-io/klamm/internal/server/metadata }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *login, *certs, *auth, *quota, &metadata { pkg: github.com/klamm-io/klamm/internal/server/metadata }]
         datadir:
           files: ["!$test", "**/server/datadir/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, &storage { pkg: github.com/klamm-io/klamm/internal/server/storage }, &raftlog { pkg: github.com/klamm-io/klamm/internal/server/raftlog }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *login, *certs, *auth, *quota, *metadata, &storage { pkg: github.com/klamm-io/klamm/internal/server/storage }, &raftlog { pkg: github.com/klamm-io/klamm/internal/server/raftlog }]
         config:
           files: ["!$test", "**/server/config/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, &datadir { pkg: github.com/klamm-io/klamm/internal/server/datadir }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *login, *certs, *auth, *quota, *metadata, *storage, *raftlog, &datadir { pkg: github.com/klamm-io/klamm/internal/server/datadir }]
         vfs:
           files: ["!$test", "**/server/vfs/**"]
-          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *auth, *quota, *metadata, *storage, *raftlog, *datadir, &config { pkg: github.com/klamm-io/klamm/internal/server/config }]
+          deny: [*node, *api, *delivery, *coordinator, *group, *txn, *share, *replica, *peer, *controller, *quorum, *link, *network, *login, *certs, *auth, *quota, *metadata, *storage, *raftlog, *datadir, &config { pkg: github.com/klamm-io/klamm/internal/server/config }]
