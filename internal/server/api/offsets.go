@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -44,6 +45,9 @@ func (r *commitRequest) addTopic(ref topicRef, n int, partition func(i int) (gro
 	name, err := "", r.refusal
 	if err == nil {
 		name, err = offsetsTopic(r.call, r.image, kmsg.ACLOperationRead, ref, r.byID)
+	}
+	if err == nil {
+		r.Commits, r.codes = slices.Grow(r.Commits, n), slices.Grow(r.codes, n)
 	}
 	for i := range n {
 		commit, code := partition(i)

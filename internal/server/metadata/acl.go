@@ -102,8 +102,8 @@ func (r Rule) Hosts() (_ netip.Prefix, ok bool) {
 	if r.Host == Wildcard {
 		return netip.Prefix{}, false
 	}
-	hosts, err := netip.ParsePrefix(r.Host)
-	if err != nil {
+	hosts, _ := netip.ParsePrefix(r.Host)
+	if !strings.Contains(r.Host, "/") {
 		addr, _ := netip.ParseAddr(r.Host)
 		hosts = netip.PrefixFrom(addr, addr.BitLen())
 	}

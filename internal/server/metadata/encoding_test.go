@@ -61,6 +61,7 @@ var stored = []struct {
 	{"0600 01 01 016b 0176", &BrokerConfigsRecord{BrokerID: AllBrokers, Configs: map[string]string{"k": "v"}}},
 	{"0d00 0167 01 016b 0176", &GroupConfigsRecord{GroupID: "g", Configs: map[string]string{"k": "v"}}},
 	{"0e00 0166 04", &FeatureRecord{Name: "f", Level: 2}},
+	{"0f00 00 04 08 0174 06557365723a61 012a 06 06", &ACLRecord{ACL: aclOn(prefixed, "t")}},
 	{
 		"1000 010175 0100 0000 00 8080808080808080 40 00 00 00",
 		&QuotaRecord{QuotaEntity{{true, "u"}, {Present: true}}, QuotaValues{ConsumerByteRate: 2}},
