@@ -6,21 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/tlsio"
 )
-
-// Caller is what a listener knows of a connection that asks for a link. A node that has a secret ignores it.
-type Caller struct {
-	// Gate returns why it may not have a link for p, or nil. A member is a caller that gave this cluster's id, or any
-	// cluster's while this node has none: the leader dials a node before that has heard of its admission. The error is
-	// a [*Refusal], or else stands for one that is [NotAllowed]. [Links.Review] asks again.
-	Gate func(p Purpose, member bool) error
-	// Until, if set, is when its login runs out, and the link with it.
-	Until time.Time
-}
 
 // Accept takes over a connection whose last request, given without its length, had [APIKey]. It returns at once.
 func (l *Links) Accept(raw net.Conn, request []byte, from Caller) {
@@ -40,14 +31,14 @@ func (l *Links) Accept(raw net.Conn, request []byte, from Caller) {
 		_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
 		switch knocks := bytes.Equal(request, header(knockVersion)); {
 		case knocks && l.secret == nil:
-			l.refuse(c, Distrust("only the caller has a cluster.secret; give every node the same"))
+			l.refuse(c, distrust("only the caller has a cluster.secret; give every node the same"))
 		case !knocks && l.secret != nil:
-			l.refuse(c, Distrust("the caller lacks its cluster.secret; give every node the same"))
+			l.refuse(c, distrust("the caller lacks its cluster.secret; give every node the same"))
 		case !knocks:
 			l.serve(c, request, from)
 		default:
 			if request, ok := l.demandSecret(c); ok {
-				l.serve(c, request, Caller{Gate: func(Purpose, bool) error { return nil }})
+				l.serve(c, request, Caller{})
 			}
 		}
 	})
@@ -76,12 +67,8 @@ func (l *Links) serve(c *Conn, request []byte, from Caller) {
 	}
 	self := l.opts.Self()
 	member := h.From.ClusterID != "" && h.From.ClusterID == cmp.Or(self.ClusterID, h.From.ClusterID)
-	gate := func() error { return from.Gate(h.Purpose, member) }
 	c.Peer = h.From
-	l.mu.Lock()
-	c.gate = gate // Before it is first asked, or a review could fall between the two.
-	l.mu.Unlock()
-	if err := cmp.Or(gate(), checkBelonging(self, h)); err != nil {
+	if err := cmp.Or(l.passGate(c, from, h.Purpose, member), checkBelonging(self, h)); err != nil {
 		l.refuse(c, err)
 		return
 	}
@@ -99,6 +86,21 @@ func (l *Links) serve(c *Conn, request []byte, from Caller) {
 		defer time.AfterFunc(time.Until(from.Until), func() { _ = c.Close() }).Stop()
 	}
 	handler(c)
+}
+
+// passGate asks the gate, if there is one, and keeps the question for later reviews.
+func (l *Links) passGate(c *Conn, from Caller, p Purpose, member bool) error {
+	if l.opts.Gate == nil {
+		return nil
+	}
+	check := func() error { return l.opts.Gate(from, p, member) }
+	if err := check(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.gated[c] = check
+	l.mu.Unlock()
+	return check() // Or a review could have fallen between the two.
 }
 
 // reserve counts a new link and returns its handler, or says why there can be none now.
@@ -146,19 +148,14 @@ func (c *Conn) answer(a answer) error {
 	return c.Send(frame)
 }
 
-// Review closes the links whose callers would no longer pass their gates.
+// Review closes the links whose callers would no longer pass the gate.
 func (l *Links) Review() {
-	gates := make(map[*Conn]func() error)
 	l.mu.Lock()
-	for c := range l.conns {
-		if c.gate != nil {
-			gates[c] = c.gate
-		}
-	}
+	gated := maps.Clone(l.gated)
 	l.mu.Unlock()
-	for c, gate := range gates {
-		if gate() != nil {
-			l.opts.Logger.Warn("closed a link whose principal has lost its right to it", "remote", c.socket.RemoteAddr().String())
+	for c, check := range gated {
+		if err := check(); err != nil {
+			l.opts.Logger.Warn("closed a link from another node", "remote", c.socket.RemoteAddr().String(), "reason", err)
 			_ = c.Close()
 		}
 	}

@@ -20,7 +20,6 @@ type Conn struct {
 	links   *Links
 	socket  net.Conn      // As it was dialed or accepted. Unlike Conn, it never changes.
 	sending chan struct{} // Holds a token while a frame is written.
-	gate    func() error  // Nil unless the link was accepted. The mutex of links guards it.
 }
 
 // Send writes one frame after its length. Any number of goroutines may call it.

@@ -78,12 +78,15 @@ type Refusal struct { //nolint:errname // It is also a part of the answer that t
 	Address string `json:"-"`
 }
 
-// Distrust returns a refusal whose cause is [Unproven].
-func Distrust(format string, args ...any) error {
+// distrust returns a refusal whose cause is [Unproven].
+func distrust(format string, args ...any) error {
 	return &Refusal{Cause: Unproven, Reason: fmt.Sprintf(format, args...)}
 }
 
 func (r *Refusal) Error() string {
+	if r.Address == "" { // It is this node's own.
+		return r.Reason
+	}
 	return fmt.Sprintf("the link to the node at %s was refused: %s", r.Address, r.Reason)
 }
 

@@ -2,7 +2,7 @@
 // private API key, which says who is calling and what for. After the reply the connection belongs to the two
 // nodes, so that no load from clients can keep them apart. Invariants:
 //   - Both ends of a link are of one cluster and one lineage, unless it is for Join and one has no cluster yet.
-//   - A node that has a secret links only with those that prove it, inside TLS. Any other leaves it to a [Caller]'s gate.
+//   - A node that has a secret links only with those that prove it, inside TLS. Any other leaves it to its [Gate].
 //   - A caller that has not passed that test learns nothing of the node or its cluster.
 //   - Nothing is read ahead, so the user of a [Conn] may frame its bytes as it likes.
 //   - Once [Links.Close] returns, every link is closed and every handler has returned.
@@ -73,6 +73,8 @@ type Options struct {
 	Secrets []config.Secret
 	// Without them, these are what it shows to inter-broker and to controller listeners.
 	ToBrokers, ToControllers Credentials
+	// Gate is [Gate.Check]. If it is nil, only the secrets keep a caller out.
+	Gate func(from Caller, p Purpose, member bool) error
 }
 
 // Links opens and accepts the links of one node.
@@ -88,6 +90,7 @@ type Links struct {
 	mu       sync.Mutex
 	handlers map[Purpose]func(*Conn)
 	conns    map[*Conn]struct{}
+	gated    map[*Conn]func() error // Of those, the ones that passed the gate, and what asks it again.
 	accepted int
 }
 
@@ -104,6 +107,7 @@ func New(opts Options) *Links {
 		lobby:    lobby{proven: make(map[netip.Addr]bool)},
 		handlers: make(map[Purpose]func(*Conn)),
 		conns:    make(map[*Conn]struct{}),
+		gated:    make(map[*Conn]func() error),
 	}
 	if len(opts.Secrets) > 0 {
 		l.secret = secretTLS(opts.Secrets)
@@ -149,4 +153,5 @@ func (l *Links) forget(c *Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.conns, c)
+	delete(l.gated, c)
 }

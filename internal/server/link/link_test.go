@@ -149,11 +149,12 @@ func TestOpenTellsADeadAddressFromASilentOrForeignOne(t *testing.T) {
 func FuzzAccept(f *testing.F) {
 	f.Add([]byte("\x7d\x00\x00\x00" + `{"Purpose":2,"From":{"ClusterID":"a"}}`))
 	f.Add([]byte("\x7d\x00\x00\x00" + `{"Purpose":200,"From":{"ClusterID":"\u0000"}}`))
-	f.Add([]byte("\x7d\x00\x00\x01{"))
+	f.Add([]byte(knock))
+	f.Add([]byte("\x7d\x00\x00\x02{"))
 	f.Fuzz(func(t *testing.T, request []byte) {
 		links := newLinks(t, memnet.New(), link.Identity{ClusterID: "a"})
 		near, far := net.Pipe()
-		links.Accept(far, request, link.Caller{Gate: func(link.Purpose, bool) error { return nil }})
+		links.Accept(far, request, link.Caller{})
 		if _, err := (&link.Conn{Conn: near}).Receive(link.MaxHelloBytes); err != nil {
 			t.Errorf("no answer that a dialer could read: %v", err)
 		}

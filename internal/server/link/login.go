@@ -1,21 +1,16 @@
 package link
 
 import (
-	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/klamm-io/klamm/internal/sasl"
 	"github.com/klamm-io/klamm/internal/tlsio"
+	"github.com/klamm-io/klamm/internal/transport"
 )
-
-// maxLoginReplyBytes is far more than any mechanism needs.
-const maxLoginReplyBytes = 64 << 10
 
 // Credentials are how a node without a cluster secret passes one kind of listener on other nodes, as a client would.
 // The zero value is for one that is PLAINTEXT.
@@ -36,47 +31,27 @@ func (o *opening) logIn(as Credentials) error {
 	if as.SASL == nil {
 		return nil
 	}
-	o.watchdog.Stop() // An issuer of tokens is no measure of the path to the node.
-	exchange, err := as.SASL.Start(o.ctx)
-	if o.advance(); err != nil {
-		return fmt.Errorf("log in to %s with %s: %w", o.to.Address, as.SASL.Name(), err)
-	}
-	if err = o.chooseMechanism(as.SASL.Name()); err == nil {
-		err = sasl.Run(exchange, o.authenticate)
-	}
-	return o.explain(as, err)
+	return o.explain(as, transport.LogIn(o.ctx, o.conn.Conn, "", &paced{Mechanism: as.SASL, opening: o}))
 }
 
-func (o *opening) chooseMechanism(name string) error {
-	var resp kmsg.SASLHandshakeResponse
-	if err := o.request(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: name}, &resp); err != nil || resp.ErrorCode == 0 {
-		return err
-	}
-	return fmt.Errorf("%w: it takes no %s, only %.100q", sasl.ErrFailed, name, resp.SupportedMechanisms)
+// paced is one login. Time that goes on this node's own steps, such as asking for a token, tries nobody's patience.
+type paced struct {
+	sasl.Mechanism
+	opening  *opening
+	exchange sasl.Exchange
 }
 
-func (o *opening) authenticate(message []byte) ([]byte, error) {
-	var resp kmsg.SASLAuthenticateResponse
-	if err := o.request(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, &resp); err != nil || resp.ErrorCode == 0 {
-		return resp.SASLAuthBytes, err
-	}
-	reason := cmp.Or(resp.ErrorMessage, &kerr.TypedErrorForCode(resp.ErrorCode).Message)
-	return nil, fmt.Errorf("%w: %.200s", sasl.ErrFailed, printable(*reason))
+func (p *paced) Start(ctx context.Context) (_ sasl.Exchange, err error) {
+	p.opening.watchdog.Stop()
+	defer p.opening.advance()
+	p.exchange, err = p.Mechanism.Start(ctx)
+	return p, err
 }
 
-// request makes one round trip of Kafka's protocol, in a version whose headers have no tags.
-func (o *opening) request(req kmsg.Request, resp kmsg.Response) error {
-	const correlationBytes = 4
-	if _, err := o.conn.Write(new(kmsg.RequestFormatter).AppendRequest(nil, req, 0)); err != nil {
-		return err
-	}
-	frame, err := o.conn.Receive(maxLoginReplyBytes)
-	if err != nil {
-		return err
-	}
-	o.advance()
-	resp.SetVersion(req.GetVersion())
-	return resp.ReadFrom(frame[min(correlationBytes, len(frame)):])
+func (p *paced) Step(challenge []byte) ([]byte, bool, error) {
+	p.opening.watchdog.Stop()
+	defer p.opening.advance()
+	return p.exchange.Step(challenge)
 }
 
 // explain says what a failure to pass a listener, if there was one, may come of.
@@ -87,11 +62,11 @@ func (o *opening) explain(as Credentials, err error) error {
 		return nil
 	case untrusted || isAlert(err):
 		return o.unproven("TLS failed (%s); check ssl.keystore.* and ssl.truststore.* of listener %s on both nodes", printable(err.Error()), as.Listener)
-	case errors.Is(err, sasl.ErrFailed):
-		return o.unproven("%s %v; check the JAAS line of listener %s, and that both nodes know its user", as.SASL.Name(), err, as.Listener)
+	case errors.Is(err, transport.ErrAuthentication):
+		return o.unproven("%s; check the JAAS line of listener %s, and that both nodes know its user", printable(err.Error()), as.Listener)
 	case as.TLS != nil || as.SASL != nil:
-		return fmt.Errorf("%s did not answer as listener %s would (%w); check the address, and that the nodes agree on that listener's protocol",
-			o.to.Address, as.Listener, err)
+		return fmt.Errorf("could not log in at %s (%w); check that it is listener %s, and that the nodes agree on its protocol",
+			o.to.Address, err, as.Listener)
 	}
 	return errNoNode(o.to.Address, err)
 }

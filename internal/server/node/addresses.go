@@ -2,6 +2,8 @@ package node
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -9,8 +11,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/klamm-io/klamm/internal/server/api"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
@@ -35,33 +37,42 @@ func (s socket) localAddress() string {
 	return net.JoinHostPort(loopback, strconv.Itoa(s.port()))
 }
 
-// controlAddress returns where other nodes reach this one about the metadata.
-func controlAddress(cfg *config.Config, sockets []socket) (string, error) {
-	if i := slices.IndexFunc(sockets, func(s socket) bool { return s.config.Controller }); i >= 0 {
-		return peerAddress(cfg, sockets[i])
-	}
-	return replicationAddress(cfg, sockets)
-}
+// addresses are where other nodes reach this one: about the metadata and, if it is a broker, for records.
+type addresses struct{ control, replication string }
 
-// replicationAddress returns where followers reach this broker.
-func replicationAddress(cfg *config.Config, sockets []socket) (string, error) {
-	i := slices.IndexFunc(sockets, func(s socket) bool { return s.config.Name == cfg.InterBrokerListener })
-	return peerAddress(cfg, sockets[i])
+// findAddresses may go by where the node's peers were, which its folder knows.
+func (n *Node) findAddresses() (found addresses, err error) {
+	cfg := n.opts.Config
+	if i := slices.IndexFunc(n.sockets, func(s socket) bool { return cfg.Broker && s.config.Name == cfg.InterBrokerListener }); i >= 0 {
+		if found.replication, err = n.peerAddress(n.sockets[i]); err != nil {
+			return found, err
+		}
+	}
+	found.control = found.replication
+	if i := slices.IndexFunc(n.sockets, func(s socket) bool { return s.config.Controller }); i >= 0 {
+		found.control, err = n.peerAddress(n.sockets[i])
+	}
+	if err == nil && config.IsLoopback(hostOf(found.control)) && slices.ContainsFunc(cfg.Join, isElsewhere) && cfg.ClusterSecret != "" {
+		err = fmt.Errorf("cluster.join (--join) names another host, whose node could not reach this one at %s; listen on 0.0.0.0, "+
+			"or on an address that it can reach", found.control)
+	}
+	return found, err
 }
 
 // peerAddress returns where other nodes reach a socket.
-func peerAddress(cfg *config.Config, s socket) (address string, err error) {
-	host := cmp.Or(s.config.AdvertisedHost, s.config.Host)
-	if !s.config.Controller && !api.TakesRemoteLinks(cfg) && !config.IsLoopback(host) {
-		address = s.localAddress() // Wherever clients are sent, a node is let in only over loopback.
-		if len(cfg.Join) > 0 && !config.IsLoopback(hostOf(address)) {
-			return "", fmt.Errorf("other nodes could not reach %s over loopback; listen on localhost or 0.0.0.0, or on every node "+
-				"set controller.listener.names and inter.broker.listener.name to listeners on a network that you trust", address)
-		}
-		return address, nil
-	}
-	if isWildcard(host) {
-		if host, err = ownHost(cfg, s); err != nil {
+func (n *Node) peerAddress(s socket) (address string, err error) {
+	cfg, host := n.opts.Config, cmp.Or(s.config.AdvertisedHost, s.config.Host)
+	closed := !s.config.Controller && !link.TakesRemoteLinks(cfg)
+	switch {
+	case closed && len(cfg.Join) > 0 && cfg.Secured():
+		return "", errors.New("cluster.join (--join) needs a way for the nodes to trust each other; give every node the same cluster.secret")
+	case closed && len(cfg.Join) > 0 && !config.IsLoopback(host) && isElsewhere(s.localAddress()):
+		return "", fmt.Errorf("other nodes could not reach %s over loopback; listen on localhost or 0.0.0.0, "+
+			"or give every node the same cluster.secret", s.localAddress())
+	case (closed || n.opts.local) && !config.IsLoopback(host):
+		return s.localAddress(), nil // Wherever clients are sent, nodes come over loopback.
+	case isWildcard(host):
+		if host, err = n.ownHost(s); err != nil {
 			return "", fmt.Errorf("find the name at which other nodes can reach listener %s; set advertised.listeners: %w", s.config.Name, err)
 		}
 	}
@@ -69,14 +80,13 @@ func peerAddress(cfg *config.Config, s socket) (address string, err error) {
 }
 
 // ownHost returns a name of this machine that its peers can dial, for a listener that is bound to every address.
-func ownHost(cfg *config.Config, s socket) (string, error) {
+func (n *Node) ownHost(s socket) (string, error) {
+	cfg := n.opts.Config
+	seeds := slices.Concat(cfg.Bootstrap, cfg.Join)
 	for _, voter := range cfg.Voters {
 		if voter.NodeID == cfg.NodeID {
 			return hostOf(voter.Address), nil
 		}
-	}
-	seeds := slices.Concat(cfg.Bootstrap, cfg.Join)
-	for _, voter := range cfg.Voters {
 		seeds = append(seeds, voter.Address)
 	}
 	for _, seed := range seeds {
@@ -84,12 +94,41 @@ func ownHost(cfg *config.Config, s socket) (string, error) {
 			return host, nil // Spelt as the settings spell it, so that the node knows itself among them.
 		}
 	}
-	elsewhere := func(address string) bool { return !config.IsLoopback(hostOf(address)) }
-	if len(seeds) > 0 && !slices.ContainsFunc(seeds, elsewhere) {
+	switch {
+	case len(seeds) > 0 && !slices.ContainsFunc(seeds, isElsewhere):
 		return loopback, nil
+	case cfg.ClusterSecret != "" && len(cfg.Voters)+len(cfg.Bootstrap) == 0:
+		return ownIP(n.running, slices.Concat(seeds, n.dir.Peers)) // Nothing says that the others can look this host up.
 	}
 	return os.Hostname()
 }
+
+// ownIP returns the address from which this machine would call one of its peers, or else its first on any network.
+func ownIP(ctx context.Context, peers []string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	for _, peer := range peers {
+		if route, err := new(net.Dialer).DialContext(ctx, "udp", peer); err == nil { // It sends nothing.
+			_ = route.Close()
+			if own := route.LocalAddr().String(); isElsewhere(own) {
+				return hostOf(own), nil
+			}
+		}
+	}
+	all, err := net.InterfaceAddrs()
+	host := loopback
+	for _, addr := range all {
+		if own, ok := addr.(*net.IPNet); ok && own.IP.IsGlobalUnicast() {
+			if own.IP.To4() != nil {
+				return own.IP.String(), nil
+			}
+			host = own.IP.String()
+		}
+	}
+	return host, err
+}
+
+func isElsewhere(address string) bool { return !config.IsLoopback(hostOf(address)) }
 
 func hostOf(address string) string {
 	host, _, _ := net.SplitHostPort(address) // The settings have been checked.

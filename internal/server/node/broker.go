@@ -75,16 +75,12 @@ func (b *broker) createTopic(ctx context.Context, topic controller.NewTopic) err
 }
 
 // register announces this run of the broker, and returns once the image that holds it has been applied.
-func (b *broker) register(ctx context.Context) error {
+func (b *broker) register(ctx context.Context) (err error) {
 	n, cfg := b.node, b.node.opts.Config
-	address, err := replicationAddress(cfg, n.sockets)
-	if err != nil {
-		return err
-	}
 	b.sender, err = n.peers.Register(ctx, controller.Registration{
 		Broker: metadata.Broker{
 			ID: cfg.NodeID, Directory: b.self.Directory, Incarnation: b.self.Incarnation, Rack: cfg.Rack,
-			Endpoints: endpoints(n.sockets), ReplicationAddress: address, Defaults: cfg.ControllerDefaults(),
+			Endpoints: endpoints(n.sockets), ReplicationAddress: n.addresses.replication, Defaults: cfg.ControllerDefaults(),
 		},
 		CleanEpoch: n.dir.CleanEpoch,
 		Suspect:    n.dir.Suspect,

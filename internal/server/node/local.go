@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,7 +26,7 @@ import (
 const MaxLocalNodes = 30
 
 // Local is a cluster whose nodes all run in this process. Node i has the folder "node<i>" within the data folder,
-// and the port after that of the node before it.
+// and the port after that of the node before it. If they are secured and have no cluster secret, each run makes one up.
 type Local struct {
 	Nodes []*Node // In order of id, from 1.
 
@@ -46,6 +47,9 @@ func StartLocal(ctx context.Context, opts Options, sources config.Sources, count
 	all, err := bindRun(opts.Listen, opts.Config.Listeners[0], count)
 	if err != nil {
 		return nil, err
+	}
+	if opts.local = true; opts.Config.Secured() && opts.Config.ClusterSecret == "" {
+		sources.Set = with(sources.Set, "cluster.secret", rand.Text())
 	}
 	l := &Local{Nodes: make([]*Node, count), done: make(chan struct{})}
 	l.logLevel.Set(slog.LevelDebug)
@@ -154,14 +158,20 @@ func seedsOf(all [][]socket) (seeds []string) {
 
 // localSources returns the settings of one node.
 func localSources(sources config.Sources, base *config.Config, id int, s socket, seeds []string) config.Sources {
-	own := map[string]string{}
-	maps.Copy(own, sources.Set)
-	own["node.id"] = strconv.Itoa(id)
+	own := with(sources.Set, "node.id", strconv.Itoa(id))
 	own["listeners"] = s.config.Name + "://" + net.JoinHostPort(s.config.Host, strconv.Itoa(s.port()))
 	if len(seeds) > 0 {
 		own["cluster.join"] = strings.Join(seeds, ",")
 	}
 	return config.Sources{File: sources.File, Env: sources.Env, Set: own, DataDir: localFolder(base.LogDir, id)}
+}
+
+// with returns a copy of some settings, and one more.
+func with(settings map[string]string, key, value string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, settings)
+	all[key] = value
+	return all
 }
 
 func (l *Local) watch() {

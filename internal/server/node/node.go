@@ -42,6 +42,8 @@ type Options struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+
+	local bool // All its peers are in this process.
 }
 
 func (o *Options) setDefaults() {
@@ -61,8 +63,9 @@ type Node struct {
 	image  atomic.Pointer[metadata.Image]
 	broker atomic.Pointer[broker] // Nil until the node has joined, and for ever if it lacks the role.
 
-	sockets []socket
-	certs   map[string]*certs.Store // By listener.
+	sockets   []socket
+	addresses addresses
+	certs     map[string]*certs.Store // By listener.
 
 	// Each is nil until it has been opened.
 	dir        *datadir.Dir

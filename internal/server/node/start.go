@@ -10,7 +10,6 @@ import (
 	"github.com/klamm-io/klamm/internal/server/api"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
-	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quorum"
@@ -47,17 +46,18 @@ func (n *Node) open(ctx context.Context) error {
 
 func (n *Node) openMetadata() (err error) {
 	cfg, logger := n.opts.Config, n.opts.Logger
-	address, err := controlAddress(cfg, n.sockets)
-	if err != nil {
-		return err
-	}
 	if n.dir, err = datadir.Open(n.opts.FS, cfg); err != nil {
 		return err
 	}
-	n.links = link.New(link.Options{Dial: n.opts.Dial, Self: func() link.Identity { return n.quorum.Identity() }, Logger: logger})
+	if n.addresses, err = n.findAddresses(); err != nil {
+		return err
+	}
+	if err := n.openLinks(); err != nil {
+		return err
+	}
 	n.reception = api.NewReception(cfg, n.links)
 	n.quorum, err = quorum.Open(quorum.Options{
-		FS: n.opts.FS, Dir: n.dir, Config: cfg, Links: n.links, Address: address, Logger: logger,
+		FS: n.opts.FS, Dir: n.dir, Config: cfg, Links: n.links, Address: n.addresses.control, Logger: logger,
 		OnFatal: n.quorumFailed, Publish: n.publish, Stalled: n.stalled,
 	})
 	return err
@@ -129,6 +129,7 @@ func (n *Node) join(ctx context.Context) error {
 
 // publish shows an image to clients last, so that whatever they learn from it already works.
 func (n *Node) publish(image *metadata.Image, delta metadata.Delta) {
+	n.links.Review()
 	if b := n.broker.Load(); n.store == nil || b != nil && b.apply(image, delta) {
 		if first := n.image.Swap(image) == nil; first || delta.BrokerConfigs {
 			notify.Send(n.settingsChanged)

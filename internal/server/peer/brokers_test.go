@@ -252,3 +252,23 @@ func FuzzServingFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestABrokerThatNeverReadsIsNoLongerRead(t *testing.T) {
+	withPair(t, func(p *pair) {
+		conn, err := p.one.opts.Links.Open(p.Context(), "127.0.0.2:9092", link.Calls)
+		if err != nil {
+			p.Fatal(err)
+		}
+		const size = 1 << 20
+		call := append([]byte{byte(callFrame), 0, 0, 0, 0, 0, 0, 0, 1}, encode(encode(nil, "echo"), make([]byte, size))...)
+		for sent := 0; err == nil; sent += size {
+			if sent > 4*fullOutboxBytes {
+				p.Fatalf("it has taken %d bytes, and its answers pile up", sent)
+			}
+			_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+			err = conn.Send(call)
+			synctest.Wait()
+		}
+		p.echo(2, "other links go on")
+	})
+}

@@ -236,10 +236,11 @@ func (c *core) conclude() error {
 		c.sendAll(c.outbox)
 		c.outbox = nil
 	}
-	for _, change := range c.ledger.release(c.releasable()) {
+	changes := c.ledger.release(c.releasable())
+	c.view.setCommitted(c.ledger.released) // First, so that it is never behind what is published.
+	for _, change := range changes {
 		c.publish(change)
 	}
-	c.view.setCommitted(c.ledger.released)
 	c.answerCommitted()
 	c.renewContact()
 	return c.tendDisk()

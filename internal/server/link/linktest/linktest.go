@@ -37,5 +37,5 @@ func accept(ctx context.Context, links *link.Links, conn net.Conn) {
 		_ = conn.Close()
 		return
 	}
-	links.Accept(conn, request, link.Caller{Gate: func(link.Purpose, bool) error { return nil }})
+	links.Accept(conn, request, link.Caller{})
 }
