@@ -3,8 +3,10 @@ package api
 import (
 	"time"
 
+	"github.com/klamm-io/klamm/internal/server/certs"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/login"
 	"github.com/klamm-io/klamm/internal/server/network"
 )
 
@@ -17,19 +19,30 @@ const admissionWait = time.Second
 type Reception struct {
 	config  *config.Config
 	links   *link.Links
+	logins  *login.Logins
+	certs   map[string]*certs.Store // By listener.
 	decided chan struct{}
 	server  *Server // Set before decided is closed.
 }
 
 // NewReception returns a reception that has no server yet.
-func NewReception(cfg *config.Config, links *link.Links) *Reception {
-	return &Reception{config: cfg, links: links, decided: make(chan struct{})}
+func NewReception(cfg *config.Config, links *link.Links, logins *login.Logins, stores map[string]*certs.Store) *Reception {
+	return &Reception{config: cfg, links: links, logins: logins, certs: stores, decided: make(chan struct{})}
 }
 
 // Admit lets clients through to s or, if that is nil, turns them away with no more waiting. Call it once.
 func (r *Reception) Admit(s *Server) {
 	r.server = s
 	close(r.decided)
+}
+
+func (r *Reception) starting() bool {
+	select {
+	case <-r.decided:
+		return r.server == nil
+	default:
+		return true
+	}
 }
 
 func (r *Reception) awaitServer() *Server {
@@ -41,7 +54,11 @@ func (r *Reception) awaitServer() *Server {
 	}
 }
 
-// Open begins the session of a new connection.
+// Open begins the session of a new connection. As in Kafka, a certificate names the client only where SASL does not.
 func (r *Reception) Open(info network.ConnInfo) network.Session {
-	return &connection{reception: r, call: newCall(r.config, info)}
+	conn := &connection{reception: r, call: newCall(r.config, info)}
+	if c := &conn.call; info.TLS != nil && c.Listener.SASL == nil {
+		c.Principal, conn.refusal = r.certs[info.Listener].Principal(info.TLS)
+	}
+	return conn
 }

@@ -90,6 +90,10 @@ func table() []*api {
 	)
 	return []*api{
 		row(kmsg.ApiVersions, 0, 5, smallFrame, noRight, decoded((*Server).apiVersions)).onControllers(),
+		row(kmsg.SASLHandshake, 0, maxHandshakeVersion, smallFrame, noRight, decoded((*Server).saslHandshake)).onControllers(),
+		row(kmsg.SASLAuthenticate, 0, maxAuthenticateVersion, smallFrame, noRight, decoded((*Server).saslAuthenticate)).onControllers(),
+		row(kmsg.DescribeUserSCRAMCredentials, 0, 0, listFrame, onCluster(describe), decoded((*Server).describeUsers)).onControllers(),
+		row(kmsg.AlterUserSCRAMCredentials, 0, 0, listFrame, onCluster(alter), decoded((*Server).alterUsers)).onControllers(),
 
 		row(kmsg.Produce, 3, 13, anyFrame, onTopic(write), (*Server).produce).pipeline().advertiseFromZero(),
 		row(kmsg.Fetch, 4, 18, largeFrame, onTopic(read), (*Server).fetch),

@@ -23,6 +23,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
 	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/server/login"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/network"
 	"github.com/klamm-io/klamm/internal/server/peer"
@@ -70,6 +71,7 @@ type Node struct {
 	// Each is nil until it has been opened.
 	dir        *datadir.Dir
 	links      *link.Links
+	logins     *login.Logins
 	quorum     *quorum.Quorum
 	reception  *api.Reception
 	network    *network.Server
@@ -225,6 +227,9 @@ func (n *Node) close() (err error) {
 		n.network.Close()
 	}
 	closeSockets(n.sockets) // The network has them only once it serves.
+	if n.logins != nil {
+		n.logins.Close()
+	}
 	if n.controller != nil {
 		n.controller.Close()
 	}

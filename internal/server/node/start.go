@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/api"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/datadir"
+	"github.com/klamm-io/klamm/internal/server/login"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/quorum"
@@ -55,7 +56,8 @@ func (n *Node) openMetadata() (err error) {
 	if err := n.openLinks(); err != nil {
 		return err
 	}
-	n.reception = api.NewReception(cfg, n.links)
+	n.logins = login.New(login.Options{Config: cfg, Image: func() *metadata.Image { return n.quorum.Committed() }, Logger: logger})
+	n.reception = api.NewReception(cfg, n.links, n.logins, n.certs)
 	n.quorum, err = quorum.Open(quorum.Options{
 		FS: n.opts.FS, Dir: n.dir, Config: cfg, Links: n.links, Address: n.addresses.control, Logger: logger,
 		OnFatal: n.quorumFailed, Publish: n.publish, Stalled: n.stalled,
@@ -119,8 +121,8 @@ func (n *Node) join(ctx context.Context) error {
 	}
 	n.controller = controller.New(controller.Options{Quorum: n.quorum, Config: n.opts.Config, Logger: n.opts.Logger})
 	n.peers = peer.NewController(n.controller, n.quorum, n.links)
-	if n.store == nil {
-		return nil
+	if err := n.addFirstUsers(ctx); err != nil || n.store == nil {
+		return err
 	}
 	b := newBroker(n)
 	n.broker.Store(b)

@@ -1,0 +1,233 @@
+// Package login is the server's side of SASL: it checks who a client says that it is. It knows no connection or
+// request. Invariants:
+//   - A client that fails learns only that. An unknown user and a wrong password look alike, and the log says which.
+//   - No password, key or token gets into an error or the log.
+//   - Costly checks take turns on a few cores, and no client can cause more than one call to an issuer in [fetchGap].
+package login
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/klamm-io/klamm/internal/sasl"
+	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/metadata"
+)
+
+// The ways in which a login fails. The reason has been logged by then.
+var (
+	// ErrRefused means that the client is not let in.
+	ErrRefused = errors.New("the login was refused")
+	// ErrUndecided means that the credentials could not be checked now. Clients give up when they are refused,
+	// so they must not be told that.
+	ErrUndecided = errors.New("the login could not be checked")
+)
+
+// Options are what logins are checked against.
+type Options struct {
+	Config *config.Config
+	Image  func() *metadata.Image // Never nil, though it may be empty or old while the node starts.
+	Logger *slog.Logger
+	// HTTP reaches OAuth issuers. The default is [sasl.IssuerClient].
+	HTTP *http.Client
+}
+
+// Logins checks the logins on all of a node's listeners. It is safe for concurrent use.
+type Logins struct {
+	failureDelay time.Duration
+	users        *users
+	keySets      map[keySource]*keySet
+	cores        *semaphore.Weighted // For hashing passwords and checking signatures.
+
+	logger   *slog.Logger
+	lines    *rate.Limiter
+	unlogged atomic.Int64
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New does not wait for any issuer: it keeps their keys up to date in the background, until [Logins.Close].
+func New(opts Options) *Logins {
+	const linesPerSecond, burst = 2, 50
+	ctx, stop := context.WithCancel(context.Background())
+	l := &Logins{
+		failureDelay: opts.Config.FailedLoginDelay,
+		users:        newUsers(opts.Config, opts.Image),
+		keySets:      map[keySource]*keySet{},
+		cores:        semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/4))),
+		logger:       opts.Logger,
+		lines:        rate.NewLimiter(linesPerSecond, burst),
+		stop:         stop,
+	}
+	if opts.HTTP == nil {
+		opts.HTTP = sasl.IssuerClient()
+	}
+	for _, listener := range opts.Config.Listeners {
+		if listener.SASL == nil {
+			continue
+		}
+		if source := sourceOf(listener.SASL.OAuth); source != (keySource{}) && l.keySets[source] == nil {
+			set := newKeySet(source, opts.HTTP, opts.Logger)
+			l.keySets[source] = set
+			l.running.Go(func() { set.run(ctx) })
+		}
+	}
+	return l
+}
+
+// Close ends the calls to issuers.
+func (l *Logins) Close() {
+	l.stop()
+	l.running.Wait()
+}
+
+// Session is what a login earns.
+type Session struct {
+	Principal auth.Principal
+	Mechanism string
+	// End is when the client must have logged in again (KIP-368). It is zero if it need not.
+	End time.Time
+}
+
+// Attempt describes a login that is about to begin.
+type Attempt struct {
+	Listener  config.Listener
+	Remote    netip.Addr
+	Mechanism string // One that the listener has.
+	// Renews is the session that the connection has already, if any.
+	Renews *Session
+	// Starting says that the node's metadata may be out of date. Its settings then stand in for it, so that
+	// nodes can reach each other, and the session must not be used for anything else.
+	Starting bool
+}
+
+// mechanism is the state of one login.
+type mechanism interface {
+	// step answers a message. It sets claim as soon as it knows who the client says that it is.
+	step(ctx context.Context, message []byte, claim *claim) (answer []byte, proven bool, err error)
+}
+
+// claim is who a client says that it is.
+type claim struct {
+	user    string
+	expires time.Time // Zero if the credentials do not.
+}
+
+// actAs checks the authorization id that a client may give beside its name.
+func (c *claim) actAs(id string) error {
+	if id != "" && id != c.user {
+		return fmt.Errorf("it asked to act as %.100q, and a user may act only as itself", id)
+	}
+	return nil
+}
+
+// Exchange is one login under way. It must not be used after it has given a session or an error.
+type Exchange struct {
+	logins    *Logins
+	attempt   Attempt
+	mechanism mechanism
+	claim     claim
+	refused   bool // The client has been told, and is to acknowledge it.
+}
+
+// Begin starts a login.
+func (l *Logins) Begin(a Attempt) *Exchange {
+	e := &Exchange{logins: l, attempt: a}
+	switch settings := a.Listener.SASL; a.Mechanism {
+	case sasl.NamePlain:
+		e.mechanism = &plain{logins: l, listed: settings.PlainUsers, starting: a.Starting}
+	case sasl.NameOAuthBearer:
+		e.mechanism = &bearer{logins: l, settings: &settings.OAuth, keys: l.keySets[sourceOf(settings.OAuth)]}
+	default:
+		e.mechanism = &scram{users: l.users, name: a.Mechanism, starting: a.Starting}
+	}
+	return e
+}
+
+// Step answers a client's message, with a session if that has logged it in. It may wait: for its turn, for an
+// issuer, and for the delay that follows a failure. An error is [ErrRefused] or [ErrUndecided].
+func (e *Exchange) Step(ctx context.Context, message []byte) (answer []byte, _ *Session, _ error) {
+	if e.refused {
+		return nil, nil, ErrRefused
+	}
+	// Counted from now, the delay also hides how long the check took.
+	notBefore := time.Now().Add(e.logins.failureDelay)
+	answer, session, err := e.advance(ctx, message)
+	if err == nil {
+		return answer, session, nil
+	}
+	e.logFailure(err)
+	sleep(ctx, time.Until(notBefore))
+	if errors.Is(err, ErrUndecided) {
+		return nil, nil, ErrUndecided
+	}
+	if e.refused = len(answer) > 0; e.refused {
+		return answer, nil, nil
+	}
+	return nil, nil, ErrRefused
+}
+
+func (e *Exchange) advance(ctx context.Context, message []byte) ([]byte, *Session, error) {
+	old := e.attempt.Renews
+	if old != nil && old.Mechanism != e.attempt.Mechanism {
+		return nil, nil, fmt.Errorf("the connection logged in with %s, and cannot change its mechanism", old.Mechanism)
+	}
+	answer, proven, err := e.mechanism.step(ctx, message, &e.claim)
+	if !proven || err != nil {
+		return answer, nil, err
+	}
+	session := &Session{Principal: auth.Principal("User:" + e.claim.user), Mechanism: e.attempt.Mechanism, End: e.claim.expires}
+	if old != nil && old.Principal != session.Principal {
+		return nil, nil, fmt.Errorf("the connection logged in as %.100q, and cannot change its principal", old.Principal)
+	}
+	if limit := e.attempt.Listener.SASL.MaxReauth; limit > 0 && (session.End.IsZero() || limit < time.Until(session.End)) {
+		session.End = time.Now().Add(limit)
+	}
+	return answer, session, nil
+}
+
+// logFailure limits its rate, since anyone can cause it.
+func (e *Exchange) logFailure(reason error) {
+	l := e.logins
+	if !l.lines.Allow() {
+		l.unlogged.Add(1)
+		return
+	}
+	attrs := []any{
+		"listener", e.attempt.Listener.Name, "remote", e.attempt.Remote, "mechanism", e.attempt.Mechanism,
+		"user", fmt.Sprintf("%.255s", e.claim.user), "reason", reason.Error(),
+	}
+	if unlogged := l.unlogged.Swap(0); unlogged > 0 {
+		attrs = append(attrs, "others_not_logged", unlogged)
+	}
+	l.logger.Warn("a login failed", attrs...)
+}
+
+// inTurn runs a costly check once one of the cores for that is free.
+func (l *Logins) inTurn(ctx context.Context, check func() error) error {
+	if l.cores.Acquire(ctx, 1) != nil {
+		return fmt.Errorf("%w: the connection ended while it waited behind other logins", ErrUndecided)
+	}
+	defer l.cores.Release(1)
+	return check()
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

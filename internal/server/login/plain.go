@@ -1,0 +1,82 @@
+package login
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/klamm-io/klamm/internal/sasl"
+	"github.com/klamm-io/klamm/internal/server/config"
+)
+
+// maxPasswordMessageBytes bounds a message of PLAIN or SCRAM. Only a token needs more.
+const maxPasswordMessageBytes = 16 << 10
+
+var errLongMessage = fmt.Errorf("its message is over the limit of %d bytes", maxPasswordMessageBytes)
+
+// plain is PLAIN (RFC 4616). It checks the users that the listener's JAAS line lists or, if that has none,
+// those of SCRAM.
+type plain struct {
+	logins   *Logins
+	listed   map[string]config.Secret
+	starting bool
+}
+
+func (p *plain) step(ctx context.Context, message []byte, claim *claim) ([]byte, bool, error) {
+	if len(message) > maxPasswordMessageBytes {
+		return nil, false, errLongMessage
+	}
+	fields := strings.SplitN(string(message), "\x00", 4)
+	if len(fields) != 3 || fields[1] == "" || fields[2] == "" {
+		return nil, false, errors.New("its message does not hold a user name and a password")
+	}
+	claim.user = fields[1]
+	err := p.check(ctx, claim.user, fields[2])
+	if err == nil {
+		err = claim.actAs(fields[0])
+	}
+	return nil, err == nil, err
+}
+
+func (p *plain) check(ctx context.Context, user, password string) error {
+	if len(p.listed) == 0 {
+		return p.logins.inTurn(ctx, func() error { return p.checkStored(user, password) })
+	}
+	want, known := p.listed[user]
+	// Comparing digests takes the same time whatever the lengths.
+	same := hmac.Equal(digest(sha256.New, []byte(password)), digest(sha256.New, []byte(want)))
+	if !known {
+		return errors.New("the listener's sasl.jaas.config has no such user")
+	}
+	return errorUnless(same)
+}
+
+// checkStored goes by the credential that was set last, so that changing either one changes the password.
+func (p *plain) checkStored(name, password string) error {
+	user, err := p.logins.users.find(name, p.starting)
+	if err != nil {
+		return err
+	}
+	want, known := p.logins.users.decoy(name, sasl.NameSCRAM512), len(user.Credentials) > 0
+	if known {
+		want = user.Credentials[len(user.Credentials)-1]
+	}
+	got, err := derive(want.Mechanism, password, []byte(want.Salt), want.Iterations)
+	switch {
+	case err != nil:
+		return err
+	case !known:
+		return errNoSuchUser
+	}
+	return errorUnless(hmac.Equal([]byte(got.StoredKey), []byte(want.StoredKey)))
+}
+
+func errorUnless(rightPassword bool) error {
+	if !rightPassword {
+		return errWrongPassword
+	}
+	return nil
+}
