@@ -14,14 +14,14 @@ func TestSubjectIsNamedAsInJava(t *testing.T) {
 	cn := func(value any) pkix.AttributeTypeAndValue { return pair(value, 2, 5, 4, 3) }
 	raw := func(tag int, text string) any { return asn1.RawValue{Tag: tag, Bytes: []byte(text)} }
 	for want, subject := range map[string]pkix.RDNSequence{
-		"":                                      {},
-		"C=US,O=Org,CN=app":                     {{cn("app")}, {pair("Org", 2, 5, 4, 10)}, {pair("US", 2, 5, 4, 6)}},
-		"CN=a+UID=u,DC=org":                     {{pair("org", 0, 9, 2342, 19200300, 100, 1, 25)}, {cn("a"), pair("u", 0, 9, 2342, 19200300, 100, 1, 1)}},
-		"1.2.840.113549.1.9.1=#1603614062,CN=a": {{cn("a")}, {pair(raw(asn1.TagIA5String, "a@b"), 1, 2, 840, 113549, 1, 9, 1)}},
-		`CN=\ \ a b\,\=\+\<\>\#\;\"\\\00\ `:     {{cn("  a b,=+<>#;\"\\\x00 ")}},
-		"CN=Straße":                             {{cn("Straße")}},
-		"CN=é":                                  {{cn(raw(asn1.TagBMPString, "\x00\xe9"))}},
-		"CN=#12023132":                          {{cn(raw(asn1.TagNumericString, "12"))}},
+		"":                                       {},
+		"C=US,O=Org,CN=app":                      {{cn("app")}, {pair("Org", 2, 5, 4, 10)}, {pair("US", 2, 5, 4, 6)}},
+		"CN=a+UID=u,DC=org":                      {{pair("org", 0, 9, 2342, 19200300, 100, 1, 25)}, {cn("a"), pair("u", 0, 9, 2342, 19200300, 100, 1, 1)}},
+		"1.2.840.113549.1.9.1=#1603614062,CN=a":  {{cn("a")}, {pair(raw(asn1.TagIA5String, "a@b"), 1, 2, 840, 113549, 1, 9, 1)}},
+		`CN=\ \ a b\,\=\+\<\>\#\;\"\\\00\ ,CN=b`: {{cn("b")}, {cn("  a b,=+<>#;\"\\\x00 ")}},
+		"CN=Straße":                              {{cn("Straße")}},
+		"CN=é":                                   {{cn(raw(asn1.TagBMPString, "\x00\xe9"))}},
+		"CN=#12023132":                           {{cn(raw(asn1.TagNumericString, "12"))}},
 	} {
 		der, err := asn1.Marshal(subject)
 		must(t, err)
