@@ -166,7 +166,10 @@ func nameTest(part int, component kmsg.DescribeClientQuotasRequestComponent) (fu
 
 func (f *quotaFilter) matches(entity metadata.QuotaEntity) bool {
 	for i, part := range entity {
-		if test := f.tests[i]; test == nil && part.Present && f.strict || test != nil && !(part.Present && test(part.Name)) {
+		switch test := f.tests[i]; {
+		case test == nil && f.strict && part.Present: // It has a part that was not asked for.
+			return false
+		case test != nil && (!part.Present || !test(part.Name)):
 			return false
 		}
 	}

@@ -24,9 +24,10 @@ type metering struct {
 	timed bool
 	// runningSince is zero unless it is timed and running.
 	runningSince time.Time
-	// deposit is what the last request's time came to. It is paid before the next runs, and settled afterwards, so
-	// that those who waited are not all let through at once.
-	deposit float64
+	// charged is the request time that the present request has paid for, and ran what it has used. It begins by
+	// paying what the last one used, so that those who waited are not all let through at once.
+	charged float64
+	ran     time.Duration
 	// fetchRefused says that the last fetch was throttled, so that the next may wait its turn.
 	fetchRefused bool
 }
@@ -44,7 +45,7 @@ func metered(serve handler) handler {
 			}
 		}
 		err := serve(s, c, body)
-		c.stopClock() // A request that closes its connection has its cost too.
+		c.stopClock() // The next request pays for the writing of this one's reply.
 		c.pause, c.timed = 0, false
 		return err
 	}
@@ -67,21 +68,30 @@ func (c *Call) timedFromTheStart() bool {
 
 // startClock waits until the client has request time left.
 func (c *Call) startClock(requestBytes int) error {
-	if _, err := c.take(c.Context(), metadata.RequestPercentage, c.deposit, requestBytes); err != nil {
+	if _, err := c.take(c.Context(), metadata.RequestPercentage, c.charged, requestBytes); err != nil {
 		return err
 	}
-	c.timed, c.runningSince = true, time.Now()
+	c.timed, c.runningSince, c.ran = true, time.Now(), 0
 	return nil
 }
 
-// stopClock charges the time for which the request has run.
-func (c *Call) stopClock() {
-	if c.runningSince.IsZero() {
-		return
+// chargeTime brings the charge for a timed request up to date, and returns the pause that is then due.
+func (c *Call) chargeTime() time.Duration {
+	if !c.runningSince.IsZero() {
+		now := time.Now()
+		c.ran, c.runningSince = c.ran+now.Sub(c.runningSince), now
 	}
-	used := quota.Percent(time.Since(c.runningSince))
-	c.quota.Charge(metadata.RequestPercentage, used-c.deposit)
-	c.runningSince, c.deposit = time.Time{}, used
+	before := c.charged
+	c.charged = quota.Percent(c.ran)
+	return c.quota.Charge(metadata.RequestPercentage, c.charged-before)
+}
+
+// stopClock ends the time that is charged to a request.
+func (c *Call) stopClock() {
+	if !c.runningSince.IsZero() {
+		c.chargeTime()
+		c.runningSince = time.Time{}
+	}
 }
 
 // take charges an amount in its turn, and returns the pause that is then due. keptBytes is the memory that the
@@ -108,8 +118,7 @@ func (c *Call) owe(key metadata.QuotaKey, pause time.Duration) {
 // throttle mutes the connection for as long as its quotas ask, and returns that time for the reply.
 func (c *Call) throttle(int) (millis int32) {
 	if c.timed {
-		c.stopClock()
-		c.owe(metadata.RequestPercentage, c.quota.Charge(metadata.RequestPercentage, 0))
+		c.owe(metadata.RequestPercentage, c.chargeTime())
 	}
 	c.request.Mute(c.pause)
 	return int32(c.pause.Milliseconds())
