@@ -4,14 +4,16 @@ import (
 	"net"
 
 	"github.com/klamm-io/klamm/internal/server/link"
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
-// acceptLink takes a connection off the request path.
+// acceptLink takes a connection off the request path. It may not have passed the listener's TLS or SASL, since a
+// node that has the cluster's secret needs neither.
 func (conn *connection) acceptLink(raw net.Conn, request []byte) {
-	c := &conn.call
-	from := link.Caller{Listener: c.Listener, Host: c.remote}
-	if c.Listener.TLS == nil && c.Listener.SASL == nil {
-		from.Principal = c.Principal
+	on := conn.call.Listener
+	from := link.Caller{Listener: on, Host: conn.call.remote}
+	if _, encrypted := raw.(*tlsio.Conn); (on.TLS == nil || encrypted) && (on.SASL == nil || conn.loggedIn()) {
+		from.Principal, from.Mechanism, from.Until = conn.call.Principal, conn.mechanism(), conn.sessionEnd()
 	}
 	conn.reception.links.Accept(raw, request, from)
 }

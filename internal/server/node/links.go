@@ -73,7 +73,7 @@ func (n *Node) isOwn(cfg *config.Config, from link.Caller) bool {
 	case isAnonymous(on):
 		return true
 	case on.SASL == nil:
-		return false
+		return n.certs[on.Name].IsOwn(from.Principal)
 	case on.Controller:
 		return logsInAs(cfg.ToControllers, from.Principal)
 	}
