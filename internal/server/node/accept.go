@@ -1,9 +1,12 @@
 package node
 
 import (
+	"net/netip"
+
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/network"
+	"github.com/klamm-io/klamm/internal/server/quota"
 )
 
 // acceptConnections starts the network layer on the node's sockets.
@@ -16,6 +19,7 @@ func (n *Node) acceptConnections() {
 		Logger:             n.opts.Logger,
 		NodeKey:            link.APIKey,
 		LoginTimeout:       cfg.LoginTimeout,
+		RateOf:             func(address netip.Addr) float64 { return quota.ConnectionRate(n.image.Load(), address) },
 		RateWindow:         cfg.Quotas.Window,
 		MaxQueuedRequests:  cfg.QueuedMaxRequests,
 		MaxRequestBytes:    cfg.SocketRequestMaxBytes,
