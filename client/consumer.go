@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/client/internal/fetcher"
 	"github.com/klamm-io/klamm/client/internal/membership"
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 var (
@@ -56,6 +57,7 @@ type DataLossError = fetcher.DataLossError
 // aborts. See [ConsumerConfig.ReadUncommitted].
 //
 // Broker restarts, changes of leader and rebalances are dealt with inside, and show as nothing but a pause.
+// A refused login, or the lack of a right, ends the loop, and the next loop tries again.
 type Consumer struct {
 	config   ConsumerConfig
 	settings consumerSettings
@@ -72,9 +74,8 @@ type Consumer struct {
 	done     chan struct{} // Closed when the first Close returns.
 	tasks    sync.WaitGroup
 
-	discovered   chan struct{} // Closed once a consumer that is no member knows its partitions, or cannot.
-	discovering  sync.Once
-	discoveryErr error // Set before discovered is closed.
+	discovery  atomic.Pointer[discovery] // The latest.
+	rediscover chan struct{}             // Asks for another after a denial.
 
 	handover   *semaphore.Weighted // Held while the assignment changes.
 	releaseErr error               // Of a revocation that Close had to wait for. Guarded by handover.
@@ -99,11 +100,12 @@ func NewConsumer(cfg ConsumerConfig) (*Consumer, error) {
 		logger:     checked.fetcher.Logger,
 		cluster:    cluster.New(checked.cluster),
 		done:       make(chan struct{}),
-		discovered: make(chan struct{}),
+		rediscover: make(chan struct{}, 1),
 		handover:   semaphore.NewWeighted(1),
 		committing: semaphore.NewWeighted(1),
 	}
 	c.life, c.end = context.WithCancel(context.Background())
+	c.discovery.Store(newDiscovery())
 	c.fetcher = fetcher.New(c.cluster, checked.fetcher)
 	if cfg.Group != "" {
 		c.member = membership.New(c.cluster, checked.member, groupListener{c})
@@ -111,12 +113,14 @@ func NewConsumer(cfg ConsumerConfig) (*Consumer, error) {
 	return c, nil
 }
 
-// start sets about getting partitions, unless that has been done or the consumer is closed.
+// start sets about getting partitions, unless that has been done and not denied, or the consumer is closed.
 func (c *Consumer) start() {
+	if c.config.joins() && !c.closed.Load() {
+		c.member.Start()
+	}
+	notify.Send(c.rediscover)
 	c.starting.Do(func() {
-		if c.config.joins() {
-			c.member.Start()
-		} else {
+		if !c.config.joins() {
 			c.tasks.Go(c.discover)
 		}
 		if c.settings.commitInterval > 0 {

@@ -133,7 +133,7 @@ func (c *Consumer) commitPeriodically() {
 		cancel()
 		switch {
 		case err == nil || c.life.Err() != nil:
-		case errors.Is(err, ErrGroupAuthorization) || errors.Is(err, ErrTopicAuthorization):
+		case cluster.Denied(err):
 			c.fetcher.Fail(err) // Reading on would only add to what comes again.
 		default:
 			c.logger.Warn("cannot commit finished records", "error", err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -28,16 +29,28 @@ func (c *Consumer) discover() {
 	if len(c.config.Partitions) > 0 {
 		find = c.assignNamed
 	}
-	if err := find(c.life); err != nil && c.life.Err() == nil {
-		c.fetcher.Fail(err)
-		c.markDiscovered(err)
-	}
+	c.cluster.RunUntilFinal(c.life, c.rediscover, func() error { return find(c.life) }, func(err error) {
+		failed := c.discovery.Load()
+		if c.fetcher.Fail(err); cluster.Denied(err) {
+			c.discovery.Store(newDiscovery())
+		}
+		failed.end(err)
+	})
 }
 
-func (c *Consumer) markDiscovered(err error) {
-	c.discovering.Do(func() {
-		c.discoveryErr = err
-		close(c.discovered)
+// discovery is one attempt to find the partitions.
+type discovery struct {
+	done chan struct{}
+	once sync.Once
+	err  error // Set before done is closed.
+}
+
+func newDiscovery() *discovery { return &discovery{done: make(chan struct{})} }
+
+func (d *discovery) end(err error) {
+	d.once.Do(func() {
+		d.err = err
+		close(d.done)
 	})
 }
 
@@ -77,7 +90,7 @@ func (c *Consumer) followTopics(ctx context.Context) error {
 		if err := c.follow(ctx, snapshot, recent, start); err != nil {
 			return err
 		}
-		c.markDiscovered(nil)
+		c.discovery.Load().end(nil)
 		select {
 		case <-snapshot.Changed():
 		case <-ticker.C:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/client/internal/fetcher"
+	"github.com/klamm-io/klamm/internal/record"
 )
 
 // Records yields the records of the assigned partitions, in order within each, and waits for more when there are
@@ -128,18 +129,22 @@ func (l *loop) gather(ctx context.Context) {
 func (l *loop) read(ctx context.Context, m *RawMessage) { *m = l.message(ctx) }
 
 func (l *loop) message(ctx context.Context) (m RawMessage) {
-	stream, r := l.reader.Stream(), &l.reader.Record
-	m.Topic, m.Partition, m.Offset = stream.Topic, stream.Partition, r.Offset
-	m.Key, m.Value = r.Key(), r.Value()
+	stream := l.reader.Stream()
+	m.Topic, m.Partition = stream.Topic, stream.Partition
+	if fillMessage(&m, &l.reader.Record, &l.headers); len(l.consumer.config.Interceptors) > 0 {
+		return l.consumer.intercept(ctx, m)
+	}
+	return m
+}
+
+// fillMessage sets the fields that come from the record itself.
+func fillMessage(m *RawMessage, r *record.Reader, headers *headerDecoder) {
+	m.Offset, m.Key, m.Value = r.Offset, r.Key(), r.Value()
 	m.NullKey, m.Tombstone = m.Key == nil, m.Value == nil
 	if r.Timestamp != -1 {
 		m.Timestamp = time.UnixMilli(r.Timestamp)
 	}
-	if headers := r.Headers(); len(headers) > 0 {
-		m.Headers = l.headers.decode(headers)
+	if encoded := r.Headers(); len(encoded) > 0 {
+		m.Headers = headers.decode(encoded)
 	}
-	if len(l.consumer.config.Interceptors) > 0 {
-		return l.consumer.intercept(ctx, m)
-	}
-	return m
 }

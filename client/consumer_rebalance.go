@@ -42,7 +42,7 @@ func (c *Consumer) assign(ctx context.Context, committed map[cluster.TopicPartit
 		offsets[tp], added = fetcher.Offset(offset), append(added, tp)
 	}
 	c.fetcher.Assign(offsets, start)
-	c.markDiscovered(nil)
+	c.discovery.Load().end(nil)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -71,10 +71,12 @@ func (c *Consumer) awaitDiscovery(ctx context.Context) error {
 	if c.config.joins() {
 		return nil
 	}
+	d := c.discovery.Load()
+	c.fetcher.ForgetDenial()
 	c.start()
 	select {
-	case <-c.discovered:
-		return c.discoveryErr
+	case <-d.done:
+		return d.err
 	case <-c.life.Done():
 		return ErrClosed
 	case <-ctx.Done():

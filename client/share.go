@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/client/internal/membership"
@@ -47,7 +46,8 @@ func NewShareConsumer(cfg ShareConsumerConfig) (*ShareConsumer, error) {
 }
 
 // Records yields records, and waits for more when there are none. An error is the last thing that it yields: that of
-// ctx when it ends, [ErrClosed], [ErrCorruptBatch], or a failure that retrying would not cure.
+// ctx when it ends, [ErrClosed], [ErrCorruptBatch], or a failure that retrying would not cure. After a refused login,
+// or the lack of a right, the next loop tries again.
 //
 // A record is accepted when the body asks for the next one while ctx is live, unless the body has settled it with a
 // method of [ShareMessage]. After a break, a return or a panic it is released. Its lock is renewed while the body
@@ -75,17 +75,8 @@ func (c *ShareConsumer) Records(ctx context.Context) iter.Seq2[RawShareMessage, 
 }
 
 func shareMessage(d *sharefetcher.Delivery, headers *headerDecoder) (m RawShareMessage) {
-	r := &d.Record
-	m.Topic, m.Partition, m.Offset, m.DeliveryCount, m.receipt = d.Topic, d.Partition, r.Offset, int(d.Count), d.Receipt
-	m.Key, m.Value = r.Key(), r.Value()
-	m.NullKey, m.Tombstone = m.Key == nil, m.Value == nil
-	if r.Timestamp != -1 {
-		m.Timestamp = time.UnixMilli(r.Timestamp)
-	}
-	if encoded := r.Headers(); len(encoded) > 0 {
-		m.Headers = headers.decode(encoded)
-	}
-	if d.Last {
+	m.Topic, m.Partition, m.DeliveryCount, m.receipt = d.Topic, d.Partition, int(d.Count), d.Receipt
+	if fillMessage(&m.Message, &d.Record, headers); d.Last {
 		headers.reset()
 	}
 	return m

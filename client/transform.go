@@ -49,7 +49,7 @@ func NewTransformer(cfg TransformerConfig) (*Transformer, error) {
 //
 // If transform returns an error or panics, the transaction is aborted and Run passes that on. To have the transaction
 // tried again instead, return an error that matches [ErrTransactionAborted]. One that times out, or is aborted for any
-// other cause, is tried again too, up to [TransformerConfig.Retries] times.
+// other cause but a refused login or the lack of a right, is tried again too, up to [TransformerConfig.Retries] times.
 //
 // After any abort the consumer is back at its committed offsets, so Run may be called again, unless the error is
 // [ErrProducerFenced] or a final [*InDoubtError]. A new Transformer goes on from the right place even then.
@@ -70,7 +70,7 @@ func (t *Transformer) Run(ctx context.Context, transform func(ctx context.Contex
 			failures = 0
 		}
 		switch {
-		case errors.Is(err, ErrProducerFenced) || errors.Is(err, ErrClosed) || !errors.Is(err, ErrTransactionAborted):
+		case errors.Is(err, ErrProducerFenced) || errors.Is(err, ErrClosed) || cluster.Denied(err) || !errors.Is(err, ErrTransactionAborted):
 			return err
 		case ctx.Err() != nil:
 			return cluster.Expired(ctx, err)

@@ -255,6 +255,11 @@ func (c *Cluster) expired(ctx context.Context, last error) error {
 	return Expired(ctx, cmp.Or(last, c.network.LastError()))
 }
 
+// Unanswered is Expired for a wait that brought nothing. Its cause is last or, if that is nil, why there is no metadata.
+func (c *Cluster) Unanswered(ctx context.Context, last error) error {
+	return c.expired(ctx, cmp.Or(last, c.Snapshot().Err))
+}
+
 // publish makes next the latest snapshot. The caller holds mu.
 func (c *Cluster) publish(next Snapshot) {
 	next.changed = make(chan struct{})

@@ -191,7 +191,7 @@ func (c *Cluster) retry(ctx context.Context, attempt func() (again bool, err err
 		case ctx.Err() != nil && errors.Is(err, errNoReply):
 			return Expired(ctx, cmp.Or(last, err))
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
-			return c.expired(ctx, cmp.Or(last, c.Snapshot().Err))
+			return c.Unanswered(ctx, last)
 		case !again:
 			return err
 		}

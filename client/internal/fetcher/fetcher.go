@@ -108,13 +108,27 @@ func (f *Fetcher) Close() {
 	f.tasks.Wait()
 }
 
-// Fail ends this and every later loop with err, unless there is such an error already.
+// Fail ends this and every later loop with err, unless there is such an error already. A denial ends only this one.
 func (f *Fetcher) Fail(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.err == nil {
+	if f.err == nil || cluster.Denied(f.err) && !cluster.Denied(err) {
 		f.err = err
 		f.interrupt()
+	}
+}
+
+// ForgetDenial undoes a Fail that was for a denial.
+func (f *Fetcher) ForgetDenial() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.forgetDenial()
+}
+
+func (f *Fetcher) forgetDenial() {
+	if cluster.Denied(f.err) {
+		f.err = nil
+		f.replan()
 	}
 }
 
@@ -163,8 +177,8 @@ func (f *Fetcher) Seek(ctx context.Context, to Position, partitions []TopicParti
 			failure = cmp.Or(s.fault, f.err, f.unreachable())
 			return s.located || s.retired || failure != nil
 		}
-		if err := f.await(ctx, settled); err != nil {
-			return err
+		if !notify.Await(ctx, &f.changed, settled) {
+			return f.cluster.Unanswered(ctx, f.lastErr)
 		}
 		if !s.located && !s.retired {
 			return failure
@@ -207,7 +221,7 @@ func (f *Fetcher) Suspend(ctx context.Context) (resume func()) {
 	defer f.mu.Unlock()
 	f.loop.suspensions++
 	f.interrupt()
-	_ = f.await(ctx, func() bool { return !f.loop.busy || errors.Is(f.err, transport.ErrClosed) })
+	notify.Await(ctx, &f.changed, func() bool { return !f.loop.busy || errors.Is(f.err, transport.ErrClosed) })
 	return func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -268,34 +282,10 @@ func (f *Fetcher) interrupt() {
 
 func (f *Fetcher) replan() { notify.Send(f.wake) }
 
-// await gives up the lock until done returns true, or ctx ends.
-func (f *Fetcher) await(ctx context.Context, done func() bool) error {
-	if done() {
-		return nil
-	}
-	defer context.AfterFunc(ctx, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.changed.Broadcast()
-	})()
-	for !done() {
-		if ctx.Err() != nil {
-			return f.expired(ctx)
-		}
-		f.changed.Wait()
-	}
-	return nil
-}
-
 // unreachable returns why there is no metadata, if waiting will not cure it.
 func (f *Fetcher) unreachable() error {
 	if err := f.cluster.Snapshot().Err; err != nil && !transport.Retriable(err) {
 		return err
 	}
 	return nil
-}
-
-// expired returns the error of a ctx that has ended, along with the reason if no broker was answering.
-func (f *Fetcher) expired(ctx context.Context) error {
-	return cluster.Expired(ctx, cmp.Or(f.lastErr, f.cluster.Snapshot().Err, f.cluster.Network().LastError()))
 }

@@ -1,11 +1,12 @@
 package fetcher
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/klamm-io/klamm/client/internal/cluster"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 )
 
@@ -40,6 +41,9 @@ type visit struct {
 func (f *Fetcher) Open() (*Reader, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if !f.loop.open {
+		f.forgetDenial()
+	}
 	if f.err != nil {
 		return nil, f.err
 	}
@@ -48,7 +52,7 @@ func (f *Fetcher) Open() (*Reader, error) {
 	}
 	f.loop.open, f.loop.started = true, true
 	for _, s := range f.streams {
-		if at := s.resumeAt(); at < s.delivered || s.reported {
+		if at := s.resumeAt(); at < s.delivered || s.reported || cluster.Denied(s.fault) {
 			s.refetch(at)
 		}
 		s.held = false
@@ -103,19 +107,22 @@ func (r *Reader) Wait(ctx context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if ctx.Err() != nil && f.err == nil {
-		return f.expired(ctx) // The visit is left to Close, since its last record may be unfinished.
+		return f.cluster.Unanswered(ctx, f.lastErr) // The visit is left to Close, since its last record may be unfinished.
 	}
 	r.rest()
 	var failure error
-	err := f.await(ctx, func() bool {
+	settled := notify.Await(ctx, &f.changed, func() bool {
 		ready := f.loop.suspensions == 0 && f.first() != nil
 		if failure = f.err; failure == nil && !ready {
 			failure = f.unreachable()
 		}
 		return failure != nil || ready && ctx.Err() == nil
 	})
-	if err = cmp.Or(failure, err); err != nil {
-		return err
+	if failure != nil {
+		return failure
+	}
+	if !settled {
+		return f.cluster.Unanswered(ctx, f.lastErr)
 	}
 	f.interrupted.Store(false)
 	f.loop.busy = true
@@ -151,7 +158,7 @@ func (r *Reader) Linger(ctx context.Context) bool {
 	r.leave()
 	r.setExpanded(0)
 	due := func() bool { return f.err != nil || f.loop.suspensions > 0 || ctx.Err() != nil }
-	_ = f.await(ctx, func() bool { return due() || f.first() != nil })
+	notify.Await(ctx, &f.changed, func() bool { return due() || f.first() != nil })
 	if due() || len(f.first().chunks) == 0 {
 		return false
 	}

@@ -17,7 +17,7 @@ type Listener interface {
 	Assigned(ctx context.Context, committed map[cluster.TopicPartition]Offset)
 	// Revoked takes partitions away. Unless they are lost, they can be committed until it returns.
 	Revoked(ctx context.Context, partitions []cluster.TopicPartition, lost bool)
-	// Failed says why the member has stopped for good. It has no partitions by then.
+	// Failed says why the member has stopped: for good, or after a denial until the next Start. It has no partitions by then.
 	Failed(err error)
 }
 

@@ -22,6 +22,7 @@ import (
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/internal/assign"
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
@@ -90,6 +91,7 @@ type Member struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	start   sync.Once
+	again   chan struct{} // Asks for another try after a denial.
 	stopped chan struct{}
 
 	missing map[string]bool // Topics whose absence has been logged. It belongs to the goroutine that joins.
@@ -99,7 +101,7 @@ type Member struct {
 func New(c *cluster.Cluster, cfg Config, l Listener) *Member {
 	m := &Member{
 		cluster: c, cfg: cfg, listener: l, logger: cfg.Logger.With("group", cfg.Group), session: newSession(cfg.HeartbeatInterval),
-		stopped: make(chan struct{}), hurry: make(chan struct{}, 1), missing: map[string]bool{},
+		stopped: make(chan struct{}), again: make(chan struct{}, 1), hurry: make(chan struct{}, 1), missing: map[string]bool{},
 	}
 	if cfg.Protocol == Classic {
 		m.protocol = &classic{Member: m}
@@ -110,17 +112,18 @@ func New(c *cluster.Cluster, cfg Config, l Listener) *Member {
 	return m
 }
 
-// Start begins to join the group, and does not wait.
+// Start begins to join the group, and does not wait. A member that a denial has stopped tries again.
 func (m *Member) Start() {
+	notify.Send(m.again)
 	m.start.Do(func() {
 		m.session.open()
 		go func() {
 			defer close(m.stopped)
-			if err := m.run(); m.ctx.Err() == nil {
+			m.cluster.RunUntilFinal(m.ctx, m.again, m.run, func(err error) {
 				m.session.fail(err)
 				m.reportLost()
 				m.listener.Failed(m.explain(err))
-			}
+			})
 		}()
 	})
 }
@@ -149,6 +152,7 @@ func (m *Member) Close(ctx context.Context) error {
 
 // run goes from one round to the next, until Close or an error that will not pass.
 func (m *Member) run() error {
+	m.session.forgetFailure()
 	ctx, cancel := context.WithCancel(m.ctx)
 	var heart sync.WaitGroup
 	defer heart.Wait()
@@ -213,6 +217,8 @@ func (m *Member) explain(err error) error {
 			names = append(names, a.Name)
 		}
 		remedy = fmt.Sprintf(" (this consumer offers %q; Assignors needs one that all the other members offer, and the group must not be a share group)", names)
+	case errors.Is(err, kerr.GroupAuthorizationFailed):
+		remedy = " (a member needs the right to Read the group)"
 	case errors.Is(err, kerr.InvalidSessionTimeout):
 		remedy = fmt.Sprintf(" (SessionTimeout is %v)", m.cfg.SessionTimeout)
 	}

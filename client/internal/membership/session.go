@@ -98,6 +98,8 @@ func (s *session) fail(err error) {
 	})
 }
 
+func (s *session) forgetFailure() { s.change(func() { s.fatal = nil }) }
+
 func (s *session) failure() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -2,9 +2,11 @@ package sender
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -48,7 +50,11 @@ func (s *Sender) identify(ctx context.Context) {
 				s.backlog.SetProducerID(reply.ProducerID, reply.ProducerEpoch)
 				return
 			}
-			err = fmt.Errorf("get a producer id, which only IdempotenceOff does without: %w", err)
+			if errors.Is(err, kerr.ClusterAuthorizationFailed) {
+				err = fmt.Errorf("get a producer id, which takes the right to Write some topic: %w", err)
+			} else {
+				err = fmt.Errorf("get a producer id, which only IdempotenceOff does without: %w", err)
+			}
 			if s.backlog.LackProducerID(err); permanent {
 				s.backlog.FailAll(err)
 			}

@@ -109,6 +109,8 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 	case transport.Retriable(err):
 		s.cluster.Refresh(b.Topic())
 		s.backlog.Retry(b, err, mayFollowAppend(code), now)
+	case code == kerr.TransactionalIDAuthorizationFailed.Code:
+		s.backlog.Fail(b, fmt.Errorf("transactional id %q: %w", s.config.TransactionalID, err), nil, now)
 	case code == kerr.UnknownServerError.Code:
 		s.backlog.FailInDoubt(b, err, now)
 	default:

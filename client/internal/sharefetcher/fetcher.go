@@ -9,7 +9,6 @@
 package sharefetcher
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -104,6 +103,7 @@ func (f *Fetcher) Close(ctx context.Context) error {
 }
 
 // Fail ends this and every later loop with err, unless there is such an error already.
+// A denial lasts only until a loop is opened.
 func (f *Fetcher) Fail(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -111,7 +111,9 @@ func (f *Fetcher) Fail(err error) {
 }
 
 func (f *Fetcher) fail(err error) {
-	f.err = cmp.Or(f.err, err)
+	if f.err == nil || cluster.Denied(f.err) && !cluster.Denied(err) {
+		f.err = err
+	}
 	f.changed.Broadcast()
 }
 
@@ -187,21 +189,8 @@ func (f *Fetcher) wakeSources() {
 
 // await gives up the lock until done returns true, or ctx ends.
 func (f *Fetcher) await(ctx context.Context, done func() bool) error {
-	defer context.AfterFunc(ctx, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.changed.Broadcast()
-	})()
-	for !done() {
-		if ctx.Err() != nil {
-			return f.expired(ctx)
-		}
-		f.changed.Wait()
+	if notify.Await(ctx, &f.changed, done) {
+		return nil
 	}
-	return nil
-}
-
-// expired returns the error of a ctx that has ended, along with the reason if no broker was answering.
-func (f *Fetcher) expired(ctx context.Context) error {
-	return cluster.Expired(ctx, cmp.Or(f.lastErr, f.cluster.Snapshot().Err, f.cluster.Network().LastError()))
+	return f.cluster.Unanswered(ctx, f.lastErr)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-io/klamm/client/internal/cluster"
 	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 )
@@ -50,6 +51,9 @@ type Receipt struct {
 func (f *Fetcher) Open() (*Loop, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if cluster.Denied(f.err) {
+		f.err = nil
+	}
 	if f.err != nil {
 		return nil, f.err
 	}
@@ -84,7 +88,7 @@ func (l *Loop) Next(ctx context.Context) error {
 		case f.err != nil:
 			return f.err
 		case ctx.Err() != nil:
-			return f.expired(ctx)
+			return f.cluster.Unanswered(ctx, f.lastErr)
 		}
 		if found, err := l.take(now); found || err != nil {
 			return err

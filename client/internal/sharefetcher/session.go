@@ -74,9 +74,8 @@ func (src *source) loseSession(cause error) {
 // refused ends the loops if err will not pass, and otherwise has the source wait.
 func (src *source) refused(err error) {
 	_, broken := errors.AsType[*transport.Error](err)
-	if broken && !transport.Retriable(err) || errors.Is(err, kerr.UnsupportedVersion) || errors.Is(err, kerr.InvalidRequest) ||
-		errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TopicAuthorizationFailed) {
-		src.fetcher.fail(err)
+	if broken && !transport.Retriable(err) || errors.Is(err, kerr.UnsupportedVersion) || errors.Is(err, kerr.InvalidRequest) || cluster.Denied(err) {
+		src.fetcher.fail(fmt.Errorf("group %q: %w", src.fetcher.config.Group, err))
 	}
 	src.setback(err)
 	src.fetcher.cluster.Refresh()

@@ -116,6 +116,9 @@ func call[R kmsg.Response](ctx context.Context, t *Transactor, route cluster.Rou
 		if err == nil {
 			return false, nil
 		}
+		if errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+			err = fmt.Errorf("the producer needs the right to Write transactional id %q: %w", t.config.ID, err)
+		}
 		if !answered {
 			t.strays.Store(true)
 		}
