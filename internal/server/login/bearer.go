@@ -129,8 +129,7 @@ func (t *tokenClaims) check(settings *config.OAuth, claim *claim) error {
 			settings.SubjectClaim, maxSubjectBytes)
 	case settings.Issuer != "" && c.Issuer != settings.Issuer:
 		return fmt.Errorf("the token's issuer is %.200q, which is not sasl.oauthbearer.expected.issuer", c.Issuer)
-	// A token that names audiences is for them alone, even if the listener names none (RFC 7519).
-	case len(settings.Audiences)+len(c.Audience) > 0 && !slices.ContainsFunc(settings.Audiences, c.Audience.Contains):
+	case len(settings.Audiences) > 0 && !slices.ContainsFunc(settings.Audiences, c.Audience.Contains):
 		return fmt.Errorf("the token is for %.200q, which is not in sasl.oauthbearer.expected.audience", strings.Join(c.Audience, ","))
 	case c.Expiry == nil:
 		return errors.New("the token has no expiry")
