@@ -66,6 +66,8 @@ var stored = []struct {
 		"1000 010175 0100 0000 00 8080808080808080 40 00 00 00",
 		&QuotaRecord{QuotaEntity{{true, "u"}, {Present: true}}, QuotaValues{ConsumerByteRate: 2}},
 	},
+	{"1100 016b", &SaltKeyRecord{Key: "k"}},
+	{"1200 0175 01 016d 8040 0173 0161 0162", &UserRecord{User{"u", []Credential{{"m", 4096, "s", "a", "b"}}}}},
 	{"0700 d00f", &ProducerIDsRecord{Next: 1000}},
 	{"0300" + storedID, &RemoveTopicRecord{ID: [16]byte{7}}},
 }
