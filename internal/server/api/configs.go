@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/server/certs"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -127,9 +128,11 @@ func describedConfig(e config.Entry, req *kmsg.DescribeConfigsRequest) kmsg.Desc
 	}
 	if req.IncludeSynonyms {
 		for _, synonym := range e.Synonyms {
-			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
-				Name: synonym.Name, Value: new(synonym.Value), Source: synonym.Source,
-			})
+			described := kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: synonym.Name, Source: synonym.Source}
+			if !e.Sensitive {
+				described.Value = new(synonym.Value)
+			}
+			out.ConfigSynonyms = append(out.ConfigSynonyms, described)
 		}
 	}
 	return out
@@ -204,13 +207,29 @@ func (s *Server) configChange(c *Call, edit configEdit) (controller.ConfigChange
 		change.Topic = edit.name
 	case edit.kind == kmsg.ConfigResourceTypeGroupConfig:
 		change.Group = edit.name
+		if err == nil {
+			err = c.permitDeadLetters(edit.changes)
+		}
 	case edit.kind != kmsg.ConfigResourceTypeBroker:
 		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics, groups and brokers have settings, and this resource's type is %s", edit.kind))
 	default:
 		change.IsBroker, change.Broker = true, brokerOfResource(edit.name)
-		err = cmp.Or(err, s.config.CheckFolders(change.Broker, edit.changes))
+		if err == nil {
+			err = s.checkBrokerEdit(config.BrokerEdit{Broker: change.Broker, Replace: edit.replace, Changes: edit.changes})
+		}
 	}
 	return change, err
+}
+
+// checkBrokerEdit makes the checks that the controller cannot, since they depend on this node's settings and files.
+func (s *Server) checkBrokerEdit(edit config.BrokerEdit) error {
+	touched, err := s.config.CheckEdit(s.image().DynamicConfig(edit.Broker), edit)
+	for listener, settings := range touched {
+		if err := certs.Check(settings); err != nil {
+			return wire.Errorf(kerr.InvalidRequest, "listener %s could not use these settings: %v", listener, err)
+		}
+	}
+	return err
 }
 
 func (s *Server) listConfigResources(c *Call, req *kmsg.ListConfigResourcesRequest) kmsg.Response {

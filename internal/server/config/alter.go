@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -45,6 +46,9 @@ func ValidateBroker(values map[string]string) error {
 		if err != nil {
 			return err
 		}
+		if k.sensitive() && placeholder.MatchString(values[name]) { // Resolving it would let a client read the node's files.
+			return wire.Errorf(kerr.InvalidRequest, "%s %v", name, errPlaceholder)
+		}
 		if err := k.checkBroker(k.broker[0], values[name]); err != nil {
 			return withCode(kerr.InvalidRequest, err)
 		}
@@ -65,10 +69,13 @@ func (k *key) checkBroker(a alias, text string) error {
 	if err == nil && k.name == "retention.ms" && stored == "0" {
 		err = errors.New("would delete every topic's records at once; for no limit, use -1")
 	}
-	if err != nil {
-		return invalid(a.name, text, err)
+	switch {
+	case err == nil:
+		return nil
+	case k.sensitive():
+		return fmt.Errorf("%s %w", a.name, err)
 	}
-	return nil
+	return invalid(a.name, text, err)
 }
 
 // check compares the fields that depend on each other, where both are filled.
@@ -88,10 +95,12 @@ func topicKey(keys []key, name string) (*key, error) {
 }
 
 // staticKeys are those that are read once, at the start.
-func staticKeys() []key { return append(new(draft).keys(), new(Group).keys()...) }
+func staticKeys() []key { return slices.Concat(new(draft).keys(), protocolKeys(), new(Group).keys()) }
 
 // dynamicKeys are those that change at broker level while the node runs.
-func dynamicKeys(t *Topic) []key { return append(t.keys(), new(tuning).keys()...) }
+func dynamicKeys(t *Topic) []key {
+	return slices.Concat(t.keys(), new(tuning).keys(), new(Live).keys())
+}
 
 // dynamicKey finds a key by the name under which it changes at broker level.
 func dynamicKey(keys []key, name string) (*key, error) {
@@ -102,7 +111,13 @@ func dynamicKey(keys []key, name string) (*key, error) {
 	if k != nil {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; change %s instead", name, k.broker[0].name)
 	}
-	if k, _ := findAlias(staticKeys(), name); k != nil {
+	if k := findScoped(liveScopedKeys(), name); k != nil {
+		return k, nil
+	}
+	if findKey(liveScopedKeys(), name) != nil {
+		return nil, wire.Errorf(kerr.InvalidRequest, "%s changes at run time for one listener; put %sNAME. before it, in lower case", name, listenerPrefix)
+	}
+	if k, _ := findAlias(staticKeys(), name); k != nil || findScoped(scopedKeys(), name) != nil {
 		return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot change while the node runs; set it where the node starts, and restart", name)
 	}
 	if family := findIgnored(name); family != nil {

@@ -86,11 +86,13 @@ func TestOnlySomeKeysChangeAtRunTime(t *testing.T) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for name, want := range map[string]string{
-		"num.io.threads":        "restart",
-		"log.retention.hours":   "change log.retention.ms instead",
-		"ssl.keystore.password": "no effect",
-		"retention.ms":          "nearest that can change is log.retention.ms",
-		"log.retention.ms":      "for no limit, use -1",
+		"queued.max.requests":             "restart",
+		"log.retention.hours":             "change log.retention.ms instead",
+		"ssl.keystore.password":           "for one listener",
+		"num.network.threads":             "no effect",
+		"listener.name.a.ssl.client.auth": "restart",
+		"retention.ms":                    "nearest that can change is log.retention.ms",
+		"log.retention.ms":                "for no limit, use -1",
 	} {
 		_, err := Default().AlterBroker(nil, nil, []Change{{name, opSet, new("0")}})
 		wantError(t, name, err, want)

@@ -13,14 +13,23 @@ type draft struct {
 	listeners, advertised []endpoint
 	controllerListeners   []string
 	protocols             map[string]string // By listener name.
+
+	dialsBrokersAt                            string // The inter-broker listener, which a mere controller does not have itself.
+	interBrokerProtocol                       string
+	interBrokerMechanism, controllerMechanism string
+	jaasFile                                  string
 }
 
 // sections is the table of the keys that are read once, at the start, bound to the fields of d.
 func (d *draft) sections() []section {
 	sections := []section{
-		{"Node", d.nodeKeys()},
+		{"Node", append(d.nodeKeys(), providerKeys()...)},
 		{"Listeners", d.listenerKeys()},
 		{"Cluster", d.clusterKeys()},
+		{"Security between nodes", d.betweenNodesKeys()},
+		{"Logging in", append(d.loginKeys(), principalBuilderKey())},
+		{"ACLs", d.aclKeys()},
+		{"Quotas", d.quotaKeys()},
 		{"Requests and connections", d.requestKeys()},
 		{"Topics and storage", d.storageKeys()},
 		{"Classic groups and committed offsets", d.groupKeys()},
@@ -63,7 +72,7 @@ func (d *draft) listenerKeys() []key {
 	return []key{
 		{
 			name: "listeners", def: "PLAINTEXT://localhost:9092", value: endpoints(&d.listeners),
-			doc: "Where to accept clients and other nodes. `localhost` is both 127.0.0.1 and ::1, an empty host is every interface, and port 0 picks a free port. A listener that needs TLS or SASL stops the start.",
+			doc: "Where to accept clients and other nodes. `localhost` is both 127.0.0.1 and ::1, an empty host is every interface, and port 0 picks a free port.",
 		},
 		{
 			name: "advertised.listeners", optional: true, value: endpoints(&d.advertised),
@@ -72,25 +81,25 @@ func (d *draft) listenerKeys() []key {
 		{
 			name: "listener.security.protocol.map", value: list{"NAME:PROTOCOL, ...", d.setProtocols},
 			def: "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-			doc: "The protocol of each listener that is not named after one.",
+			doc: "The protocol of each listener that is not named after one: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. A controller listener that is not here is PLAINTEXT, provided that all the others are.",
 		},
 		{
 			name: "controller.listener.names", value: list{"NAME, ...", d.setControllerListeners},
-			doc: "The listeners at which other nodes reach a controller. Any host that reaches one can join the cluster, so keep them on a network that you trust. A node that has none uses its inter-broker listener.",
+			doc: "The listeners at which other nodes reach a controller. Unless `cluster.secret`, a login or a client certificate guards one, any host that reaches it can join the cluster. A node that has none uses its inter-broker listener.",
 		},
 		{
 			name: "inter.broker.listener.name", optional: true, value: line{&d.InterBrokerListener},
-			doc: "The listener at which followers reach this broker. If it is not set, it is the first that is not a controller's.",
+			doc: "The listener at which followers reach this broker. If neither this nor the next is set, it is the one named PLAINTEXT, or else the first that is not a controller's.",
+		},
+		{
+			name: "security.inter.broker.protocol", optional: true, value: upperCase{oneOf(&d.interBrokerProtocol, securityProtocols...)},
+			doc: "Chooses that listener by its protocol instead.",
 		},
 	}
 }
 
 func (d *draft) requestKeys() []key {
 	return []key{
-		{
-			name: "num.io.threads", def: "8", value: number(&d.IOThreads, 1, maxInt),
-			doc: "How many requests are worked on at once. One that waits for a sync, for data or for a rebalance does not count.",
-		},
 		{
 			name: "queued.max.requests", def: "500", value: number(&d.QueuedMaxRequests, 1, maxInt),
 			doc: "How many requests may wait their turn. Past that, reading stops and TCP pushes back.",
@@ -216,32 +225,25 @@ func (d *draft) groupKeys() []key {
 	}, d.InternalTopics.Offsets.keys(offsetsTopicKeys, "__consumer_offsets")...)
 }
 
-const noJava = "klamm cannot load Java plug-ins"
+const (
+	noJava   = "klamm cannot load Java plug-ins"
+	noTokens = "klamm has no delegation tokens"
+)
 
 // refusedKeys are those that would protect or keep data, and that klamm takes only when turned off.
 func refusedKeys() []key {
-	const (
-		noLimit  = "2147483647"
-		noQuotas = "klamm has no connection quotas"
-	)
-	var (
-		text  = line{new(string)}
-		flag  = boolean{new(bool)}
-		count = number(new(int), 0, maxInt)
-	)
+	text, flag, secret := line{new(string)}, boolean{new(bool)}, password(new(Secret))
 	refuse := func(name string, v value, off, because string) key {
 		return key{name: name, def: off, value: only{v, off, because}, doc: "Any other value stops the start, because " + because + "."}
 	}
 	return []key{
-		refuse("authorizer.class.name", text, "", "klamm has no ACLs and would let every client do everything"),
-		refuse("security.inter.broker.protocol", text, "PLAINTEXT", "klamm has neither TLS nor SASL"),
+		refuse("delegation.token.secret.key", secret, "", noTokens),
+		refuse("delegation.token.master.key", secret, "", noTokens),
+		refuse("security.providers", text, "", noJava),
+		refuse("ssl.provider", text, "", noJava),
 		refuse("create.topic.policy.class.name", text, "", noJava),
 		refuse("alter.config.policy.class.name", text, "", noJava),
 		refuse("client.quota.callback.class", text, "", noJava),
-		refuse("max.connections", count, noLimit, noQuotas),
-		refuse("max.connections.per.ip", count, noLimit, noQuotas),
-		refuse("max.connections.per.ip.overrides", text, "", noQuotas),
-		refuse("max.connection.creation.rate", count, noLimit, noQuotas),
 		refuse("remote.log.storage.system.enable", flag, "false", "klamm has no remote storage"),
 		refuse("log.cleaner.enable", flag, "true", "klamm always compacts the topics that ask for it"),
 		refuse("transaction.two.phase.commit.enable", flag, "false", "klamm has no two-phase commit (KIP-939), and aborts any transaction that outlasts its timeout"),

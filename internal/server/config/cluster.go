@@ -37,7 +37,7 @@ func (d *draft) clusterKeys() []key {
 		},
 		{
 			name: "cluster.join", value: addresses(&d.Join),
-			doc: "Nodes of a running cluster that this one asks to take it in; `--join` sets it. Off loopback, it needs `controller.listener.names` and `inter.broker.listener.name`. Kafka has no such key.",
+			doc: "Nodes of a running cluster that this one asks to take it in; `--join` sets it. Off loopback, it needs `cluster.secret`, or else `controller.listener.names` and `inter.broker.listener.name`. Kafka has no such key.",
 		},
 		{
 			name: "initial.broker.registration.timeout.ms", def: "60000", value: millis(&d.InitialRegistrationTimeout, 1, maxInt),
@@ -179,15 +179,17 @@ func (l *loader) checkQuorum() error {
 	return l.checkJoin()
 }
 
-// checkJoin keeps a node from opening itself to other hosts' nodes unless it is told which listeners are for them.
+// checkJoin keeps a node from opening itself to other hosts' nodes unless it can tell them from strangers, or is told
+// which listeners are for them.
 func (l *loader) checkJoin() error {
-	if len(l.controllerListeners) > 0 && (!l.Broker || l.IsSet("inter.broker.listener.name")) {
+	namesInterBroker := l.IsSet("inter.broker.listener.name") || l.IsSet("security.inter.broker.protocol")
+	if l.ClusterSecret != "" || (len(l.controllerListeners) > 0 && (!l.Broker || namesInterBroker)) {
 		return nil
 	}
 	for _, address := range l.Join {
 		if host, _, _ := net.SplitHostPort(address); !IsLoopback(host) {
-			return fmt.Errorf("cluster.join (--join) names %s, which is not a loopback address; nodes do not authenticate each other, so on every node "+
-				"set controller.listener.names and inter.broker.listener.name to listeners on a network that you trust", address)
+			return fmt.Errorf("cluster.join (--join) names %s, which is not a loopback address; give every node the same cluster.secret or cluster.secret.file, "+
+				"or set controller.listener.names and inter.broker.listener.name to the listeners that nodes are to use", address)
 		}
 	}
 	return nil

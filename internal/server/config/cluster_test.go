@@ -62,7 +62,7 @@ func TestClusterSettingsThatStopTheStart(t *testing.T) {
 		{"cluster.join=kafka.example:1" + both, "not a loopback address"},
 		{"inter.broker.listener.name=INSIDE", "must be one of listeners"},
 		{"inter.broker.listener.name=C" + both, "not a controller's"},
-		{"listener.security.protocol.map=C:SSL" + both, "needs SSL"},
+		{"listener.security.protocol.map=C:SSL" + both, "SSL needs a key"},
 		{"replica.selector.class=com.example.Mine", "Java plug-ins"},
 		{"cordoned.log.dirs=/elsewhere", "but the data folder is"},
 		{"broker.session.timeout.ms=3", "from 100"},
@@ -84,7 +84,7 @@ func TestANodeThatJoinsIsDescribedWithTheIDThatItTook(t *testing.T) {
 }
 
 func TestEveryClusterKeyOfKafkaIsHonouredOrExplained(t *testing.T) {
-	table := slices.Concat(new(draft).keys(), dynamicKeys(new(Topic)))
+	table := slices.Concat(staticKeys(), dynamicKeys(new(Topic)))
 	for name := range strings.FieldsSeq(`
 		auto.leader.rebalance.enable broker.heartbeat.interval.ms broker.session.timeout.ms controlled.shutdown.enable
 		controller.performance.always.log.threshold.ms controller.performance.sample.period.ms controller.quorum.append.linger.ms
@@ -149,7 +149,7 @@ func TestOnlyANodeItselfCordonsItsFolderByName(t *testing.T) {
 		{"*", 1, nil}, {"/data/", 1, nil}, {"/other", 1, kerr.InvalidRequest},
 		{"*", 2, nil}, {"/data", 2, kerr.InvalidRequest}, {"*", -1, kerr.InvalidRequest},
 	} {
-		if err := c.CheckFolders(test.broker, []Change{{cordonKey, opSet, &test.dirs}}); !errors.Is(err, test.want) {
+		if err := c.checkFolders(test.broker, []Change{{cordonKey, opSet, &test.dirs}}); !errors.Is(err, test.want) {
 			t.Errorf("%+v: got %v", test, err)
 		}
 	}

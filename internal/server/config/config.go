@@ -3,8 +3,8 @@
 // Invariants:
 //   - A Config that Load returns is valid, and nothing changes it afterwards.
 //   - A setting that would protect or keep data is honoured or refused, never ignored.
-//   - A value is kept, described or quoted in an error only if its key has an effect, so no
-//     secret can leak.
+//   - A value is kept only if its key is in the table, and is described, printed or quoted in an error
+//     only if that key is no secret.
 package config
 
 import "time"
@@ -26,6 +26,7 @@ type Config struct {
 	InterBroker, ToControllers Dialing // How this node dials others, unless it has a ClusterSecret.
 
 	ClusterSecret    Secret
+	AlternateSecret  Secret            // Accepted from other nodes too, and never presented.
 	FirstUsers       map[string]Secret // Passwords by user name, for a cluster that has no SCRAM users yet.
 	LoginTimeout     time.Duration     // For the TLS handshake and SASL together.
 	FailedLoginDelay time.Duration
@@ -48,7 +49,7 @@ type Config struct {
 	ReplicaFetchMaxBytes         int
 	RackAwareFetch               bool
 
-	IOThreads                int
+	IOThreads                int // At the start: see Live.
 	QueuedMaxRequests        int
 	QueuedMaxRequestBytes    int64 // At least SocketRequestMaxBytes; math.MaxInt64 if turned off.
 	QueuedMaxResponseBytes   int64
@@ -87,9 +88,8 @@ type Config struct {
 	ShareGroups    ShareGroups
 	InternalTopics InternalTopics
 
-	groups  groupRules
-	static  map[string]string // The keys that were set and have an effect.
-	secrets []string          // The names of keys that were set and may hold a secret.
+	groups groupRules
+	static map[string]string // The keys of the table that were set, with references resolved.
 }
 
 // Topic is the effective settings of one topic. topickeys.go gives each field's key and meaning.

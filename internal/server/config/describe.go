@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,7 +20,7 @@ type Entry struct {
 	Synonyms  []Synonym // Every value that applies, strongest first.
 }
 
-// A Synonym is a value that is set for a key at some level.
+// A Synonym is a value that is set for a key at some level. Value is empty if the key is sensitive.
 type Synonym struct {
 	Name, Value string
 	Source      kmsg.ConfigSource
@@ -60,13 +61,27 @@ func (c *Config) DescribeBroker(dyn Dynamic) []Entry {
 			entries = append(entries, k.describeAs(a, from, i > 0))
 		}
 	}
-	for _, name := range c.secrets {
-		entries = append(entries, Entry{
-			Name: name, Source: kmsg.ConfigSourceStaticBrokerConfig, Type: kmsg.ConfigTypePassword,
-			Doc: "No effect, because " + findIgnored(name).because + ".", ReadOnly: true, Sensitive: true,
-		})
+	live := c.Live(dyn)
+	for i := range entries {
+		if n, ok := map[string]int{maxConnectionsKey: live.MaxConnections, perIPKey: live.MaxConnectionsPerIP}[entries[i].Name]; ok {
+			entries[i].Value = new(strconv.Itoa(n)) // Their defaults follow from the machine.
+		}
 	}
-	return sortEntries(entries)
+	return sortEntries(append(entries, describeScoped(from)...))
+}
+
+// describeScoped lists the settings that are made for one listener.
+func describeScoped(from layers) (entries []Entry) {
+	all, live, seen := scopedKeys(), liveScopedKeys(), map[string]bool{}
+	for _, values := range []map[string]string{from.static, from.dynamic.Cluster, from.dynamic.Broker} {
+		for name := range values {
+			if k := findScoped(all, name); k != nil && !seen[name] {
+				seen[name] = true
+				entries = append(entries, k.describeAs(k.broker[0], from, findScoped(live, name) == nil))
+			}
+		}
+	}
+	return entries
 }
 
 // DescribeCluster lists the defaults that were set at run time for every node, sorted by name.
@@ -79,11 +94,14 @@ func (c *Config) DescribeCluster(dyn Dynamic) []Entry {
 
 func (k *key) describe(from layers) Entry {
 	text, source, ok := k.resolve(from)
-	e := Entry{Name: k.name, Source: source, Type: k.value.configType(), Doc: k.doc}
-	if ok {
+	e := Entry{Name: k.name, Source: source, Type: k.value.configType(), Doc: k.doc, Sensitive: k.sensitive()}
+	if ok && !e.Sensitive {
 		e.Value = &text
 	}
 	for c := range k.candidates(from) {
+		if e.Sensitive {
+			c.text = ""
+		}
 		e.Synonyms = append(e.Synonyms, Synonym{c.name, c.text, c.source})
 	}
 	return e

@@ -9,16 +9,35 @@ import (
 type ignored struct {
 	because  string
 	patterns []string // As for path.Match.
-	secret   bool     // DescribeConfigs lists those that are set as sensitive.
 }
 
 var ignoredKeys = []ignored{
 	{
-		because: "no listener uses TLS or SASL", secret: true,
+		because:  noKerberos,
+		patterns: []string{"sasl.kerberos.*"},
+	},
+	{
+		because:  noTokens,
+		patterns: []string{"delegation.token.*"},
+	},
+	{
+		because:  "Go's TLS has no such choice, and ssl.enabled.protocols alone picks the versions",
+		patterns: []string{"ssl.protocol", "ssl.keymanager.algorithm", "ssl.trustmanager.algorithm", "ssl.secure.random.implementation"},
+	},
+	{
+		because:  "a new certificate may always have another subject and other host names",
+		patterns: []string{"ssl.allow.dn.changes", "ssl.allow.san.changes"},
+	},
+	{
+		because: "klamm paces its own calls to an issuer, and renews a token when it is about to expire",
 		patterns: []string{
-			"ssl.*", "sasl.*", "listener.name.*", "delegation.token.*", "security.providers", "principal.builder.class",
-			"connection.failed.authentication.delay.ms", "connections.max.reauth.ms", "super.users", "allow.everyone.if.no.acl.found",
+			"sasl.login.refresh.*", "sasl.login.retry.*", "sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms",
+			"sasl.oauthbearer.jwks.endpoint.retry.*",
 		},
+	},
+	{
+		because:  "a node gets its token with a client id and secret, and a token's scope gives no rights",
+		patterns: []string{"sasl.oauthbearer.assertion.*", "sasl.oauthbearer.header.urlencode", "sasl.oauthbearer.scope.claim.name"},
 	},
 	{
 		because: "Go's runtime and the operating system size this",
@@ -88,17 +107,13 @@ var ignoredKeys = []ignored{
 		patterns: []string{"group.share.enable"},
 	},
 	{
-		because:  "klamm has no quotas",
-		patterns: []string{"quota.window.*", "*.quota.window.*"},
-	},
-	{
 		because:  "remote storage is off",
 		patterns: []string{"remote.*", "rsm.config.*", "rlmm.config.*", "follower.fetch.last.tiered.offset.enable"},
 	},
 	{
 		because: "it belongs to the JVM, a plug-in or a vendor's edition",
 		patterns: []string{
-			"metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes", "config.providers*", "unstable.*", "confluent.*",
+			"metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes", "unstable.*", "confluent.*",
 			"controller.performance.*", "group.share.*.class.name",
 		},
 	},

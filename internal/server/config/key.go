@@ -22,6 +22,9 @@ type key struct {
 	value    value
 	doc      string
 
+	byMechanism bool // It may have the prefix of a SASL mechanism, after that of a listener.
+	ownLimit    bool // For a listener, it does not fall back on the node's key of the same name.
+
 	// broker is the key's names at broker level, strongest first: for a topic or group key, those that set
 	// its default. Only the first of a topic key's can change at run time.
 	broker []alias
@@ -77,7 +80,7 @@ func (a alias) fromKey(text string) string {
 
 // store checks a value that was set under the alias, and fills the key's field with it.
 func (k *key) store(a alias, text string) (string, error) {
-	if len(text) > maxValueBytes {
+	if len(text) > maxValueBytes && !k.sensitive() { // A secret is never sent, and may be a long chain of certificates.
 		return "", fmt.Errorf("is longer than %d bytes", maxValueBytes)
 	}
 	text, err := a.toKey(strings.TrimSpace(text))
@@ -85,11 +88,6 @@ func (k *key) store(a alias, text string) (string, error) {
 		return "", err
 	}
 	return k.value.set(text)
-}
-
-// invalid words the refusal of a value.
-func invalid(name, text string, reason error) error {
-	return fmt.Errorf("%s=%.200q %w", name, text, reason)
 }
 
 // layers is the places where a value may be set. Any may be nil.

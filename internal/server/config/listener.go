@@ -102,20 +102,11 @@ func (d *draft) joinListeners() error {
 		l := Listener{Name: e.name, Host: e.host, Port: e.port, Controller: slices.Contains(d.controllerListeners, e.name)}
 		if l.Controller {
 			forControllers = append(forControllers, l)
-			continue
-		}
-		if err := d.checkProtocol(e.name); err != nil {
-			return err
-		}
-		d.Listeners = append(d.Listeners, l)
-	}
-	// A broker has none of these itself, but its controllers would expect their protocol.
-	for _, name := range d.controllerListeners {
-		if err := d.checkProtocol(name); err != nil {
-			return err
+		} else {
+			d.Listeners = append(d.Listeners, l)
 		}
 	}
-	if err := d.checkRoles(d.Listeners, forControllers); err != nil {
+	if err := cmp.Or(d.checkProtocols(), d.checkRoles(d.Listeners, forControllers)); err != nil {
 		return err
 	}
 	if voter, ok := d.ownVoter(); ok && len(forControllers) > 0 {
@@ -147,31 +138,67 @@ func (d *draft) checkRoles(forClients, forControllers []Listener) error {
 
 func (d *draft) chooseInterBrokerListener() error {
 	if !d.Broker {
-		d.InterBrokerListener = ""
+		d.dialsBrokersAt, d.InterBrokerListener = cmp.Or(strings.ToUpper(d.InterBrokerListener), d.interBrokerProtocol), ""
+		if d.dialsBrokersAt != "" && d.protocolOf(d.dialsBrokersAt) == "" && d.ClusterSecret == "" {
+			return fmt.Errorf("inter.broker.listener.name is %.200q, at which a controller reaches brokers; give it its protocol in listener.security.protocol.map", d.dialsBrokersAt)
+		}
 		return nil
 	}
-	name := cmp.Or(strings.ToUpper(d.InterBrokerListener), d.Listeners[0].Name)
-	if !slices.ContainsFunc(d.Listeners, func(l Listener) bool { return l.Name == name && !l.Controller }) {
+	name, protocol := strings.ToUpper(d.InterBrokerListener), d.interBrokerProtocol
+	fitting := slices.DeleteFunc(slices.Clone(d.Listeners), func(l Listener) bool {
+		return l.Controller || (name != "" && l.Name != name) || (protocol != "" && d.protocolOf(l.Name) != protocol)
+	})
+	switch {
+	case len(fitting) > 0:
+		namesake := slices.IndexFunc(fitting, func(l Listener) bool { return l.Name == cmp.Or(protocol, plaintext) })
+		d.InterBrokerListener = fitting[max(namesake, 0)].Name
+		d.dialsBrokersAt = d.InterBrokerListener
+		return nil
+	case protocol == "":
 		return fmt.Errorf("inter.broker.listener.name is %.200q, but must be one of listeners that is not a controller's, such as %s", name, d.Listeners[0].Name)
+	case name == "":
+		return fmt.Errorf("security.inter.broker.protocol is %s, but listeners has none for brokers with that protocol; add one, or remove the setting", protocol)
 	}
-	d.InterBrokerListener = name
+	return fmt.Errorf("inter.broker.listener.name is %.200q, which is not a %s listener as security.inter.broker.protocol says; keep one of the two", name, protocol)
+}
+
+// protocolOf returns a listener's protocol, or nothing if the settings give it none.
+func (d *draft) protocolOf(listener string) string {
+	if protocol, mapped := d.protocols[listener]; mapped || !slices.Contains(securityProtocols, listener) {
+		return protocol
+	}
+	return listener
+}
+
+func (d *draft) isSecure(e endpoint) bool {
+	protocol := d.protocolOf(e.name)
+	return hasTLS(protocol) || hasSASL(protocol)
+}
+
+func (d *draft) checkProtocols() error {
+	const remedy = "add %[1]s:PLAINTEXT, or such as %[1]s:SASL_SSL, to listener.security.protocol.map"
+	for _, l := range d.Listeners {
+		if d.protocolOf(l.Name) == "" {
+			return fmt.Errorf("listener %[1]s has no protocol; "+remedy+", or name it in controller.listener.names", l.Name)
+		}
+	}
+	// A broker has none of these itself, but dials them. As in Kafka, they are open by default only if all else is.
+	for _, name := range d.controllerListeners {
+		if d.protocolOf(name) == "" && slices.ContainsFunc(d.listeners, d.isSecure) {
+			return fmt.Errorf("controller listener %[1]s has no protocol, and others are secured; "+remedy, name)
+		}
+	}
 	return nil
 }
 
-func (d *draft) checkProtocol(listener string) error {
-	protocol, mapped := d.protocols[listener]
-	if !mapped {
-		protocol = listener
+// checkReplaced keeps --listen from putting an open listener in the place of secured ones.
+func (d *draft) checkReplaced(listeners string) error {
+	for _, item := range splitList(listeners) {
+		if e, ok := parseEndpoint(item); ok && d.isSecure(e) {
+			return fmt.Errorf("--listen would replace the secured listener %s by an open one; change listeners instead", e.name)
+		}
 	}
-	switch {
-	case protocol == plaintext:
-		return nil
-	case slices.Contains(securityProtocols, protocol):
-		return fmt.Errorf("listener %s needs %s, but klamm has neither TLS nor SASL; remove it from listeners, or make it PLAINTEXT on a network that you trust", listener, protocol)
-	case slices.Contains(d.controllerListeners, listener): // As in Kafka, it is PLAINTEXT unless it is mapped.
-		return nil
-	}
-	return fmt.Errorf("listener %[1]s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, or name it in controller.listener.names", listener)
+	return nil
 }
 
 func (d *draft) advertise(e endpoint) error {

@@ -1,110 +1,160 @@
 package config
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 )
 
-// A Notice tells of a setting that does not do what its author may think. It never holds a value.
-type Notice struct {
-	Level   slog.Level
-	Message string
-	About   []string // The keys, or the file.
-}
-
-// Log writes the notice to log.
-func (n Notice) Log(ctx context.Context, log *slog.Logger) {
-	log.Log(ctx, n.Level, n.Message, "about", strings.Join(n.About, ","))
-}
-
 // Load reads and checks the settings. Its error names every value that it refuses.
 func Load(sources Sources) (*Config, []Notice, error) {
-	settings, err := sources.read()
+	variables := variablesOf(sources.Env)
+	all, err := sources.read(variables)
 	if err != nil {
 		return nil, nil, err
 	}
-	return load(settings)
+	return load(all, variables)
 }
 
 // A loader sorts settings into those that take effect, those that are noted and those that are refused.
 type loader struct {
 	draft
+	settings  settings
+	variables map[string]string
+
 	topic   Topic // The defaults of topics.
 	tuning  tuning
 	table   []key
 	notices []Notice
+
+	used     map[string]bool // The names of TLS and SASL keys that some listener looks at.
+	kerberos bool            // A setting names the node's Kerberos service.
 }
 
-func load(settings map[string]setting) (*Config, []Notice, error) {
-	l := &loader{}
+func load(all settings, variables map[string]string) (*Config, []Notice, error) {
+	l := &loader{settings: all, variables: variables, used: map[string]bool{}}
 	l.static = map[string]string{}
-	l.table = slices.Concat(l.keys(), l.tuning.keys(), l.topic.keys(), l.groups.defaults.keys())
-
-	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		s := settings[name]
-		err := l.take(name, s)
-		if err != nil && s.origin != "" {
-			err = fmt.Errorf("%s: %w", s.origin, err)
+	l.table = slices.Concat(l.keys(), protocolKeys(), l.tuning.keys(), new(Live).keys(), l.topic.keys(), l.groups.defaults.keys())
+	for _, step := range []func() error{l.takeUnscoped, l.takeAllScoped, l.check, l.secureListeners} {
+		if err := step(); err != nil {
+			return nil, nil, err
 		}
-		errs = append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, nil, err
-	}
-	for _, k := range l.table {
-		k.resolve(layers{static: l.static})
-		l.noteOverruled(k)
-	}
-	if err := errors.Join(l.joinListeners(), l.checkQuorum(), l.checkCordon(l.tuning.cordoned), l.reconcile(), l.topic.check()); err != nil {
-		return nil, nil, err
 	}
 	l.noteSurprises()
 	c := l.Config
 	return &c, l.notices, nil
 }
 
-func (l *loader) take(name string, s setting) error {
-	text := strings.TrimSpace(s.text)
-	if name == "broker.id" && text == "-1" { // Kafka's way of leaving it unset.
-		return nil
+// takeEach gives take the settings with a listener's prefix, or the others. The weakest go first, since two names may
+// be spellings of one.
+func (l *loader) takeEach(scoped bool, take func(string, setting) error) error {
+	names := slices.SortedFunc(maps.Keys(l.settings), func(a, b string) int {
+		return cmp.Or(cmp.Compare(l.settings[a].rank, l.settings[b].rank), cmp.Compare(a, b))
+	})
+	var errs []error
+	for _, name := range names {
+		if hasListenerPrefix(name) != scoped {
+			continue
+		}
+		s := l.settings[name]
+		err := take(name, s)
+		if err != nil && s.origin != "" {
+			err = fmt.Errorf("%s: %w", s.origin, err)
+		}
+		errs = append(errs, err)
 	}
-	if k, a := findAlias(l.table, name); k != nil {
-		l.static[name] = text
-		return k.checkBroker(a, text)
-	}
-	if err := refuseInDisguise(name, text); err != nil {
+	return errors.Join(errs...)
+}
+
+func (l *loader) takeUnscoped() error {
+	if err := l.takeEach(false, l.take); err != nil {
 		return err
 	}
-	if family := findIgnored(name); family != nil {
-		l.note(slog.LevelInfo, "settings have no effect, because "+family.because, name)
-		if family.secret {
-			l.secrets = append(l.secrets, name)
-		}
-		return nil
+	for _, k := range l.table {
+		k.resolve(layers{static: l.static})
+		l.noteOverruled(k)
 	}
-	l.noteUnknown(name, s)
 	return nil
 }
 
-// refuseInDisguise catches other spellings of the protections that refusedKeys lists.
-func refuseInDisguise(name, text string) error {
-	if name == "log.cleaner.threads" && text == "0" {
+func (l *loader) takeAllScoped() error { return l.takeEach(true, l.takeScoped) }
+
+func (l *loader) take(name string, s setting) error {
+	switch text := strings.TrimSpace(s.text); {
+	case name == "broker.id" && text == "-1": // Kafka's way of leaving it unset.
+		return nil
+	case name == "log.cleaner.threads" && text == "0":
 		return invalid(name, text, errors.New("cannot be honoured, because klamm always compacts the topics that ask for it; remove the setting"))
+	case slices.Contains([]string{clusterSecretKey + fileSuffix, alternateKey + fileSuffix, firstUsersKey + fileSuffix}, name):
+		return l.takeFromFile(strings.TrimSuffix(name, fileSuffix), s)
 	}
-	for _, k := range refusedKeys() {
-		if matches("listener.name.*."+k.name, name) {
-			if _, err := k.value.set(text); err != nil {
-				return invalid(k.name+" of a listener", text, err)
-			}
-		}
+	if k, a := findAlias(l.table, name); k != nil {
+		return l.accept(k, a, s)
+	}
+	if isProviderParam(name) || l.noteIgnored(name, name) {
+		return nil
+	}
+	return l.takeUnknown(name, s)
+}
+
+// takeFromFile takes the setting that names a file with the value of a secret.
+func (l *loader) takeFromFile(secret string, s setting) error {
+	if _, both := l.settings[secret]; both {
+		return fmt.Errorf("%[1]s and %[1]s%[2]s are both set; keep one", secret, fileSuffix)
+	}
+	path := findKey(l.table, secret+fileSuffix)
+	if err := l.accept(path, path.broker[0], s); err != nil {
+		return err
+	}
+	k := findKey(l.table, secret)
+	if err := l.accept(k, k.broker[0], setting{text: l.static[path.name], inFile: true}); err != nil {
+		return fmt.Errorf("%s: %w", path.name, err)
 	}
 	return nil
+}
+
+// accept checks the setting of a key that is in the table, and keeps it.
+func (l *loader) accept(k *key, a alias, s setting) error {
+	text, err := l.textOf(k, s)
+	if err != nil {
+		return fmt.Errorf("%s %w", a.name, err)
+	}
+	l.static[a.name] = strings.TrimSpace(text)
+	if text == s.text || k.sensitive() {
+		return k.checkBroker(a, l.static[a.name])
+	}
+	if k.checkBroker(a, l.static[a.name]) != nil { // What a provider has given may be some other key's secret.
+		return fmt.Errorf("%s is not valid once its references are resolved; docs/configuration.md says what it may be", a.name)
+	}
+	return nil
+}
+
+// textOf returns a setting's value, from wherever that is kept.
+func (l *loader) textOf(k *key, s setting) (string, error) {
+	if s.inFile {
+		text, err := l.readSecretFile(s.text)
+		if err != nil {
+			return "", fmt.Errorf("cannot be read: %w", err)
+		}
+		return text, nil
+	}
+	isPublic := strings.Contains(k.name, ".certificate") // Kafka hides certificates too.
+	if k.sensitive() && !isPublic && s.rank == fromFile && s.text != "" && !reference.MatchString(s.text) {
+		l.noteIfExposed(s.origin)
+	}
+	return l.expand(s.text, k.sensitive())
+}
+
+func (l *loader) check() error {
+	live := l.Live(Dynamic{})
+	l.IOThreads = live.IOThreads
+	return errors.Join(
+		l.checkReplaced(l.settings["listeners"].replaces), l.joinListeners(), l.checkQuorum(), l.checkCordon(l.tuning.cordoned),
+		l.reconcile(), l.topic.check(), live.check(),
+	)
 }
 
 // reconcile checks the keys that depend on each other.
@@ -113,6 +163,9 @@ func (l *loader) reconcile() error {
 	l.NodeIDSet = l.IsSet("node.id") || l.IsSet("broker.id")
 	if l.GroupMinSessionTimeout > l.GroupMaxSessionTimeout {
 		errs = append(errs, errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms"))
+	}
+	if l.AlternateSecret != "" && l.ClusterSecret == "" {
+		errs = append(errs, errors.New(alternateKey+" is set, but "+clusterSecretKey+" is not; set that too"))
 	}
 	if !l.IsSet("default.replication.factor") {
 		l.DefaultReplicationFactor = 0
@@ -133,52 +186,4 @@ func (l *loader) reconcile() error {
 		l.static["queued.max.request.bytes"] = l.static["socket.request.max.bytes"]
 	}
 	return errors.Join(errs...)
-}
-
-// note adds a notice, or adds the name to one that says the same.
-func (l *loader) note(level slog.Level, message, name string) {
-	for i := range l.notices {
-		if n := &l.notices[i]; n.Message == message {
-			n.About = slices.Compact(append(n.About, name))
-			return
-		}
-	}
-	l.notices = append(l.notices, Notice{level, message, []string{name}})
-}
-
-func (l *loader) noteUnknown(name string, s setting) {
-	best, likely := nearestAtBroker(l.table, name)
-	switch {
-	case likely || (!s.foreign && !s.stray):
-		l.note(slog.LevelWarn, "unknown setting ignored; the nearest known one is "+best, name)
-	case s.stray:
-		l.note(slog.LevelWarn, "ignored lines that name no setting; they are not shown, in case they hold a secret", s.origin)
-	}
-}
-
-// noteOverruled tells of a key that is set under two names that disagree.
-func (l *loader) noteOverruled(k key) {
-	var winner *candidate
-	for c := range k.candidates(layers{static: l.static}) {
-		switch {
-		case winner == nil:
-			winner = &c
-		case c.name != winner.name && c.source == winner.source && c.text != winner.text:
-			l.note(slog.LevelWarn, "settings have no effect, because "+winner.name+" is set too", c.name)
-		}
-	}
-}
-
-func (l *loader) noteSurprises() {
-	l.noteClusterSurprises()
-	if !l.IsSet("listeners") && len(l.advertised) > 0 {
-		l.note(slog.LevelWarn, "only clients on this host can connect until listeners is set too", "advertised.listeners")
-	}
-	for _, k := range idleTopicKeys() {
-		for _, a := range k.broker {
-			if l.IsSet(a.name) {
-				l.note(slog.LevelInfo, "settings are described to clients but have no effect", a.name)
-			}
-		}
-	}
 }

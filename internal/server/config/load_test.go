@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -116,11 +115,10 @@ func TestListenersAreMatchedByName(t *testing.T) {
 
 func TestSettingsThatStopTheStart(t *testing.T) {
 	for settings, want := range map[string]string{
-		"listeners=SSL://:9093":                                                   "needs SSL",
-		"listeners=PLAINTEXT://:1,SASL_PLAINTEXT://:2":                            "needs SASL_PLAINTEXT",
-		"listener.security.protocol.map=PLAINTEXT:SASL_SSL":                       "needs SASL_SSL",
+		"listeners=SSL://:9093":                                                   "SSL needs a key",
+		"listener.security.protocol.map=PLAINTEXT:SASL_SSL":                       "SASL_SSL needs a key",
 		"listeners=A://:1 listener.security.protocol.map=A:SSL,a:PLAINTEXT":       "two protocols",
-		"listeners=SSL://:1 listener.security.protocol.map=A:PLAINTEXT":           "needs SSL",
+		"listeners=SSL://:1 listener.security.protocol.map=A:PLAINTEXT":           "SSL needs a key",
 		"listener.security.protocol.map=A:TLS":                                    "NAME:PROTOCOL",
 		"listeners=SECURE://:1":                                                   "has no protocol",
 		"listeners=localhost:9092":                                                "NAME://HOST:PORT",
@@ -129,10 +127,6 @@ func TestSettingsThatStopTheStart(t *testing.T) {
 		"listeners=C://:1 controller.listener.names=C":                            "none for clients",
 		"advertised.listeners=PLAINTEXT://0.0.0.0:9092":                           "no client can dial",
 		"advertised.listeners=SSL://a:1":                                          "but listeners does not",
-		"authorizer.class.name=org.apache.kafka.metadata.StandardAuthorizer":      "no ACLs",
-		"security.inter.broker.protocol=SSL":                                      "neither TLS nor SASL",
-		"max.connections.per.ip=10":                                               "no connection quotas",
-		"listener.name.outside.max.connections=10":                                "no connection quotas",
 		"remote.log.storage.system.enable=TRUE":                                   "no remote storage",
 		"log.cleaner.enable=false":                                                "always compacts",
 		"log.cleaner.threads=0":                                                   "always compacts",
@@ -208,31 +202,5 @@ func TestHugeDurationsDoNotOverflow(t *testing.T) {
 		if d != century {
 			t.Errorf("got %v, want a century", d)
 		}
-	}
-}
-
-func TestNoSecretIsLoggedOrDescribed(t *testing.T) {
-	// The JAAS entry and the key lack their backslashes, so their later lines are read as keys.
-	file := writeFile(t, []byte(`
-ssl.keystore.password=SECRET
-listener.name.a.plain.sasl.jaas.config=PlainLoginModule required
-    password="SECRET"
-    "SECRET";
-ssl.keystore.key=-----BEGIN PRIVATE KEY-----
-MIIEvQSECRETBADANBgkq==
-ssl.keystore.pasword=SECRET
-my.plugin.token=SECRET
-`))
-	c, notices := mustLoad(t, Sources{File: file, Env: []string{"KAFKA_SSL_KEY_PASSWORD=SECRET", "KLAMM_TOKEN=SECRET"}})
-	all := logged(t, notices) + fmt.Sprintf("%+v", *c)
-	entries := c.DescribeBroker(Dynamic{})
-	for _, e := range entries {
-		all += show(e)
-	}
-	if strings.Contains(all, "SECRET") {
-		t.Errorf("a secret leaked:\n%s", all)
-	}
-	if e := find(t, entries, "ssl.keystore.password"); !e.Sensitive || e.Value != nil {
-		t.Errorf("got %+v, want it sensitive and null", e)
 	}
 }

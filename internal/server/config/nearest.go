@@ -12,7 +12,7 @@ const maxNameBytes = 100
 // nearest returns the known name that is most like name, and whether name could be a slip for it.
 func nearest(name string, known []string) (best string, likely bool) {
 	name = strings.ToLower(name[:min(len(name), maxNameBytes)])
-	name = strings.NewReplacer("_", ".", "-", ".").Replace(name)
+	name = looseSpelling.Replace(name)
 	least := maxInt
 	for _, k := range known {
 		if distance := levenshtein.ComputeDistance(name, k); distance < least {

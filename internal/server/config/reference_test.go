@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,7 +23,7 @@ func TestReferencePageMatchesTheTable(t *testing.T) {
 	}
 	page := strings.ReplaceAll(string(data), "\r\n", "\n")
 	prose, _, _ := strings.Cut(page, marker)
-	want := prose + marker + "\n" + reference()
+	want := prose + marker + "\n" + referenceTables()
 	if *update {
 		if err := os.WriteFile(referencePage, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -32,10 +33,15 @@ func TestReferencePageMatchesTheTable(t *testing.T) {
 	}
 }
 
-func reference() string {
+func referenceTables() string {
 	var b strings.Builder
 	b.WriteString("\n## Node settings\n")
-	for _, s := range append(new(draft).sections(), section{"Those that also change while the node runs", new(tuning).keys()}) {
+	sections := new(draft).sections()
+	for _, s := range scopedSections() {
+		sections = append(sections, s.section)
+	}
+	changing := slices.Concat(new(Live).keys(), scope{listener: "NAME"}.narrow(new(LiveListener).keys()), new(tuning).keys())
+	for _, s := range append(sections, section{"Those that also change while the node runs", changing}) {
 		fmt.Fprintf(&b, "\n### %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", s.title)
 		for _, k := range s.keys {
 			fmt.Fprintf(&b, "| %s | %s |\n", aliasCell(k), valueCells(k))
@@ -64,7 +70,7 @@ func writeOverrides(b *strings.Builder, title string, sections []section) {
 func aliasCell(k key) string {
 	var names []string
 	for _, a := range k.broker {
-		names = append(names, "`"+a.name+"`")
+		names = append(names, "`"+strings.Replace(a.name, ".name.name.", ".name.NAME.", 1)+"`")
 	}
 	return strings.Join(names, ", else ")
 }

@@ -33,15 +33,10 @@ func (t *tuning) keys() []key {
 			doc: "The bytes a second that the node takes of the partitions in `follower.replication.throttled.replicas`, while it is not in sync.",
 		},
 		{
-			name: cordonKey, value: list{"empty, `*` or the data folder", t.setCordoned},
+			name: cordonKey, value: list{"empty, `*` or the data folder", keep(&t.cordoned)},
 			doc: "If it is not empty, new replicas go to other brokers (KIP-1066), and those that the node has stay. Where too few others are up to make up a replication factor, klamm uses the node all the same, and Kafka refuses.",
 		},
 	})
-}
-
-func (t *tuning) setCordoned(dirs []string) error {
-	t.cordoned = dirs
-	return nil
 }
 
 func tuningOf(static map[string]string, dyn Dynamic) tuning {
@@ -72,9 +67,9 @@ func sameFolder(a, b string) bool {
 	return errA == nil && errB == nil && a == b
 }
 
-// CheckFolders checks the folders that are named in changes to the run-time settings of a broker or, if that is
+// checkFolders checks the folders that are named in changes to the run-time settings of a broker or, if that is
 // negative, of the cluster. Only a node itself knows its folder.
-func (c *Config) CheckFolders(broker int32, changes []Change) error {
+func (c *Config) checkFolders(broker int32, changes []Change) error {
 	for _, change := range changes {
 		removes := change.Op == kmsg.IncrementalAlterConfigOpDelete || change.Op == kmsg.IncrementalAlterConfigOpSubtract
 		if change.Name != cordonKey || change.Value == nil || removes {

@@ -2,21 +2,10 @@ package config
 
 import (
 	"crypto/tls"
-	"log/slog"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/keystore"
 )
-
-// A Secret is a password or a key. It hides its text however it is printed, and string(s) gives it.
-type Secret string
-
-const hidden = "[hidden]"
-
-func (Secret) String() string               { return hidden }
-func (Secret) GoString() string             { return hidden }
-func (Secret) LogValue() slog.Value         { return slog.StringValue(hidden) }
-func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
 
 // TLS is the ssl.* settings of one listener.
 type TLS struct {
@@ -43,6 +32,16 @@ type SASL struct {
 	OAuth           OAuth             // Filled only if Mechanisms has OAUTHBEARER.
 	MaxReauth       time.Duration     // 0 if a session never ends.
 	MaxReceiveBytes int               // The largest request before a login.
+
+	ReauthByMechanism map[string]time.Duration // Where it is not MaxReauth.
+}
+
+// ReauthOf returns how long a login with the mechanism lasts, or 0 for ever.
+func (s *SASL) ReauthOf(mechanism string) time.Duration {
+	if d, ok := s.ReauthByMechanism[mechanism]; ok {
+		return d
+	}
+	return s.MaxReauth
 }
 
 // OAuth says which tokens a listener takes. At least one of Issuer and JWKSURL is set.

@@ -26,117 +26,105 @@ type Sources struct {
 	Listen  string // If not empty, it is the HOST:PORT of the only listener.
 }
 
+// A rank is the strength of a source.
+type rank int
+
+const (
+	fromFile          rank = iota
+	fromKafkaVariable      // Which may well be meant for another program.
+	fromCfgVariable
+	fromKlammVariable
+	fromCaller
+)
+
 // A setting is a value as someone gave it, not yet checked.
 type setting struct {
 	text   string
 	origin string // The file or variable, for messages. Empty for any other source.
+	rank   rank
 
-	foreign bool // It is a variable that may well be meant for another program.
-	stray   bool // It is a line whose key looks like none, and may be part of a password or private key.
+	inFile   bool   // The text is the path of a file that holds the value.
+	replaces string // For listeners that Sources.Listen has set, the value that they would have had.
 }
 
-// read returns the strongest setting of each key.
-func (s Sources) read() (map[string]setting, error) {
-	settings := map[string]setting{}
+// settings has the strongest setting under each name.
+type settings map[string]setting
+
+func (s Sources) read(variables map[string]string) (settings, error) {
+	all := settings{}
 	if s.File != "" {
-		if err := readFile(s.File, settings); err != nil {
+		values, err := readProperties(s.File)
+		if err != nil {
 			return nil, fmt.Errorf("read settings: %w", err)
 		}
+		for name, text := range values {
+			all[strings.TrimSpace(name)] = setting{text: text, origin: s.File}
+		}
 	}
-	readEnv(s.Env, settings)
+	all.readVariables(variables)
 	for name, text := range s.Set {
-		settings[strings.TrimSpace(name)] = setting{text: text}
+		all[strings.TrimSpace(name)] = setting{text: text, rank: fromCaller}
 	}
 	if strings.Contains(s.DataDir, ",") { // It would be read as a list of folders.
 		return nil, fmt.Errorf("the data folder %q has a comma in its path; choose another", s.DataDir)
 	}
 	if s.DataDir != "" {
-		settings["log.dirs"] = setting{text: s.DataDir}
+		all["log.dirs"] = setting{text: s.DataDir, rank: fromCaller}
 	}
 	if s.Listen != "" {
 		listener := plaintext + "://" + s.Listen
 		if _, ok := parseEndpoint(listener); !ok {
 			return nil, fmt.Errorf("cannot listen on %q; give a host and a port, such as localhost:9092", s.Listen)
 		}
-		settings["listeners"] = setting{text: listener}
+		all["listeners"] = setting{text: listener, rank: fromCaller, replaces: all["listeners"].text}
 	}
-	return settings, nil
+	return all, nil
 }
 
-func readFile(path string, into map[string]setting) error {
+// readText returns a small file as UTF-8.
+func readText(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer f.Close()
-	if err := readProperties(f, path, into); err != nil {
-		return fmt.Errorf("%q: %w", path, err)
+	decoded := transform.NewReader(f, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
+	switch {
+	case err != nil:
+		return "", err
+	case len(data) > maxFileBytes:
+		return "", fmt.Errorf("%q is larger than %d bytes, so it is not a file of settings", path, maxFileBytes)
+	case slices.Contains(data, 0):
+		return "", fmt.Errorf("%q is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8", path)
 	}
-	return nil
+	return string(data), nil
 }
 
 var (
-	keyForm    = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+$|^(KAFKA|KLAMM)(_[A-Z0-9]+)+$`)
 	lineEnd    = regexp.MustCompile(`[ \t]*\r?\n`)
 	lineNumber = regexp.MustCompile(`Line [0-9]+`) // The rest of the parser's message may quote a secret.
 )
 
-func readProperties(r io.Reader, origin string, into map[string]setting) error {
-	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
+func readProperties(path string) (map[string]string, error) {
+	text, err := readText(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(data) > maxFileBytes {
-		return fmt.Errorf("larger than %d bytes, so not a properties file", maxFileBytes)
-	}
-	if slices.Contains(data, 0) {
-		return errors.New("not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
-	}
-	// The parser continues a line only if LF directly follows the backslash.
-	text := lineEnd.ReplaceAll(data, []byte("\n"))
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes(text)
+	values, err := parseProperties(text)
 	if err != nil {
-		return fmt.Errorf(`%s must be KEY=VALUE, with / or \\ for \`, lineNumber.FindString(err.Error()))
+		return nil, fmt.Errorf("%q: %w", path, err)
 	}
-	for name, text := range parsed.Map() {
-		name = strings.TrimSpace(name)
-		into[name] = setting{text: text, origin: origin, stray: !keyForm.MatchString(name)}
-	}
-	return nil
+	return values, nil
 }
 
-var (
-	// Kubernetes defines such variables for a service, and some are named kafka or klamm.
-	serviceVariable = regexp.MustCompile(`^\w+_(SERVICE_(HOST|PORT)|PORT_[0-9]+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)`)
-
-	// Kafka's container images spell keys this way.
-	variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
-)
-
-// brokersVariable is for the commands that are clients, which may share a shell with the broker.
-const brokersVariable = "KLAMM_BROKERS"
-
-func readEnv(env []string, into map[string]setting) {
-	variables := map[string]string{}
-	for _, pair := range env {
-		name, text, _ := strings.Cut(pair, "=")
-		variables[name] = text
+func parseProperties(text string) (map[string]string, error) {
+	// The parser continues a line only if LF directly follows the backslash.
+	text = lineEnd.ReplaceAllString(text, "\n")
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(text))
+	if err != nil {
+		return nil, errors.New(lineNumber.FindString(err.Error()) + ` must be KEY=VALUE, with / or \\ for \`)
 	}
-	for _, name := range []string{"CLUSTER_ID", "KAFKA_KRAFT_CLUSTER_ID"} {
-		if text := variables[name]; text != "" {
-			into["cluster.id"] = setting{text: text, origin: name}
-		}
-	}
-	for _, prefix := range []string{"KAFKA_", "KAFKA_CFG_", "KLAMM_"} { // Weakest first.
-		for name, text := range variables {
-			rest, ok := strings.CutPrefix(name, prefix)
-			if !ok || strings.HasPrefix(rest, "CFG_") || name == brokersVariable || serviceVariable.MatchString(name+"="+text) {
-				continue
-			}
-			key := variableToKey.Replace(strings.ToLower(rest))
-			into[key] = setting{text: text, origin: name, foreign: prefix == "KAFKA_"}
-		}
-	}
+	return parsed.Map(), nil
 }

@@ -119,11 +119,19 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte("log.retention.hours : -1\r\nlog.dirs=a\\\r\n b\ncontroller.quorum.voters=1@h:1\nssl.key.password=\\u00e9"))
 	f.Add([]byte("\xff\xfen\x00=\x001\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		settings := map[string]setting{}
-		if readProperties(bytes.NewReader(data), "file", settings) != nil {
+		values, err := parseProperties(string(data))
+		all := settings{}
+		for name, text := range values {
+			// Such settings would have the fuzzer open whatever file it names.
+			if strings.HasSuffix(name, fileSuffix) || name == jaasFileKey || name == providersKey {
+				return
+			}
+			all[name] = setting{text: text}
+		}
+		if err != nil {
 			return
 		}
-		c, _, err := load(settings)
+		c, _, err := load(all, nil)
 		if err != nil {
 			return
 		}

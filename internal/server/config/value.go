@@ -138,11 +138,11 @@ type line struct{ to *string }
 func (v line) set(text string) (string, error) {
 	switch {
 	case strings.ContainsRune(text, unicode.ReplacementChar):
-		return "", errors.New("is not valid text; save the file as UTF-8")
+		return "", errNotText
 	case strings.ContainsFunc(text, unicode.IsControl):
 		return "", errors.New(`holds a control character; in a properties file, write / or \\ for \`)
 	case strings.Contains(text, "${"):
-		return "", errors.New("holds a ${...} placeholder, which klamm does not expand; write the value itself")
+		return "", errPlaceholder
 	case strings.IndexAny(text, `"'“‘`) == 0:
 		return "", errors.New("is in quotes, which would become part of the value; remove them")
 	case strings.Contains(text, " #") || strings.Contains(text, " //"):
@@ -154,6 +154,17 @@ func (v line) set(text string) (string, error) {
 
 func (line) accepts() string             { return "" }
 func (line) configType() kmsg.ConfigType { return kmsg.ConfigTypeString }
+
+// verbatim is text that is another package's to parse.
+type verbatim struct{ to *string }
+
+func (v verbatim) set(text string) (string, error) {
+	*v.to = text
+	return text, nil
+}
+
+func (verbatim) accepts() string             { return "" }
+func (verbatim) configType() kmsg.ConfigType { return kmsg.ConfigTypeString }
 
 type choice struct {
 	to *string
@@ -182,6 +193,11 @@ type anyCase struct{ value }
 
 func (v anyCase) set(text string) (string, error) { return v.value.set(strings.ToLower(text)) }
 
+// upperCase takes a value in lower case too.
+type upperCase struct{ value }
+
+func (v upperCase) set(text string) (string, error) { return v.value.set(strings.ToUpper(text)) }
+
 // list is a set of items with commas between, which store checks and keeps.
 type list struct {
 	form  string
@@ -198,6 +214,14 @@ func (v list) set(text string) (string, error) {
 
 func (v list) accepts() string           { return v.form }
 func (list) configType() kmsg.ConfigType { return kmsg.ConfigTypeList }
+
+// keep stores a list's items as they are.
+func keep(to *[]string) func([]string) error {
+	return func(items []string) error {
+		*to = items
+		return nil
+	}
+}
 
 // splitList returns the distinct items of a list, in order.
 func splitList(text string) []string {
