@@ -56,14 +56,6 @@ func Open(name string, cfg *config.TLS, logger *slog.Logger) (*Store, error) {
 	return s, nil
 }
 
-// OpenListener is [Open] for a listener.
-func OpenListener(name string, cfg *config.TLS, logger *slog.Logger) (*Store, error) {
-	if name = "listener " + name; !cfg.Keystore.IsSet() {
-		return nil, fmt.Errorf("TLS of %s: %w", name, errNoKeystore)
-	}
-	return Open(name, cfg, logger)
-}
-
 // Check reports why a listener could not use the settings, if it could not.
 func Check(cfg *config.TLS) error {
 	if !cfg.Keystore.IsSet() {

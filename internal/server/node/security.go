@@ -15,7 +15,7 @@ func openCertificates(listeners []config.Listener, logger *slog.Logger) (stores 
 		if l.TLS == nil {
 			continue
 		}
-		if stores[l.Name], err = certs.OpenListener(l.Name, l.TLS, logger); err != nil {
+		if stores[l.Name], err = certs.Open("listener "+l.Name, l.TLS, logger); err != nil {
 			return nil, err
 		}
 	}
