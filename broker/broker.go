@@ -22,8 +22,9 @@ type Config struct {
 	// Listen is the host and port for clients. Port 0 picks a free one, which [Broker.Addr] then tells.
 	// "localhost" means both 127.0.0.1 and ::1, and no host at all means every interface.
 	Listen string
-	// Join lists nodes of a running cluster, by the address of any listener if they are on this machine. The broker
-	// becomes a member, with the lowest free id unless "node.id" is set. Its folder must be new, or that of a member.
+	// Join lists nodes of a running cluster, by the address of any listener if they are on this machine or share a
+	// "cluster.secret" with this one. The broker becomes a member, with the lowest free id unless "node.id" is set. Its
+	// folder must be new, or that of a member.
 	Join []string
 	// Settings holds any others under Kafka's names, such as "num.partitions". docs/configuration.md lists them.
 	// DataDir, Listen and Join, where given, replace "log.dirs", "listeners" and "cluster.join".

@@ -14,6 +14,7 @@ type Cluster struct{ local *node.Local }
 // StartCluster starts a cluster of up to 30 brokers, and returns once all are serving. They keep their data in
 // the folders node1, node2 and so on within cfg.DataDir, and listen on consecutive ports from that of cfg.Listen,
 // or on any free ones if that is 0. The same folder starts the same cluster again, with as many brokers or more.
+// Their listener may be secured through cfg.Settings, and they need no credentials for each other.
 func StartCluster(ctx context.Context, brokers int, cfg Config) (*Cluster, error) {
 	opts, err := cfg.options(ctx)
 	if err != nil {

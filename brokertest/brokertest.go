@@ -42,6 +42,10 @@ func Controllers(n int) Option { return Option{func(p *plan) { p.Controllers = n
 func Racks(racks ...string) Option { return Option{func(p *plan) { p.Racks = slices.Clone(racks) }} }
 
 // Setting gives every node a setting under Kafka's name, such as "num.partitions".
+//
+// To secure the brokers, name their listener in "listener.security.protocol.map", as in "CLIENTS:SASL_SSL", and add
+// Kafka's settings for it. The nodes then share a cluster.secret, unless the map has CONTROLLER too. The calls of
+// [Cluster] need no credentials.
 func Setting(key, value string) Option { return Option{func(p *plan) { p.Settings[key] = value }} }
 
 // Topic creates a topic with up to three replicas. For other topics, use [Cluster.CreateTopic].

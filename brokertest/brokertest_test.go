@@ -41,8 +41,11 @@ func must[T any](v T, err error) T {
 }
 
 func start(t *testing.T, options ...brokertest.Option) fixture {
-	c := brokertest.Start(t, append(options, brokertest.Topic(topic, 1))...)
-	connection := client.Connection{Dial: c.Dial}
+	return connect(t, brokertest.Start(t, append(options, brokertest.Topic(topic, 1))...), client.Connection{})
+}
+
+func connect(t *testing.T, c *brokertest.Cluster, connection client.Connection) fixture {
+	connection.Dial = c.Dial
 	f := fixture{
 		Cluster: c, t: t,
 		admin:    must(client.NewAdmin(client.AdminConfig{Brokers: c.Addrs(), Connection: connection})),

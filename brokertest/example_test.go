@@ -61,3 +61,13 @@ func TestOrdersOutliveTheirLeader(t *testing.T) {
 		}
 	})
 }
+
+func TestAliceLogsIn(t *testing.T) {
+	cluster := brokertest.Start(t, brokertest.Nodes(3),
+		brokertest.Setting("listener.security.protocol.map", "CLIENTS:SASL_PLAINTEXT"),
+		brokertest.Setting("sasl.enabled.mechanisms", "SCRAM-SHA-512"),
+		brokertest.Setting("sasl.scram.initial.users", "alice=her password"),
+	)
+	cluster.CreateTopic(topic, brokertest.TopicConfig{})
+	connect(t, cluster, client.Connection{SASL: client.SCRAMSHA512("alice", "her password")}).produce(1)
+}

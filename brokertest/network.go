@@ -65,6 +65,7 @@ const Always = -1
 type Injection struct{ engine *testcluster.Injection }
 
 // Inject makes the next requests that match a fault fail, on connections old and new.
+// It cannot do so on a listener that has TLS.
 func (c *Cluster) Inject(f Fault) *Injection {
 	c.t.Helper()
 	return &Injection{c.engine.Inject(testcluster.Fault(f))}

@@ -58,15 +58,16 @@ type Options struct {
 
 // Cluster is a set of machines, and the nodes that run on them.
 type Cluster struct {
-	t       testing.TB
-	opts    Options
-	network *memnet.Network
-	clients *memnet.Host
-	gateway *gateway // Nil in memory.
-	log     logBuffer
-	faults  injector
-	runs    sync.WaitGroup
-	voters  string // As controller.quorum.voters has them; empty if nodes join.
+	t        testing.TB
+	opts     Options
+	network  *memnet.Network
+	clients  *memnet.Host
+	security security
+	gateway  *gateway // Nil in memory.
+	log      logBuffer
+	faults   injector
+	runs     sync.WaitGroup
+	voters   string // As controller.quorum.voters has them; empty if nodes join.
 
 	mu       sync.Mutex
 	machines map[int32]*machine
@@ -97,6 +98,7 @@ func New(t testing.TB, opts Options) *Cluster {
 		t: t, opts: opts, network: memnet.New(), nextPort: firstPort,
 		machines: map[int32]*machine{}, cuts: map[[2]int32]bool{}, random: rand.New(rand.NewPCG(opts.Seed, 0)),
 	}
+	c.security = securityOf(opts.Settings)
 	c.clients = c.network.Boot(hostName(Clients))
 	if !opts.InMemory && !inBubble() {
 		c.gateway = newGateway(c.dialInMemory)
@@ -186,8 +188,8 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 
 func (c *Cluster) dialInMemory(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := c.clients.Dial(ctx, network, address)
-	if err != nil {
-		return nil, err
+	if err != nil || c.security.encrypted {
+		return conn, err
 	}
 	tapped := &tap{Conn: conn, faults: &c.faults}
 	for _, m := range c.all() {
@@ -198,17 +200,21 @@ func (c *Cluster) dialInMemory(ctx context.Context, network, address string) (ne
 	return tapped, nil
 }
 
-// Admin returns a client that no injected fault and no cut of [Clients] touches. The cluster closes it.
+// Admin returns a client that no injected fault and no cut of [Clients] touches, and that may do anything.
+// The cluster closes it.
 func (c *Cluster) Admin() *client.Admin {
 	c.t.Helper()
 	addrs := c.Addrs()
+	connection := client.Connection{Dial: c.network.Dial, SetupTimeout: time.Second, RequestTimeout: 10 * time.Second}
+	if c.security.secured {
+		addrs, connection.SASL = c.adminAddrs(), client.Plain(adminUser, adminPassword)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.admin == nil {
 		var err error
 		c.admin, err = client.NewAdmin(client.AdminConfig{
-			Brokers: addrs, Logger: c.Logger().With("client", "admin"), Timeout: patience,
-			Connection: client.Connection{Dial: c.network.Dial, SetupTimeout: time.Second, RequestTimeout: 10 * time.Second},
+			Brokers: addrs, Logger: c.Logger().With("client", "admin"), Timeout: patience, Connection: connection,
 		})
 		c.must(err)
 	}

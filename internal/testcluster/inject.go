@@ -39,6 +39,9 @@ func (c *Cluster) Inject(f Fault) *Injection {
 	if !known {
 		c.t.Fatalf("there is no API %q; use a name such as \"Produce\" or \"OffsetCommit\"", f.API)
 	}
+	if c.security.encrypted {
+		c.t.Fatal("a fault cannot be injected into TLS; use a listener without it")
+	}
 	if f.Node != 0 {
 		c.machine(f.Node)
 	}

@@ -93,7 +93,7 @@ func (c *Cluster) config(m *machine) *config.Config {
 	set := map[string]string{"node.id": hostName(m.id), "log.dirs": DataDir}
 	var roles, listeners []string
 	if m.addr != "" {
-		roles, listeners = append(roles, "broker"), append(listeners, "PLAINTEXT://"+m.addr)
+		roles, listeners = append(roles, "broker"), append(listeners, c.security.listener+"://"+m.addr)
 		if racks := c.opts.Racks; len(racks) > 0 {
 			set["broker.rack"] = racks[int(m.id-1)%len(racks)]
 		}
@@ -114,6 +114,7 @@ func (c *Cluster) config(m *machine) *config.Config {
 		}
 	}
 	maps.Copy(set, c.opts.Settings)
+	c.security.complete(set, m)
 	cfg, notices, err := config.Load(config.Sources{Set: set})
 	c.must(err)
 	for _, notice := range notices {

@@ -18,7 +18,7 @@ import (
 func (n *Node) openLinks() (err error) {
 	cfg := n.opts.Config
 	opts := link.Options{Dial: n.opts.Dial, Self: func() link.Identity { return n.quorum.Identity() }, Logger: n.opts.Logger}
-	for _, secret := range []config.Secret{cfg.ClusterSecret} {
+	for _, secret := range []config.Secret{cfg.ClusterSecret, cfg.AlternateSecret} {
 		if secret != "" {
 			opts.Secrets = append(opts.Secrets, secret)
 		}
