@@ -49,7 +49,6 @@ type Config struct {
 	ReplicaFetchMaxBytes         int
 	RackAwareFetch               bool
 
-	IOThreads                int // At the start: see Live.
 	QueuedMaxRequests        int
 	QueuedMaxRequestBytes    int64 // At least SocketRequestMaxBytes; math.MaxInt64 if turned off.
 	QueuedMaxResponseBytes   int64

@@ -149,11 +149,9 @@ func (l *loader) textOf(k *key, s setting) (string, error) {
 }
 
 func (l *loader) check() error {
-	live := l.Live(Dynamic{})
-	l.IOThreads = live.IOThreads
 	return errors.Join(
 		l.checkReplaced(l.settings["listeners"].replaces), l.joinListeners(), l.checkQuorum(), l.checkCordon(l.tuning.cordoned),
-		l.reconcile(), l.topic.check(), live.check(),
+		l.reconcile(), l.topic.check(), l.Live(Dynamic{}).check(),
 	)
 }
 

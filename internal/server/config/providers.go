@@ -91,7 +91,7 @@ func (l *loader) provide(provider, path, name string, secret bool) (string, erro
 		text, err := readText(path)
 		return strings.TrimSpace(text), err
 	}
-	values, err := readProperties(path)
+	values, err := ReadProperties(path)
 	text, ok := values[name]
 	if err == nil && !ok {
 		err = errors.New("the file has no such key")

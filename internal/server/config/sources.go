@@ -53,7 +53,7 @@ type settings map[string]setting
 func (s Sources) read(variables map[string]string) (settings, error) {
 	all := settings{}
 	if s.File != "" {
-		values, err := readProperties(s.File)
+		values, err := ReadProperties(s.File)
 		if err != nil {
 			return nil, fmt.Errorf("read settings: %w", err)
 		}
@@ -106,7 +106,8 @@ var (
 	lineNumber = regexp.MustCompile(`Line [0-9]+`) // The rest of the parser's message may quote a secret.
 )
 
-func readProperties(path string) (map[string]string, error) {
+// ReadProperties reads a Java properties file, however it was saved. Its errors quote nothing from the file.
+func ReadProperties(path string) (map[string]string, error) {
 	text, err := readText(path)
 	if err != nil {
 		return nil, err

@@ -98,7 +98,7 @@ func TestVariablesOfOtherProgramsAreLeftAlone(t *testing.T) {
 	c, notices := mustLoad(t, Sources{Env: []string{
 		"CLUSTER_ID=5L6g3nShT-eMCtK--X86sw", "KAFKA_BROKER_ID=4", "PATH=/bin",
 		"KAFKA_PORT=tcp://10.0.0.1:9092", "KAFKA_PORT_9092_TCP_ADDR=10.0.0.1", "KAFKA_SSL_SERVICE_HOST=10.0.0.1",
-		"KLAMM_BROKERS=localhost:9092", "KLAMM_PORT=tcp://10.0.0.1:9092", "KLAMM_SERVICE_PORT_CLIENT=9092", "KLAMM_UI_PORT_80_TCP=tcp://10.0.0.1:80",
+		"KLAMM_BROKERS=localhost:9092", "KLAMM_CLI_PASSWORD=x", "KLAMM_PORT=tcp://10.0.0.1:9092", "KLAMM_SERVICE_PORT_CLIENT=9092", "KLAMM_UI_PORT_80_TCP=tcp://10.0.0.1:80",
 		"KAFKA_OPTS=-Dx=y", "KAFKA_HEAP_OPTS=-Xmx1G", "KAFKA_JMX_PORT=9101", "KAFKA_LOG4J_LOGGERS=a=WARN", "KAFKA_HOME=/opt", "KAFKA_VERSION=4",
 	}})
 	if c.ClusterID != "5L6g3nShT-eMCtK--X86sw" || c.NodeID != 4 || len(notices) > 0 {

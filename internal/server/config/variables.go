@@ -10,15 +10,15 @@ var (
 	// Kubernetes defines such variables for a service, and some are named kafka or klamm.
 	serviceVariable = regexp.MustCompile(`^\w+_(SERVICE_(HOST|PORT)|PORT_[0-9]+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)`)
 
+	// These are for the commands that are clients, which may share a shell with the broker.
+	clientVariable = regexp.MustCompile(`^KLAMM_(BROKERS$|CLI_)`)
+
 	// Kafka's container images spell keys this way.
 	variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 
 	// Java takes == and a file: URL too.
 	jaasOption = regexp.MustCompile(`-Djava\.security\.auth\.login\.config==?(?:"(?:file:)?([^"]+)"|'(?:file:)?([^']+)'|(?:file:)?([^\s"']+))`)
 )
-
-// brokersVariable is for the commands that are clients, which may share a shell with the broker.
-const brokersVariable = "KLAMM_BROKERS"
 
 // imageSecrets is the folder in which the apache/kafka image looks for the files that imageVariables name.
 const imageSecrets = "/etc/kafka/secrets"
@@ -67,7 +67,7 @@ func (all settings) readVariables(variables map[string]string) {
 func (all settings) readPrefixed(variables map[string]string, prefix string, r rank) {
 	for name, text := range variables {
 		rest, ok := strings.CutPrefix(name, prefix)
-		if !ok || strings.HasPrefix(rest, "CFG_") || name == brokersVariable || imageVariables[name] != "" || serviceVariable.MatchString(name+"="+text) {
+		if !ok || strings.HasPrefix(rest, "CFG_") || clientVariable.MatchString(name) || imageVariables[name] != "" || serviceVariable.MatchString(name+"="+text) {
 			continue
 		}
 		all[variableToKey.Replace(strings.ToLower(rest))] = setting{text: text, origin: name, rank: r}
