@@ -50,6 +50,9 @@ func (n *Node) openMetadata() (err error) {
 	if n.dir, err = datadir.Open(n.opts.FS, cfg); err != nil {
 		return err
 	}
+	if err := n.dir.MakePrivate(); err != nil {
+		logger.Warn("other users of this machine can enter the data folder", "cause", err)
+	}
 	if n.addresses, err = n.findAddresses(); err != nil {
 		return err
 	}
