@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -138,7 +137,7 @@ func (c Credential) upsertion(name, password string) (u kmsg.AlterUserSCRAMCrede
 	if err := c.check(); err != nil {
 		return u, err
 	}
-	u.Name, u.Mechanism, u.Iterations, u.Salt = name, c.Mechanism.code(), int32(c.Iterations), []byte(rand.Text())
+	u.Name, u.Mechanism, u.Iterations, u.Salt = name, c.Mechanism.code(), int32(c.Iterations), sasl.NewSalt()
 	u.SaltedPassword, err = sasl.SaltPassword(string(c.Mechanism), password, u.Salt, c.Iterations)
 	return u, err
 }

@@ -1,7 +1,7 @@
 // Package client is a Kafka client for Go. It works with klamm, and with Apache Kafka from 2.8 to 4.4.
 //
 // A [Producer] writes records, a [Consumer] reads them, alone or as a member of a group, and an
-// [Admin] manages topics, groups and settings. They deal in bytes. A [Topic] adds the types of its
+// [Admin] manages topics, groups, settings and rights. They deal in bytes. A [Topic] adds the types of its
 // keys and values, so that one producer or consumer serves many topics:
 //
 //	var orders = client.NewTopic("orders", client.String, client.JSON[Order]())
@@ -23,7 +23,7 @@
 // Each constructor takes a struct in which a zero field means the default, and [Off] asks for none.
 // A bad setting fails the constructor with an error that names the field. Constructors do not wait
 // for a broker: connections are opened when they are needed, and again after any failure.
-// [Connection] holds the settings that all the clients share, TLS among them.
+// [Connection] holds the settings that all the clients share, TLS and [SASL] among them.
 //
 // # Errors
 //
