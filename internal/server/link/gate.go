@@ -85,18 +85,18 @@ func (g *Gate) checkListener(on config.Listener, p Purpose) error {
 }
 
 func (g *Gate) checkPrincipal(from Caller) error {
-	acls, own := g.cfg.ACLs, g.isOwn(from)
+	acls := g.cfg.ACLs
 	action := auth.Action{
 		Principal: from.Principal, Host: from.Host,
 		Operation: kmsg.ACLOperationClusterAction, Resource: kmsg.ACLResourceTypeCluster, Name: auth.Cluster,
 	}
 	switch {
 	// Were the nodes' common user to lose its links, no majority would be left to bring it back.
-	case !own && g.isDeleted(from):
+	case g.isDeleted(from) && !g.isOwn(from):
 		return distrust("the user %.100q has been deleted; give the caller another login", from.Principal)
 	case acls.Enabled && !g.authorizer.Allows(action):
 		return distrust("the caller's principal %.100q is not a super user, and lacks ClusterAction; add it to super.users on every node", from.Principal)
-	case !acls.Enabled && !own && !slices.Contains(acls.SuperUsers, string(from.Principal)):
+	case !acls.Enabled && !slices.Contains(acls.SuperUsers, string(from.Principal)) && !g.isOwn(from):
 		return distrust("the caller's principal %.100q is neither its own nor a super user; add it to super.users on every node", from.Principal)
 	}
 	return nil

@@ -51,12 +51,13 @@ func deriveKey(secret config.Secret) (*tls.Certificate, error) {
 // secretTLS returns the settings for both ends. They show the key of the first secret, and accept that of any.
 func secretTLS(secrets []config.Secret) *tls.Config {
 	return &tls.Config{
-		MinVersion:             tls.VersionTLS13,
-		SessionTicketsDisabled: true,
-		ClientAuth:             tls.RequireAnyClientCert,
-		InsecureSkipVerify:     true, // VerifyConnection takes its place.
-		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return keyOf(secrets[0]) },
-		GetClientCertificate:   func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return keyOf(secrets[0]) },
+		MinVersion:                  tls.VersionTLS13,
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+		ClientAuth:                  tls.RequireAnyClientCert,
+		InsecureSkipVerify:          true, // VerifyConnection takes its place.
+		GetCertificate:              func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return keyOf(secrets[0]) },
+		GetClientCertificate:        func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return keyOf(secrets[0]) },
 		VerifyConnection: func(state tls.ConnectionState) error {
 			isShown := func(secret config.Secret) bool {
 				key, err := keyOf(secret)

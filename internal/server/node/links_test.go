@@ -226,13 +226,21 @@ func TestANodeThatIsNotTrustedIsToldWhatToSet(t *testing.T) {
 		first, second props
 		want          string
 	}{
-		"another secret":         {props{"cluster.secret": oldSecret}, props{"cluster.secret": newSecret}, "differ in cluster.secret"},
-		"no secret":              {props{"cluster.secret": oldSecret}, nil, "lacks its cluster.secret"},
-		"the only secret":        {nil, props{"cluster.secret": oldSecret}, "only the caller has a cluster.secret"},
-		"secured, with no way":   {aclsOn, aclsOn, "cluster.secret"},
-		"not a super user":       {merged(first, aclsOn), merged(second, aclsOn), `"User:CN=second" is not a super user`},
-		"another authority":      {merged(first, both), merged(second, both, keyed(t, testcert.NewAuthority(t), "second")), "ssl.truststore"},
-		"both are super users":   {merged(first, both), merged(second, both), "<nil>"},
+		"another secret":       {props{"cluster.secret": oldSecret}, props{"cluster.secret": newSecret}, "differ in cluster.secret"},
+		"no secret":            {props{"cluster.secret": oldSecret}, nil, "lacks its cluster.secret"},
+		"the only secret":      {nil, props{"cluster.secret": oldSecret}, "only the caller has a cluster.secret"},
+		"secured, with no way": {aclsOn, aclsOn, "cluster.secret"},
+		"not a super user":     {merged(first, aclsOn), merged(second, aclsOn), `"User:CN=second" is not a super user`},
+		"another authority":    {merged(first, both), merged(second, both, keyed(t, testcert.NewAuthority(t), "second")), "ssl.truststore"},
+		"both are super users": {merged(first, both), merged(second, both), "<nil>"},
+		"a controller that lacks the brokers' protocol": {
+			merged(first, both, props{"process.roles": "controller", "listeners": "CONTROLLER://" + address(0)}),
+			merged(second, both, props{
+				"process.roles": "broker", "listeners": "PLAINTEXT://" + address(1), "inter.broker.listener.name": "PLAINTEXT",
+				"initial.broker.registration.timeout.ms": "4900",
+			}),
+			"settings of the inter-broker listener",
+		},
 		"listening on localhost": {nil, props{"cluster.secret": oldSecret, "cluster.join": "192.0.2.1:9092"}, "listen on 0.0.0.0"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -92,7 +92,7 @@ func (q *Quorum) consider(ctx context.Context, caller greeting, from introductio
 			a.NotMember, err = q.lacks(ctx, from.member.RaftID)
 		}
 		if down, _ := q.Down(); err == nil && !a.NotMember && slices.Contains(down, from.member.NodeID) {
-			err = fmt.Errorf("the leader cannot reach this node at %s; check advertised.listeners and the network", caller.Address)
+			err = q.errUnreachable(caller)
 		}
 		return err
 	}
@@ -104,6 +104,15 @@ func (q *Quorum) consider(ctx context.Context, caller greeting, from introductio
 	}
 	a.Seat = seatIn(folder.committed, folder.identity, from.member.RaftID)
 	return nil
+}
+
+// errUnreachable is for a member that reaches the leader, and is down all the same.
+func (q *Quorum) errUnreachable(caller greeting) error {
+	remedy := "check advertised.listeners and the network"
+	if cfg := q.opts.Config; cfg.Secured() && cfg.ClusterSecret == "" && !caller.Controller {
+		remedy += ", and that the controllers have the settings of the inter-broker listener, since they dial it too"
+	}
+	return fmt.Errorf("the leader cannot reach this node at %s; %s", caller.Address, remedy)
 }
 
 // seatIn returns a member's seat in a committed image, or nil. A folder with no log that is listed there has promised
