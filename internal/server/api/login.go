@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/sasl"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/login"
 	"github.com/klamm-io/klamm/internal/server/network"
@@ -83,7 +84,16 @@ func (conn *connection) classifyLogin(key kmsg.Key, version int16) (network.Clas
 	if version < 0 || version > maxAuthenticateVersion || key == kmsg.SASLHandshake && version > maxHandshakeVersion {
 		return network.Class{}, fmt.Errorf("%s v%d is not served; let the client negotiate its versions", key.Name(), version)
 	}
-	return network.Class{MaxBytes: conn.call.Listener.SASL.MaxReceiveBytes}, nil
+	return network.Class{MaxBytes: conn.maxLoginBytes()}, nil
+}
+
+// maxLoginBytes caps the next frame of a login. Only a token may need to be large.
+func (conn *connection) maxLoginBytes() int {
+	limit := conn.call.Listener.SASL.MaxReceiveBytes
+	if conn.exchange != nil && conn.exchange.Mechanism() == sasl.NameOAuthBearer {
+		return limit
+	}
+	return min(limit, smallFrame)
 }
 
 // checkSession says why a request that is no step of a login may not even be read, or returns nil.
@@ -147,7 +157,7 @@ func (conn *connection) beginLogin(req *kmsg.SASLHandshakeRequest) error {
 		Listener: c.Listener, Remote: c.remote, Mechanism: req.Mechanism, Renews: conn.session, Starting: conn.early,
 	})
 	if conn.bare = req.Version == 0; conn.bare {
-		c.request.ExpectBare(c.Listener.SASL.MaxReceiveBytes)
+		c.request.ExpectBare(conn.maxLoginBytes())
 	}
 	return nil
 }
@@ -179,7 +189,7 @@ func (conn *connection) authenticateBare(message []byte) error {
 	}
 	c.request.Reply().AppendBare(answer)
 	if conn.bare = conn.exchange != nil; conn.bare {
-		c.request.ExpectBare(c.Listener.SASL.MaxReceiveBytes)
+		c.request.ExpectBare(conn.maxLoginBytes())
 	}
 	return nil
 }

@@ -26,6 +26,9 @@ func (s *Server) describeUsers(c *Call, req *kmsg.DescribeUserSCRAMCredentialsRe
 	err := c.permit(auth.Cluster)
 	resp := &kmsg.DescribeUserSCRAMCredentialsResponse{ErrorCode: c.code(err), ErrorMessage: messageFor(err)}
 	if err != nil {
+		for _, asked := range req.Users {
+			resp.Results = append(resp.Results, describeUser(metadata.User{Name: asked.Name}, err))
+		}
 		return resp
 	}
 	image := s.image()

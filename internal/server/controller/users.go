@@ -13,7 +13,7 @@ import (
 
 // Every node holds all users in memory.
 const (
-	maxUsers         = 100_000
+	maxUsers         = 50_000
 	maxUserNameBytes = 255
 )
 

@@ -50,12 +50,15 @@ func TestFirstUsersAreOnlyForAClusterThatHasNeverHadAny(t *testing.T) {
 }
 
 func TestUsersAreBounded(t *testing.T) {
-	c := newCluster(t, 1)
-	names := make([]string, maxUsers-1)
-	for i := range names {
-		names[i] = strconv.Itoa(i)
+	records, credentials := []metadata.Record{&metadata.SaltKeyRecord{Key: "key"}}, []metadata.Credential{someCredential}
+	for i := range maxUsers - 1 {
+		records = append(records, &metadata.UserRecord{User: metadata.User{Name: strconv.Itoa(i), Credentials: credentials}})
 	}
-	c.addFirstUsers(names...)
+	image, _, err := metadata.Empty().Apply(1, records...)
+	if err != nil {
+		t.Fatal(err)
+	}
 	set := func(name string) UserChange { return UserChange{Name: name, Credential: someCredential} }
-	wantErrors(t, c.alterUsers(set("last"), set("one too many"), set("1")), nil, kerr.PolicyViolation, nil)
+	outcomes, err := newDraft(image).alterUsers([]UserChange{set("last"), set("one too many"), set("1")}, "")
+	wantErrors(t, append(outcomes.Errs, err), nil, kerr.PolicyViolation, nil, nil)
 }

@@ -3,6 +3,8 @@ package login
 import (
 	"context"
 	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/rsa"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -110,6 +112,24 @@ func TestOnlyTheIssuersSignatureCounts(t *testing.T) {
 		} {
 			s.wantRefused(bearing(c[0]), c[1])
 		}
+	})
+}
+
+func TestAnRSAKeySignsOnlyWithItsOwnAlgorithm(t *testing.T) {
+	key, err := rsa.GenerateKey(rand.Reader, minRSABits)
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t)
+		s.settings.OAuth.JWKSURL = s.issuer.JWKSURL
+		s.issuer.Intercept(func(w http.ResponseWriter, _ *http.Request) {
+			_ = json.NewEncoder(w).Encode(claims{"keys": []jose.JSONWebKey{{Key: key.Public(), KeyID: "1", Algorithm: "RS256"}}})
+		})
+		s.start()
+		s.wantIn(bearing(s.signedBy(jose.RS256, jose.JSONWebKey{Key: key, KeyID: "1"})), "alice")
+		s.wantIn(bearing(s.signedBy(jose.RS256, key)), "alice") // With no key id.
+		s.wantRefused(bearing(s.signedBy(jose.PS256, jose.JSONWebKey{Key: key, KeyID: "1"})), "signature is wrong")
 	})
 }
 

@@ -157,6 +157,9 @@ func (l *Logins) Begin(a Attempt) *Exchange {
 	return e
 }
 
+// Mechanism returns the name of the exchange's mechanism.
+func (e *Exchange) Mechanism() string { return e.attempt.Mechanism }
+
 // Step answers a client's message, with a session if that has logged it in. It may wait: for its turn, for an
 // issuer, and for the delay that follows a failure. An error is [ErrRefused] or [ErrUndecided].
 func (e *Exchange) Step(ctx context.Context, message []byte) (answer []byte, _ *Session, _ error) {
@@ -193,7 +196,7 @@ func (e *Exchange) advance(ctx context.Context, message []byte) ([]byte, *Sessio
 	if old != nil && old.Principal != session.Principal {
 		return nil, nil, fmt.Errorf("the connection logged in as %.100q, and cannot change its principal", old.Principal)
 	}
-	if limit := e.attempt.Listener.SASL.MaxReauth; limit > 0 && (session.End.IsZero() || limit < time.Until(session.End)) {
+	if limit := e.attempt.Listener.SASL.ReauthOf(session.Mechanism); limit > 0 && (session.End.IsZero() || limit < time.Until(session.End)) {
 		session.End = time.Now().Add(limit)
 	}
 	return answer, session, nil
