@@ -24,6 +24,7 @@ func serveCommand() *cobra.Command {
 	var (
 		sources     = config.Sources{Env: os.Environ()}
 		pairs, join []string
+		usersFile   string
 		nodes       int
 		level       slog.Level
 	)
@@ -34,11 +35,16 @@ func serveCommand() *cobra.Command {
 partitions to the others; a second signal stops it at once.
 
 Settings have Kafka's names. Flags beat the variables KLAMM_*, KAFKA_CFG_* and KAFKA_*,
-which beat the file. docs/configuration.md lists every setting.`,
+which beat the file. docs/configuration.md lists every setting.
+
+Other users of a machine can read a command line, so give passwords and other secrets
+in a file or a variable. --initial-users counts only in a cluster that has never had
+users; after that, change them with klamm user.`,
 		Example: `  klamm serve
   klamm serve --config server.properties
   klamm serve --data-dir /var/lib/klamm --listen 0.0.0.0:9092 --set num.partitions=6
   klamm serve --data-dir second --listen localhost:9093 --join localhost:9092
+  klamm serve --set listeners=SASL_PLAINTEXT://localhost:9092 --initial-users users.txt
   klamm serve --nodes 3`,
 		Args: checkServeArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -47,6 +53,9 @@ which beat the file. docs/configuration.md lists every setting.`,
 			}
 			if len(join) > 0 {
 				sources.Set["cluster.join"] = strings.Join(join, ",")
+			}
+			if usersFile != "" {
+				sources.Set["sasl.scram.initial.users.file"] = usersFile
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			addSpareProcessors()
@@ -59,6 +68,7 @@ which beat the file. docs/configuration.md lists every setting.`,
 	flags.StringVar(&sources.DataDir, "data-dir", "", "keep data in `DIR` (default ./klamm-data)")
 	flags.StringVar(&sources.Listen, "listen", "", "accept clients at `HOST:PORT` (default localhost:9092)")
 	flags.StringArrayVar(&join, "join", nil, "become a member of the cluster that has a node at `HOST:PORT`; may be repeated")
+	flags.StringVar(&usersFile, "initial-users", "", "give a new cluster the users in `FILE`, which has NAME=PASSWORD on each line")
 	flags.IntVar(&nodes, "nodes", 1, "run a cluster of `N` nodes in this process, on consecutive ports, for trying things")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
@@ -74,7 +84,7 @@ func checkServeArgs(cmd *cobra.Command, args []string) error {
 	if cmd.Flags().Changed("join") && cmd.Flags().Changed("nodes") {
 		return errors.New("--nodes makes a cluster of its own, so it cannot be used with --join")
 	}
-	return refuseEmpty(cmd, "config", "data-dir", "listen")
+	return refuseEmpty(cmd, "config", "data-dir", "listen", "initial-users")
 }
 
 // addSpareProcessors keeps a small machine's cores busy during syncs. A goroutine that waits in a system call holds on
