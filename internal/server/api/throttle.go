@@ -35,9 +35,6 @@ type metering struct {
 // metered puts a handler under the client's quotas.
 func metered(serve handler) handler {
 	return func(s *Server, c *Call, body []byte) error {
-		if s == nil { // The node is starting, and this is a login.
-			return serve(s, c, body)
-		}
 		s.quotas.Identify(&c.quota, c.Principal, c.ClientID)
 		if c.quota.Has(metadata.RequestPercentage) && c.timedFromTheStart() {
 			if err := c.startClock(len(body)); err != nil {
@@ -51,15 +48,14 @@ func metered(serve handler) handler {
 	}
 }
 
-// timedFromTheStart leaves out what Kafka exempts from request_percentage: logging in, and the work of brokers.
+// timedFromTheStart leaves out what Kafka exempts from request_percentage: what precedes a login, and the work
+// of brokers. The login itself never comes here.
 func (c *Call) timedFromTheStart() bool {
 	switch c.api.key {
-	case kmsg.SASLHandshake, kmsg.SASLAuthenticate:
-		return false
 	case kmsg.ApiVersions:
 		return c.Listener.SASL == nil || c.Principal != auth.Anonymous
 	case kmsg.WriteTxnMarkers:
-		return c.permit(auth.Cluster) != nil
+		return !c.mayOnCluster(kmsg.ACLOperationClusterAction)
 	case kmsg.Produce: // That depends on its acks.
 		return false
 	}
