@@ -116,7 +116,9 @@ func (conn *connection) checkSession(key kmsg.Key) error {
 }
 
 // awaitsLogin reports whether the client has yet to log in for the first time.
-func (conn *connection) awaitsLogin() bool { return conn.call.Listener.SASL != nil && conn.session == nil }
+func (conn *connection) awaitsLogin() bool {
+	return conn.call.Listener.SASL != nil && conn.session == nil
+}
 
 // serveLogin serves SaslHandshake or SaslAuthenticate.
 func (conn *connection) serveLogin(body []byte) error {
