@@ -55,7 +55,7 @@ func (c *Call) ClientHost() string { return "/" + c.remote.String() }
 // It must be called once, whatever happens, because no later reply on the connection can go before this one.
 func (c *Call) Defer() (finish func(kmsg.Response)) {
 	const never = 100 * 365 * 24 * time.Hour
-	reply := &deferredReply{header: c.header, throttleMillis: c.throttle(0)}
+	reply := &deferredReply{header: c.header, throttleMillis: c.throttle()}
 	c.deferred = true
 	c.request.Defer(reply, never, c.request.KeptBytes)
 	return reply.set

@@ -138,7 +138,7 @@ func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handl
 		case resp == nil:
 			return fmt.Errorf("%s v%d cannot be answered", c.api.key.Name(), c.header.Version)
 		default:
-			appendReply(c.request.Reply(), c.header, resp, c.throttle(0))
+			appendReply(c.request.Reply(), c.header, resp, c.throttle())
 		}
 		return nil
 	}

@@ -39,7 +39,7 @@ func (s *Server) fetch(c *Call, body []byte) error {
 	req := decoded.(*kmsg.FetchRequest)
 	session, full, err := s.fetchSessions.checkOut(req, c.Principal)
 	if err != nil {
-		reply := wire.FetchReply{ErrorCode: c.code(err), ThrottleMillis: c.throttle(0)}
+		reply := wire.FetchReply{ErrorCode: c.code(err), ThrottleMillis: c.throttle()}
 		return c.request.Reply().AppendFetch(c.header, &reply)
 	}
 	defer s.fetchSessions.checkIn(session)
@@ -219,7 +219,7 @@ func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
 // send writes the reply. Damage may first show while records are copied into it. That takes their log offline,
 // so reading again gives an error for that partition and serves the others.
 func (f *fetch) send() error {
-	s, throttleMillis := f.session, f.call.throttle(0)
+	s, throttleMillis := f.session, f.call.throttle()
 	for retries := len(s.pending); ; retries-- {
 		endpoints := f.nameLeaders()
 		reply := s.buildReply(f.full)

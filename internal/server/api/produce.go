@@ -74,7 +74,7 @@ func (s *Server) produce(c *Call, body []byte) error {
 	p.appendAll(c)
 	p.verification = verification{}
 	p.request.Reset()
-	p.reply.ThrottleMillis = c.throttle(0)
+	p.reply.ThrottleMillis = c.throttle()
 	if c.refused.overflowed() {
 		return errTooManyRefusals
 	}

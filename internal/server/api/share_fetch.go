@@ -30,7 +30,7 @@ func (s *Server) shareFetch(c *Call, body []byte) error {
 	served, err := s.serveShareMember(c, req.GroupID, req.MemberID, req.ShareSessionEpoch, &step, checkShareFetch(req, step.Named))
 	reply, recordBytes := c.shareFetchReply(served)
 	c.meterShareFetch(recordBytes)
-	reply.ErrorCode, reply.ErrorMessage, reply.ThrottleMillis = c.code(err), textFor(err), c.throttle(0)
+	reply.ErrorCode, reply.ErrorMessage, reply.ThrottleMillis = c.code(err), textFor(err), c.throttle()
 	return c.request.Reply().AppendShareFetch(c.header, &reply)
 }
 

@@ -112,7 +112,7 @@ func (c *Call) owe(key metadata.QuotaKey, pause time.Duration) {
 }
 
 // throttle mutes the connection for as long as its quotas ask, and returns that time for the reply.
-func (c *Call) throttle(int) (millis int32) {
+func (c *Call) throttle() (millis int32) {
 	if c.timed {
 		c.owe(metadata.RequestPercentage, c.chargeTime())
 	}
