@@ -116,12 +116,7 @@ func (s *socket) handshake(ctx context.Context) error {
 	if s.cfg.TLS == nil {
 		return nil
 	}
-	cfg := s.cfg.TLS
-	if cfg.ServerName == "" {
-		cfg = cfg.Clone()
-		cfg.ServerName, _, _ = net.SplitHostPort(s.node.Address)
-	}
-	conn := tlsio.Client(s.stream, cfg)
+	conn := tlsio.Client(s.stream, s.tlsConfig())
 	err := conn.HandshakeContext(ctx)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	switch {
@@ -136,6 +131,21 @@ func (s *socket) handshake(ctx context.Context) error {
 	default:
 		return refusedf("%w", err)
 	}
+}
+
+// tlsConfig names the host. Package tls hides an IP address from VerifyConnection, which could then not check it.
+func (s *socket) tlsConfig() *tls.Config {
+	cfg := s.cfg.TLS.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(s.node.Address)
+	}
+	if verify := cfg.VerifyConnection; verify != nil {
+		cfg.VerifyConnection = func(state tls.ConnectionState) error {
+			state.ServerName = cfg.ServerName
+			return verify(state)
+		}
+	}
+	return cfg
 }
 
 // dropped reports whether err is a lost connection, rather than a refusal by either side's TLS.

@@ -177,6 +177,11 @@ func TestTLS(t *testing.T) {
 		words string
 	}{
 		"trusted": {set: func(_, _ *tls.Config, _ *clienttest.Certificate) {}},
+		"own check of the address": {set: func(_, client *tls.Config, _ *clienttest.Certificate) {
+			client.VerifyConnection = func(state tls.ConnectionState) error {
+				return state.PeerCertificates[0].VerifyHostname(state.ServerName)
+			}
+		}},
 		"client certificate": {set: func(server, client *tls.Config, _ *clienttest.Certificate) {
 			mutual(server, client)
 			client.Certificates = server.Certificates
