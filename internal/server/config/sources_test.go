@@ -117,6 +117,9 @@ func TestMistakenVariablesAreReported(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add([]byte("listeners=A://[::1]:0,C://:1\ncontroller.listener.names=C\nlistener.security.protocol.map=A:PLAINTEXT"))
 	f.Add([]byte("log.retention.hours : -1\r\nlog.dirs=a\\\r\n b\ncontroller.quorum.voters=1@h:1\nssl.key.password=\\u00e9"))
+	f.Add([]byte(onSASL + joining + forSASL + "plain.sasl.jaas.config=" + plainModule + "username=a password='b' user_a=b;"))
+	f.Add([]byte(onSSL + "LISTENER_NAME_SSL_SSL_CLIENT_AUTH=required\nssl.cipher.suites=TLS_AES_256_GCM_SHA384\nmax.connections.per.ip.overrides=[::1]:2"))
+	f.Add([]byte(bearer + withACL + "sasl.scram.initial.users=a=b,c=d\ncluster.secret=${a:b:c}"))
 	f.Add([]byte("\xff\xfen\x00=\x001\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		values, err := parseProperties(string(data))
