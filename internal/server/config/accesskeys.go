@@ -101,6 +101,10 @@ func (d *draft) loginKeys() []key {
 	}
 }
 
+// misreadUser finds what would become part of a name or a password against its author's will: quotes, a comment, or
+// the form that Kafka's format step takes.
+var misreadUser = regexp.MustCompile(`^[^=]*["'“‘]|=\s*["'“‘].*["'”’]$|\s(#|//)|^SCRAM-SHA-`)
+
 func (d *draft) setFirstUsers(text string) error {
 	items := strings.Split(text, ",")
 	if strings.ContainsAny(text, "\r\n") || d.IsSet(firstUsersKey+fileSuffix) {
@@ -113,9 +117,8 @@ func (d *draft) setFirstUsers(text string) error {
 		}
 		name, password, _ := strings.Cut(item, "=")
 		name, password = strings.TrimSpace(name), strings.TrimSpace(password)
-		// The last is the form that Kafka's format step takes, which would make users of its field names.
-		if _, twice := users[name]; twice || name == "" || password == "" || strings.ContainsAny(name, `"'`) || strings.HasPrefix(name, "SCRAM-SHA-") {
-			return fmt.Errorf("must be NAME=PASSWORD for each user, once and with no quotes, which entry %d is not", len(users)+1)
+		if _, twice := users[name]; twice || name == "" || password == "" || misreadUser.MatchString(item) {
+			return fmt.Errorf("must be NAME=PASSWORD for each user, once and with no quotes or comment, which entry %d is not", len(users)+1)
 		}
 		users[name] = Secret(password)
 	}

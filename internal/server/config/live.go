@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
 const (
@@ -93,7 +95,7 @@ func (l *Live) setOverrides(items []string) error {
 // Live returns the settings as they stand with those that were made at run time.
 func (c *Config) Live(dyn Dynamic) Live {
 	from := layers{dynamic: dyn, static: c.static}
-	live := Live{MaxConnections: min(usualMaxConnections, openFileLimit()/2), MaxConnectionsPerIP: -1, Listeners: map[string]LiveListener{}}
+	live := Live{MaxConnections: min(usualMaxConnections, vfs.DescriptorLimit()/2), MaxConnectionsPerIP: -1, Listeners: map[string]LiveListener{}}
 	resolveAll(live.keys(), from)
 	if live.MaxConnectionsPerIP < 0 {
 		live.MaxConnectionsPerIP = maxInt

@@ -9,12 +9,14 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
 func TestLimitsThatAreNotSetFollowTheOthers(t *testing.T) {
 	c := Default()
 	live := c.Live(Dynamic{})
-	if live.MaxConnections != min(65_536, openFileLimit()/2) || live.MaxConnectionRate != maxInt || live.IOThreads != 8 {
+	if live.MaxConnections != min(65_536, vfs.DescriptorLimit()/2) || live.MaxConnectionRate != maxInt || live.IOThreads != 8 {
 		t.Errorf("got %+v", live)
 	}
 	wantEqual(t, *find(t, c.DescribeBroker(Dynamic{}), "max.connections").Value, strconv.Itoa(live.MaxConnections))

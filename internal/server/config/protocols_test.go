@@ -240,6 +240,8 @@ func TestSecuritySettingsThatStopTheStart(t *testing.T) {
 		{"cluster.secret.alternate=SECRETSECRETSECRET", "but cluster.secret is not"},
 		{"sasl.scram.initial.users=a=b,SECRET", "entry 2"},
 		{"sasl.scram.initial.users=SCRAM-SHA-256=[name=a,password=SECRET]", "entry 1"},
+		{`sasl.scram.initial.users=a="SECRET"`, "no quotes"},
+		{"sasl.scram.initial.users=a=SECRET # Ann's", "no quotes or comment"},
 		{"max.connections.per.ip=0", "lets nobody in"},
 		{"max.connections.per.ip.overrides=10.0.0.1", "HOST:COUNT"},
 		{"num.partitions=3\\\nssl.key.password=SECRET", "whole number"},

@@ -1,6 +1,10 @@
 package storage
 
-import "time"
+import (
+	"time"
+
+	"github.com/klamm-io/klamm/internal/server/vfs"
+)
 
 // limits are the sizes at which the store changes its ways. Tests shrink them, to reach every path with little data.
 type limits struct {
@@ -30,7 +34,7 @@ func defaultLimits() limits {
 		checkpointBytes:       64 << 20,
 		checkpointBytesPerLog: 256 << 10,
 		maxCheckpointBytes:    256 << 20,
-		openFiles:             min(8192, max(64, descriptorLimit()/4)),
+		openFiles:             min(8192, max(64, vfs.DescriptorLimit()/4)),
 	}
 }
 

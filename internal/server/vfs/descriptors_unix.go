@@ -1,11 +1,11 @@
 //go:build unix
 
-package storage
+package vfs
 
 import "syscall"
 
-// descriptorLimit is how many files and sockets the process may have open.
-func descriptorLimit() int {
+// DescriptorLimit is how many files and sockets the process may have open.
+func DescriptorLimit() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // On failure, the usual limit stands.
 	return int(min(limit.Cur, 1<<20))
