@@ -13,7 +13,8 @@ import (
 
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
 	for args, rows := range map[string][]metric{
-		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, coordinatorRows, lifecycleRows, diskRows),
+		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, coordinatorRows, guardedRows, lifecycleRows, diskRows),
+		"-secure -backlog-gb 0.005":            secureRows,
 		"-cluster":                             slices.Concat(clusterRows, failoverRows),
 	} {
 		dir := t.TempDir()

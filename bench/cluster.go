@@ -41,9 +41,9 @@ var (
 // clusterWorkloads has Small first, for the warm-up, and last those that cost Kafka a warm process.
 func clusterWorkloads() []workload {
 	return []workload{
-		{name: "small", run: producing(small, clusterSmallRate), systems: allSystems},
-		{name: "bulk", run: producing(clusterBulk, clusterBulkRate), systems: allSystems, needsDisk: true},
-		{name: "latency", run: latency(clusterLatencyP50, clusterLatencyP99), systems: allSystems, needsDisk: true},
+		{name: "small", run: producing(small, clusterSmallRate), systems: everyPromise},
+		{name: "bulk", run: producing(clusterBulk, clusterBulkRate), systems: everyPromise, needsDisk: true},
+		{name: "latency", run: latency(clusterLatencyP50, clusterLatencyP99), systems: everyPromise, needsDisk: true},
 		{name: "stop", run: failover{metric: stopTime}.run, systems: defaults, oneShot: true},
 		{name: "stop-controller", run: failover{metric: stopControllerTime, controller: true}.run, systems: defaults, oneShot: true},
 		{name: "kill", run: failover{metric: killTime, kill: true}.run, systems: defaults, oneShot: true},
@@ -148,7 +148,7 @@ type clusterWriter struct {
 func (t *trial) newClusterWriter(ctx context.Context) (w clusterWriter, err error) {
 	w = clusterWriter{t.topic, map[string]*conn{}}
 	for _, addr := range t.broker.addrs {
-		if w.conns[addr], err = dial(ctx, addr); err != nil {
+		if w.conns[addr], err = (access{}).dial(ctx, addr); err != nil {
 			return w, err
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/tlsio"
 )
 
 const (
@@ -31,6 +33,7 @@ var versions = map[kmsg.Key]int16{
 	kmsg.FindCoordinator: 2, kmsg.JoinGroup: 5, kmsg.SyncGroup: 3, kmsg.LeaveGroup: 3,
 	kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 5, kmsg.AddPartitionsToTxn: 2, kmsg.EndTxn: 2,
 	kmsg.ConsumerGroupHeartbeat: 1, kmsg.ShareGroupHeartbeat: 1, kmsg.ShareFetch: 1,
+	kmsg.SASLHandshake: 1, kmsg.SASLAuthenticate: 1, kmsg.CreateACLs: 1,
 }
 
 // encode returns a request as a frame that can be sent many times. The request may ask for a later version.
@@ -47,12 +50,19 @@ type conn struct {
 	scratch        []byte
 }
 
-func dial(ctx context.Context, addr string) (*conn, error) {
+func (a access) dial(ctx context.Context, addr string) (*conn, error) {
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return newConn(ctx, socket), nil
+	if a.tls != nil {
+		socket = tlsio.Client(socket, a.tls)
+	}
+	c := newConn(ctx, socket)
+	if a.login != nil {
+		err = c.logIn(ctx, a.login)
+	}
+	return c, err
 }
 
 func newConn(ctx context.Context, socket net.Conn) *conn {

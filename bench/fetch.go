@@ -21,7 +21,7 @@ type consumer struct {
 
 // newConsumer starts at offset 0 of some partitions that p writes. Its limits are the Java client's defaults.
 func (t *trial) newConsumer(ctx context.Context, p *producer, first, count int) (*consumer, error) {
-	socket, err := dial(ctx, p.addr)
+	socket, err := t.broker.dial(ctx, p.addr)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,11 @@ func (c *consumer) readInCircles(m *meter) error {
 }
 
 // catchUp has four consumers share a backlog that Bulk has left in the page cache.
-func catchUp(ctx context.Context, t *trial) error {
+func catchUp(rate metric) func(context.Context, *trial) error {
+	return func(ctx context.Context, t *trial) error { return t.catchUp(ctx, rate) }
+}
+
+func (t *trial) catchUp(ctx context.Context, rate metric) error {
 	const consumers = 4
 	producers, err := t.newProducers(ctx, bulk)
 	if err != nil {
@@ -144,7 +148,7 @@ func catchUp(ctx context.Context, t *trial) error {
 	}
 	u, err := t.measure(ctx, workers...)
 	if err == nil {
-		t.record(catchUpRate, u.reading(bulk.recordBytes))
+		t.record(rate, u.reading(bulk.recordBytes))
 	}
 	return err
 }

@@ -3,6 +3,7 @@
 //
 //	go run .                          # the whole comparison of one node
 //	go run . -cluster                 # that of three nodes
+//	go run . -secure                  # one node behind TLS, SCRAM and ACLs
 //	go run . -quick                   # klamm alone
 //	go run . -workloads small,wide    # some rows; -help lists them
 //	go run ./client                   # the Go client beside other libraries
@@ -26,9 +27,9 @@ import (
 
 type options struct {
 	harness.Command
-	clustered bool
-	workloads []workload
-	systems   []system
+	clustered, secure bool
+	workloads         []workload
+	systems           []system
 
 	inFlight                  int
 	duration                  time.Duration
@@ -56,7 +57,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	if opts.Dir, err = os.MkdirTemp(opts.Dir, "klamm-bench-"); err != nil {
 		return err
 	}
-	r := &runner{options: opts, results: results{}, brokers: map[bool]*broker{}}
+	r := &runner{options: opts, results: results{}, brokers: map[system]*broker{}}
 	err = r.runAll(ctx)
 	_, writeErr := io.WriteString(out, report(opts, r.results))
 	return errors.Join(err, writeErr, os.RemoveAll(opts.Dir))
@@ -65,9 +66,11 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	var systemNames string
 	var quick bool
-	choices := harness.Join(loneWorkloads()) + "; with -cluster, " + harness.Join(clusterWorkloads())
+	choices := harness.Join(loneWorkloads()) + "; with -cluster, " + harness.Join(clusterWorkloads()) +
+		"; with -secure, " + harness.Join(secureWorkloads())
 	opts.Command, err = harness.Parse(args, progress, choices, func(flags *flag.FlagSet) {
 		flags.BoolVar(&opts.clustered, "cluster", false, "measure three nodes that each hold a replica, instead of one")
+		flags.BoolVar(&opts.secure, "secure", false, "measure one node over TLS, with SCRAM, 1,000 ACLs and quotas")
 		flags.StringVar(&systemNames, "systems", harness.Join(allSystems), "what to measure it on")
 		flags.BoolVar(&quick, "quick", false, "leave Kafka out of the systems")
 		flags.IntVar(&opts.inFlight, "in-flight", 5, "Produce or OffsetCommit requests in flight on a connection, from 1 to 5")
@@ -93,14 +96,17 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 		opts.systems = slices.DeleteFunc(opts.systems, system.isKafka)
 	}
 	if opts.addr != "" {
-		opts.workloads = slices.DeleteFunc(opts.workloads, func(w workload) bool { return w.ownBroker })
+		opts.workloads = slices.DeleteFunc(opts.workloads, func(w workload) bool { return w.ownBroker || slices.Contains(w.systems, klammGuarded) })
 	}
 	return opts, opts.check()
 }
 
 func (o options) allWorkloads() []workload {
-	if o.clustered {
+	switch {
+	case o.clustered:
 		return clusterWorkloads()
+	case o.secure:
+		return secureWorkloads()
 	}
 	return loneWorkloads()
 }
@@ -119,6 +125,8 @@ func (o options) check() error {
 		return errors.New("-in-flight must be from 1 to 5, which is the most that an idempotent producer may have")
 	case o.clustered && o.addr != "":
 		return errors.New("-cluster starts its own nodes, so leave out -addr")
+	case o.secure && (o.clustered || o.addr != ""):
+		return errors.New("-secure starts its own lone node, so leave out -cluster and -addr")
 	case o.pid != 0 && o.addr == "":
 		return errors.New("-pid needs -addr")
 	}

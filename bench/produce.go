@@ -78,7 +78,7 @@ func (t *trial) newProducers(ctx context.Context, s shape) ([]*producer, error) 
 	producers := make([]*producer, s.connections)
 	for i := range producers {
 		addr := addrs[i%len(addrs)]
-		c, err := dial(ctx, addr)
+		c, err := t.broker.dial(ctx, addr)
 		if err != nil {
 			return nil, err
 		}

@@ -14,9 +14,12 @@ func report(opts options, r results) string {
 	if len(r) == 0 {
 		return ""
 	}
-	all, setting := len(comparisons), fmt.Sprintf("%g GB at the kill", opts.recoveryGB)
+	all, setting := comparisons[:], fmt.Sprintf("%g GB at the kill", opts.recoveryGB)
 	if opts.clustered {
 		setting = fmt.Sprintf("%d nodes and replicas, and min.insync.replicas=%d", clusterNodes, minInSyncReplicas)
+	}
+	if opts.secure {
+		setting = fmt.Sprintf("TLS 1.3, SCRAM-SHA-256, %d ACLs, and quotas that are not reached", aclCount)
 	}
 	modes := []system{klamm, klammCached, kafka, kafkaFlushing}
 	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
@@ -24,20 +27,22 @@ func report(opts options, r results) string {
 		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting) +
 		r.table("Workload", loadRows, modes, all) +
 		r.table("Transactions and groups", coordinatorRows, modes, all) +
-		r.table("Measure", lifecycleRows, defaults, 1) +
+		r.table("Workload", secureRows, modes, all) +
+		r.table("ACLs and quotas", guardedRows, withAndWithoutGuards, []comparison{{"Guarded", klammGuarded, klammCached}}) +
+		r.table("Measure", lifecycleRows, defaults, all[:1]) +
 		r.table("Workload", clusterRows, modes, all) +
-		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, 1) +
-		r.table("Without a broker", diskRows, []system{disk}, 0)
+		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, all[:1]) +
+		r.table("Without a broker", diskRows, []system{disk}, nil)
 }
 
-// table has a column for each system, and one for each of the first few comparisons.
+// table has a column for each system, and one for each comparison, which a metric's targets follow in order.
 // It leaves out the rows and columns in which nothing was measured.
-func (r results) table(title string, metrics []metric, systems []system, compared int) string {
+func (r results) table(title string, metrics []metric, systems []system, compared []comparison) string {
 	header := []string{title}
 	for _, s := range systems {
 		header = append(header, s.String())
 	}
-	for _, c := range comparisons[:compared] {
+	for _, c := range compared {
 		header = append(header, c.name)
 	}
 	var rows [][]string
@@ -46,8 +51,8 @@ func (r results) table(title string, metrics []metric, systems []system, compare
 		for _, s := range systems {
 			row = append(row, m.format(r.median(m, s)))
 		}
-		for i := range compared {
-			row = append(row, r.verdict(m, i))
+		for i, c := range compared {
+			row = append(row, r.verdict(m, c, m.targets[i]))
 		}
 		if strings.Join(row[1:], "") != "" {
 			rows = append(rows, row)
@@ -56,11 +61,10 @@ func (r results) table(title string, metrics []metric, systems []system, compare
 	return harness.Markdown(header, rows)
 }
 
-func (r results) verdict(m metric, comparison int) string {
-	c := comparisons[comparison]
+func (r results) verdict(m metric, c comparison, target target) string {
 	got := m.advantage(r.median(m, c.ours).value, r.median(m, c.theirs).value)
 	want := math.NaN()
-	if target := m.targets[comparison]; target != nil {
+	if target != nil {
 		want = target(r, m)
 	}
 	return harness.Verdict(got, want)

@@ -80,11 +80,13 @@ func (r results) median(m metric, s system) reading {
 	return reading{value: harness.Quantile(values, 0.5), brokerCPU: harness.Quantile(brokerCPU, 0.5)}
 }
 
-// comparisons pair a klamm with a Kafka.
-var comparisons = [...]struct {
+type comparison struct {
 	name         string
 	ours, theirs system
-}{{"Defaults", klamm, kafka}, {"Cached", klammCached, kafka}, {"Synced", klamm, kafkaFlushing}}
+}
+
+// comparisons pair a klamm with a Kafka.
+var comparisons = [...]comparison{{"Defaults", klamm, kafka}, {"Cached", klammCached, kafka}, {"Synced", klamm, kafkaFlushing}}
 
 // A target returns the advantage that klamm should have in one comparison.
 type target func(results, metric) float64

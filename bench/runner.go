@@ -17,7 +17,7 @@ const warmupSlice = 5 * time.Second
 type runner struct {
 	options
 	results results
-	brokers map[bool]*broker // By whether it is Kafka. One is idle while the other is measured.
+	brokers map[system]*broker // By process. The others are idle while one is measured.
 }
 
 // runAll goes on after a workload fails, since the rest of a long run is still worth having.
@@ -116,7 +116,7 @@ func (r *runner) exercise(ctx context.Context, w workload, systems []system, tot
 }
 
 func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err error) {
-	if b = r.brokers[s.isKafka()]; b != nil {
+	if b = r.brokers[s.process()]; b != nil {
 		return b, nil
 	}
 	if r.addr != "" {
@@ -124,7 +124,7 @@ func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err err
 	} else if b, err = r.startBroker(ctx, s); err != nil {
 		return nil, err
 	}
-	r.brokers[s.isKafka()] = b
+	r.brokers[s.process()] = b
 	return b, nil
 }
 

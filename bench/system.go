@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -17,12 +18,18 @@ type system string
 const (
 	klamm         system = "klamm"
 	klammCached   system = "klamm-cached"
+	klammGuarded  system = "klamm-guarded" // Cached, with SCRAM, ACLs and quotas.
 	kafka         system = "kafka"
 	kafkaFlushing system = "kafka-flushing"
 )
 
 // allSystems alternates the brokers, so that a drift in the machine's speed favours neither.
-var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing}
+var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing, klammGuarded}
+
+var everyPromise = []system{klamm, kafka, klammCached, kafkaFlushing}
+
+// withAndWithoutGuards is for what ACLs and quotas cost.
+var withAndWithoutGuards = []system{klammCached, klammGuarded}
 
 var defaults = []system{klamm, kafka}
 
@@ -35,16 +42,23 @@ func (s system) String() string { return string(s) }
 
 func (s system) isKafka() bool { return s == kafka || s == kafkaFlushing }
 
+// process returns the system whose process serves s.
+func (s system) process() system {
+	return cmp.Or(map[system]system{klammCached: klamm, kafkaFlushing: kafka}[s], s)
+}
+
 // topicConfigs sets the promise by topic, so that one warm process serves both of its broker's systems.
 func (s system) topicConfigs() map[string]string {
 	return map[system]map[string]string{
 		klammCached:   {"write.caching": "true"},
+		klammGuarded:  {"write.caching": "true"},
 		kafkaFlushing: {flushMessages: "1"},
 	}[s]
 }
 
 // broker is a running broker, or a cluster of them. It has processes only if this program started it.
 type broker struct {
+	access
 	addrs      []string
 	processes  []*rig.Broker
 	cluster    *rig.Cluster // Nil for one node.
@@ -65,6 +79,9 @@ func (o options) startBroker(ctx context.Context, s system) (*broker, error) {
 		// Otherwise a deleted topic keeps its files for a minute, and the disk fills.
 		opts.Settings = map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "1000"}
 	}
+	if o.secure || s == klammGuarded {
+		return startGuarded(ctx, start, opts, o.secure)
+	}
 	if !o.clustered {
 		process, err := start(ctx, opts)
 		if err != nil {
@@ -79,6 +96,22 @@ func (o options) startBroker(ctx context.Context, s system) (*broker, error) {
 	b := &broker{addrs: cluster.Addrs(), cluster: cluster, dir: dir}
 	for _, n := range cluster.Nodes {
 		b.processes = append(b.processes, n.Broker)
+	}
+	return b, nil
+}
+
+func startGuarded(ctx context.Context, start func(context.Context, rig.Options) (*rig.Broker, error), opts rig.Options, withTLS bool) (*broker, error) {
+	listener, access, err := guard(&opts, withTLS)
+	if err != nil {
+		return nil, err
+	}
+	process, err := start(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	b := &broker{access: access, addrs: []string{process.Secured[listener]}, processes: []*rig.Broker{process}, dir: opts.Dir}
+	if err := setRules(ctx, process.Addr); err != nil {
+		return nil, errors.Join(err, b.discard())
 	}
 	return b, nil
 }

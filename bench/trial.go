@@ -18,6 +18,8 @@ const (
 	cleanupTimeout = 2 * time.Minute
 	// A measurement is this many steps, after a run-up of one more.
 	samples = 10
+
+	topicPrefix = "bench-"
 )
 
 // trial is one run of one workload on one system.
@@ -36,7 +38,7 @@ type trial struct {
 func (t *trial) run(ctx context.Context, w workload) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, t.duration+trialTimeout, errors.New("the broker took too long"))
 	defer cancel() // This closes the trial's connections.
-	t.topic = "bench-" + rand.Text()[:8]
+	t.topic = topicPrefix + rand.Text()[:8]
 	if t.admin, err = t.dial(ctx); err != nil {
 		return err
 	}
@@ -46,7 +48,9 @@ func (t *trial) run(ctx context.Context, w workload) (err error) {
 	return nil
 }
 
-func (t *trial) dial(ctx context.Context) (*conn, error) { return dial(ctx, t.broker.addrs[0]) }
+func (t *trial) dial(ctx context.Context) (*conn, error) {
+	return t.broker.dial(ctx, t.broker.addrs[0])
+}
 
 func (t *trial) createTopic(partitions int) error {
 	t.hasTopic = true
@@ -79,7 +83,7 @@ func (t *trial) expectRecords(ctx context.Context, acknowledged int64) error {
 		}
 		var stored int64
 		for addr, partitions := range led {
-			c, err := dial(ctx, addr)
+			c, err := t.broker.dial(ctx, addr)
 			if err != nil {
 				return err
 			}
