@@ -122,6 +122,9 @@ func (d *draft) setFirstUsers(text string) error {
 		}
 		users[name] = Secret(password)
 	}
+	if len(users) == 0 && d.IsSet(firstUsersKey+fileSuffix) {
+		return errors.New("has no user in its file; write NAME=PASSWORD there, or remove the setting")
+	}
 	d.FirstUsers = users
 	return nil
 }

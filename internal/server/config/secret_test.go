@@ -67,6 +67,8 @@ func TestSecretsComeFromFilesHoweverTheyWereSaved(t *testing.T) {
 
 	_, _, err := loadText(t, "", "KLAMM_CLUSTER_SECRET_FILE="+writeFile(t, bytes.Repeat([]byte{0xc1}, 32)))
 	wantError(t, "random bytes", err, "not valid text")
+	_, _, err = loadText(t, "", "KLAMM_SASL_SCRAM_INITIAL_USERS_FILE="+writeFile(t, nil))
+	wantError(t, "an empty file", err, "has no user")
 }
 
 func TestSecretInAFileThatOthersCanReadIsNamed(t *testing.T) {
