@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -70,6 +71,15 @@ func send[R kmsg.Response](c *client, version int16, req request[R]) func() R {
 		c.readReply(id, reply)
 		return reply.(R)
 	}
+}
+
+// exchange is call for a request of any type.
+func (c *client) exchange(version int16, req kmsg.Request) kmsg.Response {
+	c.Helper()
+	id := c.writeRequest(version, req)
+	reply := req.ResponseKind()
+	c.readReply(id, reply)
+	return reply
 }
 
 func (c *client) writeRequest(version int16, req kmsg.Request) (correlationID int32) {
@@ -146,7 +156,7 @@ func (c *client) check(err error) {
 // want compares two values. Empty and nil slices and maps count as equal.
 func want[T any](c *client, what string, got, wanted T) {
 	c.Helper()
-	if diff := cmp.Diff(wanted, got, cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(wanted, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{})); diff != "" {
 		c.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -216,7 +226,15 @@ func (c *client) settle(what string, try func() (code int16)) {
 	c.ok(what, code)
 }
 
-var names atomic.Int64
+var (
+	names    atomic.Int64
+	madeName = regexp.MustCompile(`name-\d{7}`)
+)
+
+// namesIn returns what newName has made, wherever it is in a request or a reply.
+func namesIn(message interface{ AppendTo([]byte) []byte }) []string {
+	return madeName.FindAllString(string(message.AppendTo(nil)), -1)
+}
 
 // newName returns an unused name for a topic or a group. Later names sort after earlier ones.
-func newName() string { return fmt.Sprintf("name-%05d", names.Add(1)) }
+func newName() string { return fmt.Sprintf("name-%07d", names.Add(1)) }

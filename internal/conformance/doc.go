@@ -3,7 +3,7 @@
 //
 //	KLAMM_TEST_BROKER=kafka go test ./internal/conformance
 //
-// All tests share one broker, or one cluster of three, so each makes its own topics and groups. A test that
-// disturbs others, as a restart does, must not call t.Parallel: it then runs alone, before the parallel ones start.
+// Tests share a plain broker, two secured ones and a cluster of three, so each makes its own topics, groups and users.
+// A test that disturbs others, as a restart does, must not call t.Parallel: it then runs alone, before the others.
 // Tests put lower bounds on time, but no upper bound other than a minute's patience.
 package conformance

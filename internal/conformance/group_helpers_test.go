@@ -131,7 +131,7 @@ type member struct {
 func (c *client) newMember(group string, topics ...string) *member {
 	c.Helper()
 	subscription := (&kmsg.ConsumerMemberMetadata{Topics: topics}).AppendTo(nil)
-	return &member{client: dial(c.T), join: kmsg.JoinGroupRequest{
+	return &member{client: dialAddr(c.T, c.conn.RemoteAddr().String()), join: kmsg.JoinGroupRequest{
 		Group: group, SessionTimeoutMillis: foreverMillis, RebalanceTimeoutMillis: foreverMillis,
 		ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription}},
 	}}

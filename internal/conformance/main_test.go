@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -52,18 +53,26 @@ func run(m *testing.M) (err error) {
 		}
 		cluster.Close()
 	}
-	if broker == nil {
-		return nil
+	for _, b := range []*rig.Broker{broker, strict.Broker, lenient.Broker} {
+		if b == nil {
+			continue
+		}
+		if failed {
+			fmt.Fprintf(os.Stderr, "The log of the broker at %s ends:\n%s\n", b.Addr, b.Log())
+		}
+		err = errors.Join(err, b.Stop())
 	}
-	if failed {
-		fmt.Fprintf(os.Stderr, "The broker's log ends:\n%s\n", broker.Log())
-	}
-	return broker.Stop()
+	return errors.Join(err, strict.checkLog(), lenient.checkLog())
 }
 
 // startBroker runs inside a test, not in TestMain: only there does the go command note the variables
 // and the source files that rig reads, without which it would reuse a result that no longer holds.
 var startBroker = sync.OnceValue(func() (err error) {
+	broker, err = rig.Start(context.Background(), rig.Options{Dir: brokerDir, Settings: loneSettings()})
+	return err
+})
+
+func loneSettings() map[string]string {
 	settings := map[string]string{
 		"num.partitions":                   "3",
 		"offsets.topic.num.partitions":     "3",
@@ -84,9 +93,8 @@ var startBroker = sync.OnceValue(func() (err error) {
 		settings["log.initial.task.delay.ms"] = "0" // Or retention starts after 30 s.
 		settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"] = "100"
 	}
-	broker, err = rig.Start(context.Background(), rig.Options{Dir: brokerDir, Settings: settings})
-	return err
-})
+	return settings
+}
 
 // startCluster starts three nodes that are both broker and controller, in the racks r1 to r3.
 var startCluster = sync.OnceValue(func() (err error) {
@@ -98,8 +106,9 @@ var startCluster = sync.OnceValue(func() (err error) {
 		"transaction.state.log.num.partitions":     "3",
 		"transaction.state.log.replication.factor": "3",
 	}
+	security := rig.Security{Users: map[string]string{"alice": alicePassword}, ACLs: true}
 	cluster, err = rig.StartCluster(context.Background(), rig.ClusterOptions{
-		Options: rig.Options{Dir: filepath.Join(brokerDir, "cluster"), Settings: settings}, DynamicQuorum: true,
+		Options: rig.Options{Dir: filepath.Join(brokerDir, "cluster"), Settings: settings, Security: security}, DynamicQuorum: true,
 	})
 	return err
 })

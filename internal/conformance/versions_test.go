@@ -133,6 +133,30 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	},
 	kmsg.RemoveRaftVoter: func(fixture, int16) kmsg.Request { return &kmsg.RemoveRaftVoterRequest{ClusterID: new("another")} },
 
+	kmsg.SASLHandshake:    func(fixture, int16) kmsg.Request { return &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"} },
+	kmsg.SASLAuthenticate: func(fixture, int16) kmsg.Request { return &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte{}} },
+
+	// In these, the group's name serves as a user's.
+	kmsg.DescribeACLs: func(f fixture, _ int16) kmsg.Request { return describeACLsRequest(allOf(f.group)) },
+	kmsg.DeleteACLs:   func(f fixture, _ int16) kmsg.Request { return deleteACLsRequest(allOf(f.group)) },
+	kmsg.CreateACLs: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.CreateACLsRequest{Creations: of(f.group, allow(opRead, onTopic, f.topic))}
+	},
+	kmsg.DescribeUserSCRAMCredentials: func(f fixture, _ int16) kmsg.Request {
+		f.upsert(f.credential(scram256, f.group, alicePassword))
+		return describeUsersRequest(f.group)
+	},
+	kmsg.AlterUserSCRAMCredentials: func(f fixture, _ int16) kmsg.Request {
+		return upsertRequest(f.credential(scram256, f.group, alicePassword))
+	},
+	kmsg.DescribeClientQuotas: func(f fixture, _ int16) kmsg.Request { return describeUserQuotaRequest(f.group) },
+	kmsg.AlterClientQuotas: func(f fixture, _ int16) kmsg.Request {
+		return &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{{
+			Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "user", Name: &f.group}},
+			Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: 1000}},
+		}}}
+	},
+
 	kmsg.FindCoordinator: func(f fixture, _ int16) kmsg.Request {
 		return &kmsg.FindCoordinatorRequest{CoordinatorKey: f.group, CoordinatorKeys: []string{f.group}}
 	},
@@ -173,7 +197,7 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 
 	kmsg.ConsumerGroupHeartbeat: func(f fixture, _ int16) kmsg.Request { return &f.newConsumer(f.newGroup(), f.topic).join },
 	kmsg.ConsumerGroupDescribe: func(f fixture, _ int16) kmsg.Request {
-		f.newConsumer(f.group, f.topic).enter()
+		f.newConsumer(f.group, f.topic).enter().awaitOwning(1)
 		return &kmsg.ConsumerGroupDescribeRequest{Groups: []string{f.group}, IncludeAuthorizedOperations: true}
 	},
 
@@ -225,11 +249,20 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 	},
 }
 
-// refusals has the APIs for which nothing can succeed on one node.
+func describeUserQuotaRequest(user string) *kmsg.DescribeClientQuotasRequest {
+	return &kmsg.DescribeClientQuotasRequest{Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: "user", Match: &user}}}
+}
+
+// refusals has the APIs for which nothing can succeed on one node without security.
 var refusals = map[kmsg.Key]*kerr.Error{
 	kmsg.UnregisterBroker: kerr.BrokerIDNotRegistered,
 	kmsg.AddRaftVoter:     kerr.InconsistentClusterID,
 	kmsg.RemoveRaftVoter:  kerr.InconsistentClusterID,
+	kmsg.SASLHandshake:    kerr.IllegalSaslState,
+	kmsg.SASLAuthenticate: kerr.IllegalSaslState,
+	kmsg.DescribeACLs:     kerr.SecurityDisabled,
+	kmsg.CreateACLs:       kerr.SecurityDisabled,
+	kmsg.DeleteACLs:       kerr.SecurityDisabled,
 }
 
 func TestEveryAdvertisedVersionWorks(t *testing.T) {
@@ -250,10 +283,7 @@ func TestEveryAdvertisedVersionWorks(t *testing.T) {
 			}
 			f := newFixture(parallel(t))
 			for version := api.MinVersion; version <= api.MaxVersion; version++ {
-				req := sample(f, version)
-				id := f.writeRequest(version, req)
-				reply := req.ResponseKind()
-				f.readReply(id, reply)
+				reply := f.exchange(version, sample(f, version))
 				f.wantCodes(fmt.Sprint("v", version), reflect.ValueOf(reply).Elem(), cmp.Or(refusals[key], none))
 			}
 		})
