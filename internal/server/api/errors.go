@@ -28,6 +28,7 @@ var kinds = []struct {
 	{storage.ErrCoordinatorFenced, kerr.TransactionCoordinatorFenced},
 	{storage.ErrUnverified, kerr.InvalidTxnState},
 	{storage.ErrTransactionOpen, kerr.InvalidTxnState},
+	{storage.ErrTooManyProducers, kerr.NotEnoughReplicas}, // Every producer retries it, and keeps its sequence.
 	{storage.ErrLargerThanSegment, kerr.RecordListTooLarge},
 	{record.ErrTooLarge, kerr.MessageTooLarge},
 	{record.ErrTimestamp, kerr.InvalidTimestamp},

@@ -113,6 +113,10 @@ func (d *draft) requestKeys() []key {
 			doc: "The memory for replies that clients have yet to read, and for requests that wait for data, a sync or a rebalance. Kafka has no such key.",
 		},
 		{
+			name: "coordinator.state.max.bytes", def: "1073741824", value: number(&d.CoordinatorStateBytes, 1<<20, maxLong),
+			doc: "The memory for the groups, members, offsets, transactional ids and share state that the node coordinates. See [limits](limits.md#coordinators). Kafka has no such key.",
+		},
+		{
 			name: "socket.request.max.bytes", def: "104857600", value: number(&d.SocketRequestMaxBytes, 1, maxInt),
 			doc: "The largest request. A larger one closes its connection.",
 		},
@@ -180,6 +184,10 @@ func (d *draft) storageKeys() []key {
 		{
 			name: "producer.id.expiration.ms", def: "86400000", value: millis(&d.ProducerIDExpiration, 1, maxInt),
 			doc: "How long a partition remembers an idle producer, and so recognises its retries.",
+		},
+		{
+			name: "producer.state.max.entries", def: "2000000", value: number(&d.MaxProducerStates, 100, maxInt),
+			doc: "How many producers the node's partitions remember together: one for each producer in each partition. See [limits](limits.md#producers). Kafka has no such key.",
 		},
 		{
 			name: "metadata.log.max.record.bytes.between.snapshots", def: "20971520", value: number(&d.MetadataSnapshotBytes, 1, maxLong),

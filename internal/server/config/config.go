@@ -52,6 +52,7 @@ type Config struct {
 	QueuedMaxRequests        int
 	QueuedMaxRequestBytes    int64 // At least SocketRequestMaxBytes; math.MaxInt64 if turned off.
 	QueuedMaxResponseBytes   int64
+	CoordinatorStateBytes    int64
 	SocketRequestMaxBytes    int
 	SocketSendBufferBytes    int           // -1 leaves it to the system.
 	SocketReceiveBufferBytes int           // -1 leaves it to the system.
@@ -70,6 +71,7 @@ type Config struct {
 	RetentionCheckInterval time.Duration
 	CleanerBackoff         time.Duration
 	ProducerIDExpiration   time.Duration
+	MaxProducerStates      int64
 	CleanerBufferBytes     int64
 	DiskReserveBytes       int64
 

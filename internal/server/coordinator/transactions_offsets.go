@@ -50,7 +50,8 @@ func (t *Transactions) CommitOffsets(ctx context.Context, id string, added bool,
 	}
 	errs, err := ask[group.Errors](ctx, t.groups, in.Group, commit)
 	t.groups.explain("TxnOffsetCommit", "group", in.Group, err)
-	if errors.Is(err, storage.ErrUnverified) { // A marker came in between. The coordinator knows what that means.
+	// The first says that a marker came in between. The coordinator knows what that means.
+	if errors.Is(err, storage.ErrUnverified) || errors.Is(err, storage.ErrTooManyProducers) {
 		err = kerr.CoordinatorLoadInProgress
 	}
 	return errs, err

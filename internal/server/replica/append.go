@@ -56,7 +56,7 @@ func (p *Partition) ProduceVerified(b record.Batch, acks Acks, verifiedAt int64)
 }
 
 // CheckTransaction returns what ProduceVerified would say to a transactional batch that is new and in sequence:
-// nil, [storage.ErrProducerFenced] or [storage.ErrUnverified].
+// nil, [storage.ErrProducerFenced], [storage.ErrUnverified] or [storage.ErrTooManyProducers].
 func (p *Partition) CheckTransaction(producerID int64, epoch int16, verifiedAt int64) error {
 	return p.log.CheckTransaction(producerID, epoch, verifiedAt)
 }

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -62,7 +63,7 @@ func (l *Log) AppendAt(b record.Batch, leaderEpoch int32) (AppendResult, error) 
 	if b.BaseOffset() < l.end {
 		return AppendResult{}, fmt.Errorf("%w: the batch begins at %d, and the log ends at %d", ErrOutOfRange, b.BaseOffset(), l.end)
 	}
-	if err := checkOrder(b, l.end, b.LeaderEpoch()); err != nil {
+	if err := cmp.Or(checkOrder(b, l.end, b.LeaderEpoch()), l.checkRoomFor(b.ProducerID())); err != nil {
 		return AppendResult{}, err
 	}
 	return l.appendOwn(b, leaderEpoch)
@@ -145,7 +146,7 @@ func (l *Log) account(b record.Batch) {
 	l.active().add(b, l.config.IndexIntervalBytes)
 	// The epoch began before any gap, because compaction keeps the last batch of the one before.
 	l.epochs = l.epochs.with(b.LeaderEpoch(), min(l.end, b.BaseOffset()))
-	if l.producers.remember(b, l.start > 0); b.IsTransactional() {
+	if l.rememberProducer(b); b.IsTransactional() {
 		l.accountTransaction(b)
 	}
 	l.end = b.LastOffset() + 1

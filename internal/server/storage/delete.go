@@ -30,6 +30,9 @@ func (s *Store) doom(l *Log) {
 	}
 	l.shut(ErrDeleted)
 	delete(s.logs, l.id.key())
+	s.logCount.Store(int64(len(s.logs)))
+	l.producers = nil
+	l.countProducers()
 	switch {
 	case l.pause == succeeding: // The folder is still its predecessor's.
 	case l.onDisk():

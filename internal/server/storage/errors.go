@@ -16,6 +16,7 @@ var (
 	ErrCoordinatorFenced  = errors.New("coordinator epoch is stale")
 	ErrUnverified         = errors.New("the partition is not known to be part of the producer's transaction")
 	ErrTransactionOpen    = errors.New("a transaction is open")
+	ErrTooManyProducers   = errors.New("the broker remembers too many producers")
 	ErrLargerThanSegment  = errors.New("batch is larger than a segment")
 	ErrBadBatch           = errors.New("batch cannot be added to the log")
 	ErrDiskFull           = errors.New("disk is full")

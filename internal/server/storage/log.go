@@ -49,6 +49,11 @@ type Log struct {
 	hints    hints
 	progress
 
+	// counted is how many producers the store counts for the log, and expired how many have left its present map.
+	counted, expired int
+	// strangersMarkerEnd is the end offset of the last marker whose producer there was no room to remember.
+	strangersMarkerEnd int64
+
 	folderState folderState
 	foreign     bool   // Recovery has found another partition's files in the folder.
 	oldCopy     string // The folder in which a Reset has kept the damaged log.
@@ -218,12 +223,13 @@ func (l *Log) logOffline() {
 	l.store.logger.Error("partition is offline", "topic", l.id.Topic, "partition", l.id.Partition, "error", l.err)
 }
 
-// touch notes that the next checkpoint has to save the log.
+// touch notes that the next checkpoint has to save the log, and that its producers may have changed.
 func (l *Log) touch() {
 	if !l.changed() {
 		l.store.noteChangedLog()
 	}
 	l.changes++
+	l.countProducers()
 }
 
 func (l *Log) changed() bool { return l.changes != l.savedChanges }

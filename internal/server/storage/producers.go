@@ -84,6 +84,9 @@ func (l *Log) checkProducer(b record.Batch, verifiedAt int64) (original *produce
 	default:
 		err = p.checkSequence(b)
 	}
+	if err == nil && !l.internal { // A coordinator asks beforehand, since a refusal here would cost it a reload.
+		err = l.checkRoomFor(id)
+	}
 	return nil, err
 }
 
@@ -171,16 +174,6 @@ func (all *producers) put(id int64, p *producer) {
 func (all *producers) forgetSerials() {
 	for _, p := range *all {
 		p.nextSerial = 0
-	}
-}
-
-// expireProducers forgets the producers that have been idle since before cutoffMs, and have no open transaction.
-func (l *Log) expireProducers(cutoffMs int64) {
-	for id, p := range l.producers {
-		if p.idleSinceMs != 0 && p.idleSinceMs < cutoffMs && l.transactions.open[id] == nil {
-			delete(l.producers, id)
-			l.touch()
-		}
 	}
 }
 

@@ -42,6 +42,7 @@ func (l *recoveringLog) unlessDamaged(step func(*recoveringLog) error) error {
 func (l *recoveringLog) restore(saved *savedLog, listed listedLog) {
 	l.logState, l.saved, l.folderState = saved.logState, listed.saved, folderDurable
 	l.savedStart = saved.start
+	l.countProducers()
 	l.committed.Store(listed.committed)
 	l.settle()
 	l.durable, l.recorded, l.declared = saved.durable, saved.end, true

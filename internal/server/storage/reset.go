@@ -51,6 +51,7 @@ func (l *Log) reset(offset int64) (needsCheckpoint bool, err error) {
 		return false, err
 	}
 	l.logState = logState{start: offset, end: offset}
+	l.countProducers()
 	return true, nil
 }
 

@@ -63,6 +63,7 @@ type Store struct {
 	gatheredTurn chan struct{} // Held while gathered logs are written and their listeners told.
 	abortsTurn   chan struct{} // Held while an index of aborts is rebuilt.
 	checkpoints
+	census
 
 	stopped          atomic.Pointer[error]
 	tails, tailBytes atomic.Int64 // How many logs have a tail, and the size of their buffers.
@@ -165,6 +166,7 @@ func (s *Store) newLog(id ID, folder string) *Log {
 	// Until it is configured, the log keeps everything.
 	l.config = config.Topic{IndexIntervalBytes: 4096}
 	s.logs[id.key()] = l
+	s.logCount.Store(int64(len(s.logs)))
 	return l
 }
 

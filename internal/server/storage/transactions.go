@@ -201,8 +201,7 @@ func (l *Log) WriteMarker(m record.Marker, serial int64, leaderEpoch int32) (App
 	b := m.Batch(time.Now().UnixMilli())
 	b.SetBaseOffset(l.end)
 	result, err := l.appendOwn(b, leaderEpoch)
-	if err == nil {
-		p = l.producers[m.ProducerID]
+	if p = l.producers[m.ProducerID]; err == nil && p != nil {
 		p.nextSerial = max(p.nextSerial, serial+1)
 	}
 	return result, err
@@ -212,11 +211,14 @@ func (l *Log) WriteMarker(m record.Marker, serial int64, leaderEpoch int32) (App
 const Unverified = -1
 
 // CheckTransaction returns what [Log.AppendVerified] would say to a transactional batch that is new and in sequence:
-// nil, [ErrProducerFenced] or [ErrUnverified].
+// nil, [ErrProducerFenced], [ErrUnverified] or [ErrTooManyProducers].
 func (l *Log) CheckTransaction(producerID int64, epoch int16, verifiedAt int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return cmp.Or(l.producers[producerID].checkEpoch(producerID, epoch), l.checkVerified(producerID, epoch, verifiedAt))
+	if err := cmp.Or(l.producers[producerID].checkEpoch(producerID, epoch), l.checkVerified(producerID, epoch, verifiedAt)); err != nil {
+		return err
+	}
+	return l.checkRoomFor(producerID)
 }
 
 // checkVerified refuses to open a transaction that may never get a marker (KIP-890): one that its coordinator has not
@@ -225,7 +227,7 @@ func (l *Log) checkVerified(producerID int64, epoch int16, verifiedAt int64) err
 	p := l.producers[producerID]
 	switch {
 	case p != nil && p.epoch == epoch && l.transactions.open[producerID] != nil:
-	case verifiedAt == Unverified || p != nil && p.markerEnd > verifiedAt:
+	case verifiedAt == Unverified || p != nil && p.markerEnd > verifiedAt || p == nil && l.strangersMarkerEnd > verifiedAt:
 		return ErrUnverified // Bare, since every transaction meets it once in each of its partitions.
 	}
 	return nil

@@ -203,6 +203,7 @@ func (l *Log) endAt(end int64, why pause) {
 	l.layout++
 	l.end, l.durable, l.synced, l.recorded, l.flushThrough, l.covered = end, end, end, end, 0, l.appended
 	l.committed.Store(min(l.committed.Load(), end))
+	l.strangersMarkerEnd = min(l.strangersMarkerEnd, end)
 	l.settle()
 	l.cleanedBelow, l.heldTombstone = min(l.cleanedBelow, end, l.transactions.firstOpen()), 0
 	l.epochs, l.begun = l.epochs.before(end), noEpoch

@@ -1,0 +1,99 @@
+package storage
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
+
+const fewProducerStates = 100
+
+func batchFrom(producerID int64, sequence int32) record.Batch {
+	var b record.Builder
+	b.Add(time.Now().UnixMilli(), nil, []byte("x"))
+	return b.BuildFor(producerID, 0, sequence)
+}
+
+func transactionFrom(producerID int64) record.Batch {
+	b := batchFrom(producerID, 0)
+	b.SetTransactional()
+	return b
+}
+
+func (f *fixture) crowdedLog(topic string) *Log {
+	f.store.config.MaxProducerStates = fewProducerStates
+	l := f.store.Log(testID(topic, 1))
+	l.Configure(topicConfig(nil), false)
+	return l
+}
+
+// inventProducers appends under new ids until one is refused, and returns how many were not.
+func (f *fixture) inventProducers(l *Log, firstID int64) (taken int64) {
+	f.Helper()
+	for ; taken <= fewProducerStates; taken++ {
+		_, err := l.Append(batchFrom(firstID+taken, 0), 0)
+		if errors.Is(err, ErrTooManyProducers) {
+			return taken
+		}
+		must(f, err)
+	}
+	f.Fatal("no producer was refused")
+	return 0
+}
+
+func TestFloodOfProducersCostsNoOtherItsState(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		const busy, inTransaction = 1, 2
+		flooded, quiet := f.crowdedLog("flooded"), f.crowdedLog("quiet")
+		_, err := flooded.AppendVerified(transactionFrom(inTransaction), 0, 0)
+		must(f, err)
+		var taken int64
+		for minute := range int32(8) {
+			_, err := flooded.Append(batchFrom(busy, minute), 0)
+			must(f, err)
+			taken += f.inventProducers(flooded, 1000*int64(minute+1))
+			_, err = quiet.Append(batchFrom(int64(minute), 0), 0)
+			must(f, err)
+			time.Sleep(time.Minute)
+			if again, err := flooded.Append(batchFrom(busy, minute), 0); err != nil || !again.Duplicate {
+				f.Fatalf("in minute %d, a retry got %+v and %v", minute, again, err)
+			}
+		}
+		if taken <= fewProducerStates || !flooded.HasProducer(inTransaction) {
+			f.Errorf("%d new producers were taken, and the open transaction's is known: %t", taken, flooded.HasProducer(inTransaction))
+		}
+	})
+}
+
+func TestProducersAreCountedThroughRestartAndDeletion(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		taken := f.inventProducers(f.crowdedLog("a"), 0)
+		f.restart()
+		if more := f.inventProducers(f.crowdedLog("a"), 1000); more != 0 {
+			f.Errorf("a restart made room for %d", more)
+		}
+		f.store.Delete(f.crowdedLog("a"))
+		if again := f.inventProducers(f.crowdedLog("b"), 0); again != taken {
+			f.Errorf("a deletion made room for %d, want %d", again, taken)
+		}
+	})
+}
+
+func TestStrangersMarkerTakesNoRoomButVoidsVerifications(t *testing.T) {
+	withStore(t, defaultLimits(), func(f *fixture) {
+		const stranger = 1000
+		l := f.crowdedLog("a")
+		verifiedAt := f.inventProducers(l, 0)
+		_, err := l.WriteMarker(record.Marker{ProducerID: stranger}, 0, 0)
+		must(f, err)
+		if got := len(l.Producers()); int64(got) != verifiedAt {
+			f.Errorf("the log has %d producers, want %d", got, verifiedAt)
+		}
+		time.Sleep(10 * time.Minute)
+		if _, err := l.AppendVerified(transactionFrom(stranger), 0, verifiedAt); !errors.Is(err, ErrUnverified) {
+			f.Errorf("a batch that was verified before the marker got %v", err)
+		}
+	})
+}
