@@ -134,6 +134,12 @@ func (c *Coder) borrow(w *workspace, bytes int64) {
 // expand returns the records of a whole batch, uncompressed. They are valid until the caller
 // releases the workspace, which is nil if none was needed.
 func (c *Coder) expand(b Batch) ([]byte, *workspace, error) {
+	return c.expandWith(b, (*Coder).decompress)
+}
+
+type decompressor func(c *Coder, w *workspace, id Codec, src []byte) ([]byte, error)
+
+func (c *Coder) expandWith(b Batch, decompress decompressor) ([]byte, *workspace, error) {
 	if len(b) < HeaderSize {
 		return nil, nil, ErrShort
 	}
@@ -141,12 +147,31 @@ func (c *Coder) expand(b Batch) ([]byte, *workspace, error) {
 		return b[HeaderSize:], nil, nil
 	}
 	w := c.acquire()
-	plain, err := c.decompress(w, b.Codec(), b[HeaderSize:])
+	plain, err := decompress(c, w, b.Codec(), b[HeaderSize:])
 	if err != nil {
 		c.release(w)
 		return nil, nil, err
 	}
 	return plain, w, nil
+}
+
+// decompressQuickly uses only the scratch buffer, and so never waits for the oversize budget.
+func (*Coder) decompressQuickly(w *workspace, id Codec, src []byte) ([]byte, error) {
+	format, err := w.codec(id)
+	if err != nil {
+		return nil, err
+	}
+	for size := max(cap(w.scratch), minScratchBytes); ; size = min(4*size, maxScratchBytes) {
+		if size > cap(w.scratch) {
+			w.scratch = make([]byte, 0, size)
+		}
+		if plain, err := format.decode(w.scratch, src); err == nil {
+			return plain, nil
+		}
+		if size >= maxScratchBytes {
+			return nil, ErrSlow
+		}
+	}
 }
 
 // decompress tries the scratch buffer first, which nearly always is enough. Otherwise it measures

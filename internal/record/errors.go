@@ -18,6 +18,8 @@ var (
 	ErrTimestamp = errors.New("record timestamp out of range")
 	// ErrUnsupportedCodec means that a batch's compression is unknown, or not allowed here.
 	ErrUnsupportedCodec = errors.New("unsupported compression")
+	// ErrSlow means that a batch cannot be judged under [Rules.Quick].
+	ErrSlow = errors.New("record batch takes long to decompress")
 )
 
 var errExpandsTooFar = fmt.Errorf("%w: it needs more than %d bytes to decompress; send smaller batches",

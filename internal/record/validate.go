@@ -24,6 +24,8 @@ type Rules struct {
 	// Recompress is set if the topic stores every batch in Compression's codec.
 	Recompress  bool
 	Compression Compression
+	// Quick gives up on a batch that does not decompress into 8 MiB, so that the caller can choose when to take it on.
+	Quick bool
 }
 
 // Validate checks the bytes that a client produced to one partition, and returns the batch to
@@ -37,7 +39,7 @@ func (c *Coder) Validate(b []byte, rules *Rules, nowMillis int64) (Batch, error)
 	if err := rules.checkEnvelope(batch); err != nil {
 		return nil, err
 	}
-	plain, w, err := c.expand(batch)
+	plain, w, err := c.expandWith(batch, rules.decompressor())
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +58,13 @@ func (c *Coder) Validate(b []byte, rules *Rules, nowMillis int64) (Batch, error)
 		defer c.release(w)
 	}
 	return rules.recompress(w, batch, plain)
+}
+
+func (r *Rules) decompressor() decompressor {
+	if r.Quick {
+		return (*Coder).decompressQuickly
+	}
+	return (*Coder).decompress
 }
 
 // checkOnlyBatch checks that b is exactly one batch in the current format.
