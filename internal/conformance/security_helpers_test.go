@@ -76,6 +76,7 @@ func (g *guarded) start(t *testing.T) (err error) {
 		return err
 	}
 	settings := loneSettings()
+	settings["connections.max.login.ms"] = fmt.Sprint(foreverMillis) // Or a timeout could pass for a refusal.
 	maps.Copy(settings, g.settings)
 	g.Broker, err = rig.Start(context.Background(), rig.Options{Dir: filepath.Join(brokerDir, g.name), Settings: settings, Security: security})
 	return err
