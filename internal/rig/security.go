@@ -77,11 +77,11 @@ func (s Security) chooseAddrs() (addrs map[string]string, err error) {
 
 // clientListeners returns the broker's listeners for clients, as NAME://HOST:PORT with commas between.
 func (b *Broker) clientListeners() string {
-	list := "PLAINTEXT://" + b.Addr
+	list := []string{"PLAINTEXT://" + b.Addr}
 	for _, name := range slices.Sorted(maps.Keys(b.Secured)) {
-		list += "," + name + "://" + b.Secured[name]
+		list = append(list, name+"://"+b.Secured[name])
 	}
-	return list
+	return strings.Join(list, ",")
 }
 
 // settings returns the settings for a node with the given secured listeners, and the overrides over them.
