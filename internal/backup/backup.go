@@ -32,8 +32,8 @@ func Write(ctx context.Context, opts Options) (Summary, error) {
 	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder()}
 	// Groups come before the bounds of partitions, so that what they have read is within those.
 	for _, step := range []func(context.Context) error{
-		b.checkContact, b.listTopics, b.readConfigs, b.readGroups, b.readBounds, b.copyRecords, b.copyTransactions,
-		b.sealFiles, b.addGroups, b.checkTopics, b.writeManifest,
+		b.checkContact, b.listTopics, b.readConfigs, b.readACLs, b.readQuotas, b.readUsers,
+		b.readGroups, b.readBounds, b.copyRecords, b.copyTransactions, b.sealFiles, b.addGroups, b.checkTopics, b.writeManifest,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(topicsFolder))
@@ -66,6 +66,7 @@ func makeFolder(dir string) (*os.Root, error) {
 	if slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
 		return nil, fmt.Errorf("%q is not empty; a backup needs a folder of its own", dir)
 	}
+	_ = os.Chmod(dir, folderMode) // It may be a volume that is another's. What goes into it is private all the same.
 	return os.OpenRoot(dir)
 }
 
@@ -147,6 +148,10 @@ func (b *backup) readConfigs(ctx context.Context) error {
 		return nil
 	}
 	defaults, err := b.Admin.BrokerConfigs(ctx, client.AllBrokers)
+	if errors.Is(err, client.ErrClusterAuthorization) {
+		b.warnings.add("the backup lacks the brokers' run-time defaults, which need DescribeConfigs on the cluster")
+		return nil
+	}
 	b.manifest.Configs = worthKeeping(defaults)
 	return err
 }

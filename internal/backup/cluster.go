@@ -35,10 +35,12 @@ var backoff = transport.Backoff{Base: 20 * time.Millisecond, Max: time.Second}
 type Options struct {
 	Admin *client.Admin
 	Dir   string
-	// Topics, if any are named, are the only ones copied, and the cluster's own configs are then left out.
+	// Topics, if any are named, are the only ones copied, and the cluster's own configs, ACLs and quotas are then left out.
 	Topics []string
 	// NoGroups leaves out the groups' settings and offsets. The offsets cannot be read while a coordinator is missing.
 	NoGroups bool
+	// NoACLs and NoQuotas leave those out.
+	NoACLs, NoQuotas bool
 	// Progress, if set, hears how many partitions are done. It is called one at a time.
 	Progress func(done, total int)
 }

@@ -1,4 +1,4 @@
-// Package backup copies a running cluster's topics, configs and group offsets to a folder, and back.
+// Package backup copies a running cluster's topics, configs, group offsets, ACLs and quotas to a folder, and back.
 // It reaches the cluster through the public client. docs/cli.md describes the folder. Invariants:
 //   - Every record keeps its offset, its timestamp and its compression.
 //   - A transaction is in a backup with all its records and group offsets, or with none, unless a warning says otherwise.
@@ -40,6 +40,10 @@ type manifest struct {
 	Configs map[string]string `json:"configs,omitempty"`
 	Topics  []*topic          `json:"topics"`
 	Groups  []group           `json:"groups,omitempty"`
+	ACLs    []acl             `json:"acls,omitempty"`
+	Quotas  []quota           `json:"quotas,omitempty"`
+	// Users has only names, since no cluster gives out a password.
+	Users []text `json:"users,omitempty"`
 }
 
 type topic struct {
@@ -111,13 +115,17 @@ func namesOf(topics []*topic) (names []string) {
 // Summary counts what a backup or a restore has copied.
 type Summary struct {
 	Topics, Partitions, Groups int
+	ACLs, Quotas               int
 	Bytes                      int64
 	// Warnings say where the copy is not all that its owner may expect.
 	Warnings []string
 }
 
 func (m *manifest) summary(warnings []string) Summary {
-	s := Summary{Topics: len(m.Topics), Warnings: warnings}
+	s := Summary{Topics: len(m.Topics), ACLs: len(m.ACLs), Warnings: warnings}
+	for _, q := range m.Quotas {
+		s.Quotas += len(q.Limits)
+	}
 	for _, g := range m.Groups {
 		if g.hasOffsets() {
 			s.Groups++

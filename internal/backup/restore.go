@@ -18,7 +18,7 @@ const maxNewPartitions = 10_000
 
 // Restore copies a backup into a klamm cluster, and gives configs to each topic that it creates, over its own.
 // A topic that exists keeps its settings, and its partitions must be empty or hold only what the backup does.
-// Cluster configs, and groups' offsets and configs, that exist are kept too.
+// Cluster configs, ACLs, quotas, and groups' offsets and configs, that exist are kept too.
 func Restore(ctx context.Context, opts Options, configs map[string]string) (Summary, error) {
 	folder, err := os.OpenRoot(opts.Dir)
 	if err != nil {
@@ -30,7 +30,8 @@ func Restore(ctx context.Context, opts Options, configs map[string]string) (Summ
 		return Summary{}, err
 	}
 	for _, step := range []func(context.Context) error{
-		r.choose, r.survey, r.checkPartitions, r.setConfigs, r.createTopics, r.copyRecords, r.trim, r.warnOfExpiry, r.setGroups,
+		r.choose, r.chooseAccess, r.survey, r.checkPartitions, r.setACLs, r.setConfigs, r.createTopics, r.copyRecords, r.trim,
+		r.warnOfExpiry, r.setGroups, r.warnOfMissingUsers, r.setQuotas,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
