@@ -12,8 +12,8 @@ import (
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup FOLDER",
-		Short: "Copy a running cluster's topics, configs and group offsets to a folder",
-		Long: `Copy a running cluster's topics, configs and group offsets to a folder that is new or empty.
+		Short: "Copy a running cluster's topics, configs, group offsets, ACLs and quotas to a folder",
+		Long: `Copy a running cluster's topics, configs, group offsets, ACLs and quotas to a folder that is new or empty.
 The cluster may be klamm or Apache Kafka. The backup has every record that was committed when it began.`,
 		Example: `  klamm backup /backups/monday
   klamm backup /backups/orders --topic orders`,
@@ -50,6 +50,8 @@ func addBackupRun(cmd *cobra.Command, verb string, run func(backup.Options) (bac
 		return nil
 	})
 	cmd.Flags().BoolVar(&opts.NoGroups, "no-groups", false, "leave out the groups' offsets and settings")
+	cmd.Flags().BoolVar(&opts.NoACLs, "no-acls", false, "leave out the ACLs")
+	cmd.Flags().BoolVar(&opts.NoQuotas, "no-quotas", false, "leave out the quotas")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 || args[0] == "" {
 			return fmt.Errorf("name one folder, as in: %s /backups/monday", cmd.CommandPath())
@@ -70,11 +72,14 @@ func addBackupRun(cmd *cobra.Command, verb string, run func(backup.Options) (bac
 			return fmt.Errorf("interrupted, so not all was %s; run this command again", verb)
 		}
 		for _, warning := range copied.Warnings {
-			cmd.PrintErrln("klamm: warning:", warning)
+			warn(cmd, warning)
 		}
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s) and the offsets of %s\n", verb,
 				plural(copied.Topics, "topic"), plural(copied.Partitions, "partition"), byteCount(copied.Bytes), plural(copied.Groups, "group"))
+			if copied.ACLs+copied.Quotas > 0 {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s %s and %s\n", verb, plural(copied.ACLs, "ACL"), plural(copied.Quotas, "quota"))
+			}
 		}
 		return err
 	})

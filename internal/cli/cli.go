@@ -46,7 +46,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), produceCommand(), consumeCommand(), topicCommand(), clusterCommand(), backupCommand(), restoreCommand(), logCommand())
+	root.AddCommand(serveCommand(), produceCommand(), consumeCommand(), topicCommand(), clusterCommand(),
+		userCommand(), aclCommand(), quotaCommand(), backupCommand(), restoreCommand(), logCommand())
 	return root
 }
 

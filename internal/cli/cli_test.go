@@ -37,6 +37,10 @@ func TestScripts(t *testing.T) {
 			"tlsrelay": startTLSRelay,
 			"transact": transact,
 			"unescape": unescape,
+			"stores":   writeStores,
+			"issuer":   startIssuer,
+			"expand":   expand,
+			"private":  checkPrivate,
 		},
 		Setup: func(env *testscript.Env) error {
 			env.Values[serverKey{}] = new(server)
@@ -54,10 +58,13 @@ type server struct {
 	stderr bytes.Buffer
 }
 
-var firstAddress = regexp.MustCompile(`listening on (\S+)`)
+var (
+	firstAddress    = regexp.MustCompile(`listening on (\S+)`)
+	loopbackAddress = regexp.MustCompile(`127\.0\.0\.1:\d+`)
+)
 
 // startServer is "serve ARG...". It runs klamm serve until it has said where it is, which becomes
-// the script's stdout, and sets $ADDR.
+// the script's stdout, and sets $ADDR. Each listener's address is in $ADDR1, $ADDR2 and so on.
 func startServer(ts *testscript.TestScript, _ bool, args []string) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	s := ts.Value(serverKey{}).(*server)
@@ -78,6 +85,10 @@ func startServer(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("klamm serve ended with %v: %s", cmd.Wait(), &s.stderr)
 	}
 	ts.Setenv("ADDR", string(firstAddress.FindSubmatch(text[:n])[1]))
+	first, _, _ := strings.Cut(string(text[:n]), "\n")
+	for i, address := range loopbackAddress.FindAllString(first, -1) {
+		ts.Setenv(fmt.Sprint("ADDR", i+1), address)
+	}
 	_, _ = ts.Stdout().Write(text[:n])
 }
 

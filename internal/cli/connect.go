@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,35 +15,35 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/cli/profile"
 )
 
 const (
-	brokersVariable = "KLAMM_BROKERS"
-	defaultBrokers  = "localhost:9092"
 	// refusedTimeout is the default wait for a port that is closed, enough for a broker that was just started.
 	refusedTimeout = time.Second
 	// goodbyeTimeout is how long a command that has been told to stop may take to finish its work.
 	goodbyeTimeout = 5 * time.Second
 )
 
-// connectFlags say how to reach a cluster.
-type connectFlags struct {
-	brokers                   string
-	timeout                   time.Duration
-	tls                       bool
-	ca, cert, key, serverName string
-}
+// connectFlags say how to reach a cluster. Package profile has most of them.
+type connectFlags struct{ timeout time.Duration }
 
 func addConnectFlags(cmd *cobra.Command) *connectFlags {
 	f, flags := new(connectFlags), cmd.PersistentFlags()
-	flags.StringVarP(&f.brokers, "brokers", "b", "", "reach the cluster at `HOST:PORT`,... (default $"+brokersVariable+", or "+defaultBrokers+")")
+	profile.AddFlags(flags)
 	flags.DurationVar(&f.timeout, "connect-timeout", 5*time.Second, "wait this `DURATION` for a first answer; unless it is given, a closed port fails sooner")
-	flags.BoolVar(&f.tls, "tls", false, "use TLS; each of the other --tls flags implies it")
-	flags.StringVar(&f.ca, "tls-ca", "", "trust the authorities in this PEM `FILE`, not the system's")
-	flags.StringVar(&f.cert, "tls-cert", "", "identify the client with the certificate in this PEM `FILE`")
-	flags.StringVar(&f.key, "tls-key", "", "read the certificate's private key from this PEM `FILE` (default: that of --tls-cert)")
-	flags.StringVar(&f.serverName, "tls-server-name", "", "expect this `NAME` in the brokers' certificates")
 	return f
+}
+
+// parentCommand returns a command that only holds others, which all reach a cluster.
+func parentCommand(name, short string) (*cobra.Command, *connectFlags) {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	return cmd, addConnectFlags(cmd)
 }
 
 // A session is a cluster that has been seen to answer.
@@ -70,63 +67,30 @@ func (f *connectFlags) run(use func(cmd *cobra.Command, s *session, args []strin
 		}
 		defer s.admin.Close()
 		if err := s.probe(cmd.Context(), cmd.Flag("connect-timeout").Changed); err != nil {
-			return err
+			return withAdvice(err)
 		}
 		level.Set(slog.LevelWarn)
-		return use(cmd, s, args)
+		return withAdvice(use(cmd, s, args))
 	}
 }
 
 func (f *connectFlags) open(cmd *cobra.Command, logger *slog.Logger) (*session, error) {
-	if err := refuseEmpty(cmd, "brokers", "tls-ca", "tls-cert", "tls-key", "tls-server-name"); err != nil {
-		return nil, err
-	}
 	if f.timeout <= 0 {
 		return nil, errors.New("--connect-timeout must be above zero")
 	}
-	secure, err := f.tlsConfig()
+	p, err := profile.Load(cmd.Flags(), os.Environ(), secretsOf(cmd), logger)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{connection: client.Connection{ClientID: "klamm-cli", TLS: secure}, logger: logger, timeout: f.timeout}
-	for address := range strings.SplitSeq(cmp.Or(f.brokers, os.Getenv(brokersVariable), defaultBrokers), ",") {
-		s.brokers = append(s.brokers, strings.TrimSpace(address))
-	}
+	s := &session{brokers: p.Brokers, connection: p.Connection, logger: logger, timeout: f.timeout}
 	if s.admin, err = client.NewAdmin(client.AdminConfig{Brokers: s.brokers, Connection: s.connection, Logger: logger}); err != nil {
-		source := "--brokers"
-		if f.brokers == "" {
-			source = brokersVariable
-		}
-		return nil, errors.New(strings.Replace(err.Error(), "AdminConfig.Brokers", source, 1))
+		return nil, errors.New(strings.Replace(err.Error(), "AdminConfig.Brokers", p.BrokersOrigin, 1))
 	}
 	return s, nil
 }
 
-func (f *connectFlags) tlsConfig() (*tls.Config, error) {
-	if !f.tls && cmp.Or(f.ca, f.cert, f.key, f.serverName) == "" {
-		return nil, nil
-	}
-	config := &tls.Config{ServerName: f.serverName}
-	if f.ca != "" {
-		pem, err := os.ReadFile(f.ca)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca: %q has no certificate in PEM form", f.ca)
-		}
-	}
-	if f.cert == "" && f.key != "" {
-		return nil, errors.New("--tls-key needs --tls-cert")
-	}
-	if f.cert != "" {
-		pair, err := tls.LoadX509KeyPair(f.cert, cmp.Or(f.key, f.cert))
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
+func secretsOf(cmd *cobra.Command) profile.Secrets {
+	return profile.Secrets{Context: cmd.Context(), Stdin: os.Stdin, Stderr: os.Stderr}
 }
 
 // probe fails quickly if the cluster cannot be used, where the client itself would keep trying.
@@ -141,7 +105,7 @@ func (s *session) probe(ctx context.Context, patient bool) error {
 	}
 	if err != nil {
 		if cause, ok := errors.AsType[*client.ConnectionError](err); ok {
-			if errors.Is(cause, syscall.ECONNREFUSED) {
+			if errors.Is(cause, syscall.ECONNREFUSED) && remedyFor(cause) == "" { // It may be an issuer that is down.
 				return fmt.Errorf(`cannot reach the cluster: %w; start a broker with "klamm serve", or name one with --brokers`, cause)
 			}
 			return fmt.Errorf("cannot reach the cluster: %w", cause)

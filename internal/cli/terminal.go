@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -43,6 +44,11 @@ func appendVisible(dst, data []byte) []byte {
 }
 
 func visible(text string) string { return string(appendVisible(nil, []byte(text))) }
+
+// cell is [visible] for a table, where a tab would start another column.
+func cell(text string) string { return strings.ReplaceAll(visible(text), "\t", `\t`) }
+
+func warn(cmd *cobra.Command, warning string) { cmd.PrintErrln("klamm: warning:", visible(warning)) }
 
 // plural returns a count with its noun, such as "1 record".
 func plural[N int | int64](count N, noun string) string {

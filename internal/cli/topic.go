@@ -16,13 +16,7 @@ import (
 )
 
 func topicCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "topic",
-		Short: "Create, list, describe and delete topics",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	connect := addConnectFlags(cmd)
+	cmd, connect := parentCommand("topic", "Create, list, describe and delete topics")
 	cmd.AddCommand(topicCreateCommand(connect), topicListCommand(connect), topicDescribeCommand(connect), topicDeleteCommand(connect))
 	return cmd
 }
