@@ -65,10 +65,12 @@ func (s *Server) produce(c *Call, body []byte) error {
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
 	}
-	if err := c.admitProduce(replica.Acks(p.request.Acks), len(body)); err != nil {
+	switch err := c.admitProduce(replica.Acks(p.request.Acks), len(body)); {
+	case errors.Is(err, errDeepInDebt):
+		p.verification.refusal = err
+	case err != nil:
 		return err
-	}
-	if p.request.TransactionalID != "" {
+	case p.request.TransactionalID != "":
 		p.verification = p.verify(c, len(body))
 	}
 	p.appendAll(c)

@@ -67,6 +67,7 @@ type Server struct {
 	apis          []*api              // By key; nil where there is none.
 	produces      sync.Pool           // Of *produce.
 	entries       *semaphore.Weighted // Of the lists in the requests being served.
+	waitingRoom   *semaphore.Weighted // Of the bytes of requests that wait their turn at a quota.
 	fetchSessions *fetchSessionCache
 	shareSessions *shareSessions
 	producerIDs   producerIDs
@@ -93,6 +94,7 @@ func NewServer(opts Options) *Server {
 		logger:        opts.Logger,
 		apis:          indexByKey(table()),
 		entries:       semaphore.NewWeighted(maxOpenEntries),
+		waitingRoom:   semaphore.NewWeighted(opts.Config.QueuedMaxResponseBytes / waitingRoomDivisor),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
 		shareSessions: newShareSessions(opts.Deliveries, opts.Config.ShareGroups.MaxSessions),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},

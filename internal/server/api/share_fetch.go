@@ -55,7 +55,7 @@ func (c *Call) shareFetchOf(req *kmsg.ShareFetchRequest) *delivery.Fetch {
 		Demand:   share.Demand{MaxRecords: int64(req.MaxRecords), Exact: req.ShareAcquireMode == recordLimit, BatchSize: int64(req.BatchSize)},
 	}
 	f.MinBytes = min(int(req.MinBytes), f.MaxBytes)
-	if req.MaxRecords > 0 && !c.admitShareFetch() {
+	if req.MaxRecords > 0 && c.refuseFetch() {
 		f.Demand.MaxRecords = 0
 	}
 	for _, topic := range req.ForgottenTopicsData {

@@ -1,14 +1,17 @@
 package api
 
 import (
-	"context"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
-// maxFetchTurn bounds a fetch's wait for its turn. It is well within clients' timeouts and share groups' locks.
-const maxFetchTurn = 5 * time.Second
+const (
+	// maxFetchTurn bounds a fetch's wait for its turn. It is well within clients' timeouts and share groups' locks.
+	maxFetchTurn = 5 * time.Second
+	// Each further refusal ends a fetch's pause earlier by headStartStep, up to maxHeadStart.
+	headStartStep, maxHeadStart = 100 * time.Millisecond, maxFetchTurn - turnSlack
+)
 
 // fetchLimit returns the most bytes that a fetch may read, given those that it asks for.
 func (c *Call) fetchLimit(maxBytes int32) int {
@@ -16,24 +19,23 @@ func (c *Call) fetchLimit(maxBytes int32) int {
 }
 
 // refuseFetch reports whether a fetch gets a throttle time in place of records. One that comes back from such a
-// pause may instead wait its turn, or the quickest of those who share a quota would get it all.
-func (c *Call) refuseFetch(pause time.Duration) bool {
-	c.fetchRefused = pause > 0 && (!c.fetchRefused || pause > maxFetchTurn)
-	if c.fetchRefused {
-		c.owe(metadata.ConsumerByteRate, pause)
+// pause may instead wait its turn, or the quickest of those who share a quota would get it all. If that turn is too
+// far off it is refused again, and told to come back ahead of those who have been refused less often.
+func (c *Call) refuseFetch() bool {
+	pause := c.quota.Charge(metadata.ConsumerByteRate, 0)
+	if pause == 0 || c.fetchRefusals > 0 && pause <= maxFetchTurn {
+		c.fetchRefusals = 0
+		return false
 	}
-	return c.fetchRefused
+	c.owe(metadata.ConsumerByteRate, pause-min(time.Duration(c.fetchRefusals)*headStartStep, maxHeadStart))
+	c.fetchRefusals++
+	return true
 }
 
 // takeFetched charges records in their turn, and reports whether that came in time.
 func (c *Call) takeFetched(recordBytes, keptBytes int) bool {
-	if _, taken := c.quota.TryTake(metadata.ConsumerByteRate, float64(recordBytes)); taken {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(c.Context(), maxFetchTurn)
-	defer cancel()
-	_, err := c.take(ctx, metadata.ConsumerByteRate, float64(recordBytes), keptBytes)
-	return err == nil
+	_, taken := c.take(c.Context(), metadata.ConsumerByteRate, float64(recordBytes), keptBytes, maxFetchTurn)
+	return taken
 }
 
 // meter charges what the fetch has read, or else leaves those records for the next. The debt for them throttles
@@ -43,18 +45,13 @@ func (f *fetch) meter() {
 	if f.bytes == 0 || !c.quota.Has(metadata.ConsumerByteRate) {
 		return
 	}
-	if c.refuseFetch(c.quota.Charge(metadata.ConsumerByteRate, 0)) || !c.takeFetched(f.bytes, f.keptBytes()) {
+	if c.refuseFetch() || !c.takeFetched(f.bytes, f.keptBytes()) {
 		f.session.releaseRecords()
 	}
 }
 
-// admitShareFetch reports whether a ShareFetch may acquire records. It must ask first, because records that were
-// acquired and then withheld would use up a delivery.
-func (c *Call) admitShareFetch() bool {
-	return !c.refuseFetch(c.quota.Charge(metadata.ConsumerByteRate, 0))
-}
-
-// meterShareFetch charges records that go to the client whatever its debt.
+// meterShareFetch charges records that go to the client whatever its debt, because to withhold them now would use up
+// a delivery. So a ShareFetch asks refuseFetch before it acquires any.
 func (c *Call) meterShareFetch(recordBytes int) {
 	if recordBytes > 0 && !c.takeFetched(recordBytes, 0) {
 		c.quota.Charge(metadata.ConsumerByteRate, float64(recordBytes))

@@ -53,23 +53,21 @@ func admitMutations[Topic any](
 		}
 	}
 	if total > 0 {
-		return m.awaitTurn(total, errs)
+		return m.borrow(total, errs)
 	}
 	return m
 }
 
-// awaitTurn charges a permissive request as a whole.
-func (m mutations) awaitTurn(total int, errs []error) mutations {
-	c := m.call
-	pause, err := c.take(c.Context(), metadata.ControllerMutationRate, float64(total), 0)
-	if err != nil {
-		for i := range errs {
-			errs[i] = cmp.Or(errs[i], err)
-		}
-		return mutations{}
+// borrow charges a permissive request as a whole. It does not wait its turn, because it holds entries that others need.
+func (m mutations) borrow(total int, errs []error) mutations {
+	err := m.call.borrow(metadata.ControllerMutationRate, float64(total))
+	if err == nil {
+		return m
 	}
-	c.owe(metadata.ControllerMutationRate, pause)
-	return m
+	for i := range errs {
+		errs[i] = cmp.Or(errs[i], err)
+	}
+	return mutations{}
 }
 
 // recount corrects the charge for a topic, once its partitions are known.

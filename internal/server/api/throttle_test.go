@@ -221,8 +221,10 @@ func TestPermissiveRequestsAreServedAndThenMuted(t *testing.T) {
 		wantElapsed(t, start, 0)
 		wantThrottle(t, nodetest.Ask[*kmsg.CreatePartitionsResponse](c,
 			&kmsg.CreatePartitionsRequest{Version: 2, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "a", Count: 15}}}), 3*time.Second)
-		wantThrottle(t, nodetest.Ask[*kmsg.DeleteTopicsResponse](m.Dial(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: []string{"a"}}), 15*time.Second)
-		wantElapsed(t, start, 17*time.Second)
+		wantThrottle(t, nodetest.Ask[*kmsg.DeleteTopicsResponse](m.Dial(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: []string{"a"}}), 18*time.Second)
+		wantElapsed(t, start, 14*time.Second)
+		mustCreate(t, m.Dial(), creating(5, 43, "c"), 61*time.Second, nil)
+		mustCreate(t, m.Dial(), creating(5, 1, "d"), 61*time.Second, kerr.RequestTimedOut)
 	})
 }
 

@@ -173,7 +173,7 @@ func (d *draft) setSuperUsers(text string) error {
 
 func (d *draft) quotaKeys() []key {
 	const (
-		maxWindows = 1000 // Each client that has a quota keeps this many samples.
+		maxWindows = 1000
 		day        = 24 * 60 * 60
 	)
 	return []key{

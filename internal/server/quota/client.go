@@ -13,6 +13,8 @@ import (
 const (
 	// recheckEvery is how soon a request that waits notices a change to its quota.
 	recheckEvery = time.Second
+	// maxCredit is the debt past which nothing is lent. Few clients would sit out a longer pause and still deliver.
+	maxCredit = time.Minute
 	// reportEvery spaces the lines of the log about one bucket.
 	reportEvery = time.Minute
 	// maxLoggedNameBytes shortens the names that clients choose.
@@ -112,6 +114,19 @@ func (c *Client) TryTake(key metadata.QuotaKey, amount float64) (pause time.Dura
 	}
 	b.tokens -= amount
 	return b.backlog(), true
+}
+
+// Borrow charges an amount out of turn, unless the bucket is over maxCredit in debt.
+func (c *Client) Borrow(key metadata.QuotaKey, amount float64) (pause time.Duration, lent bool) {
+	if !c.Has(key) {
+		return 0, true
+	}
+	b := c.lock(key)
+	defer b.mu.Unlock()
+	if lent = b.debt() <= maxCredit; lent {
+		b.tokens -= amount
+	}
+	return b.backlog(), lent
 }
 
 // Take charges an amount when those who came before have had theirs and the debt is paid. If ctx ends first, it

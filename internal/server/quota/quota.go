@@ -1,7 +1,8 @@
 // Package quota meters what clients use, and says how long they must pause for it. Each quota is a token bucket that
 // may go into debt, so a request of any size goes through, and is paid for afterwards. Invariants:
 //   - [Client.Take] and [Client.TryTake] grant nothing while a bucket is in debt. So over any time, those who share a
-//     bucket get at most its rate, its burst and one request, however many connections they use.
+//     bucket get at most its rate, its burst and one request, however many connections they use. [Client.Borrow]
+//     adds at most a minute of the rate to that.
 //   - A bucket outlives its connections, and is forgotten only when it is full, and so as good as new.
 //   - A client with no quota reads no clock. One with a quota allocates nothing, and locks only its own bucket.
 //   - There is no goroutine, and no timer but that of a request which waits.
