@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -180,6 +181,15 @@ type configEdit struct {
 	changes []config.Change
 }
 
+// valueOf returns what the edit sets a key to, which is empty for a deletion. An edit that changes one twice is refused later.
+func (e configEdit) valueOf(name string) (value string, changed bool) {
+	i := slices.IndexFunc(e.changes, func(change config.Change) bool { return change.Name == name })
+	if i >= 0 && e.changes[i].Op != kmsg.IncrementalAlterConfigOpDelete && e.changes[i].Value != nil {
+		value = strings.TrimSpace(*e.changes[i].Value)
+	}
+	return value, i >= 0
+}
+
 // editConfigs has the controller make the edits, and returns the outcome of each.
 func (s *Server) editConfigs(c *Call, edits []configEdit, validateOnly bool) []error {
 	changes := make([]controller.ConfigChange, len(edits))
@@ -208,21 +218,24 @@ func (s *Server) configChange(c *Call, edit configEdit) (controller.ConfigChange
 	case edit.kind == kmsg.ConfigResourceTypeGroupConfig:
 		change.Group = edit.name
 		if err == nil {
-			err = c.permitDeadLetters(edit.changes)
+			err = c.permitDeadLetters(edit)
 		}
 	case edit.kind != kmsg.ConfigResourceTypeBroker:
 		err = cmp.Or(err, wire.Errorf(kerr.InvalidRequest, "only topics, groups and brokers have settings, and this resource's type is %s", edit.kind))
 	default:
 		change.IsBroker, change.Broker = true, brokerOfResource(edit.name)
 		if err == nil {
-			err = s.checkBrokerEdit(config.BrokerEdit{Broker: change.Broker, Replace: edit.replace, Changes: edit.changes})
+			err = s.checkBrokerEdit(c, config.BrokerEdit{Broker: change.Broker, Replace: edit.replace, Changes: edit.changes})
 		}
 	}
 	return change, err
 }
 
 // checkBrokerEdit makes the checks that the controller cannot, since they depend on this node's settings and files.
-func (s *Server) checkBrokerEdit(edit config.BrokerEdit) error {
+func (s *Server) checkBrokerEdit(c *Call, edit config.BrokerEdit) error {
+	if err := c.permitStores(edit); err != nil {
+		return err
+	}
 	touched, err := s.config.CheckEdit(s.image().DynamicConfig(edit.Broker), edit)
 	for listener, settings := range touched {
 		if err := certs.Check(settings); err != nil {

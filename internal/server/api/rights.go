@@ -1,15 +1,11 @@
 package api
 
 import (
-	"strings"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
-	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/replica"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // What returns an error here refuses the client, and logs that. What returns a bool logs nothing: it is for filtering
@@ -107,25 +103,6 @@ func (c *Call) permitCreation(topic string) error {
 		return nil
 	}
 	return c.Authorize(kmsg.ACLOperationCreate, kmsg.ACLResourceTypeTopic, topic)
-}
-
-// permitDeadLetters refuses changes to a group's settings that would have the brokers write to a topic, or create
-// one, where the client could not do so itself.
-func (c *Call) permitDeadLetters(changes []config.Change) error {
-	for _, change := range changes {
-		if change.Name != config.DeadLetterTopicKey || change.Op == kmsg.IncrementalAlterConfigOpDelete || change.Value == nil {
-			continue
-		}
-		topic := strings.TrimSpace(*change.Value)
-		switch creates := c.server.config.ShareGroups.AutoCreateDeadLetter && c.server.image().Topic(topic) == nil; {
-		case topic == "":
-		case c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTopic, topic) != nil,
-			creates && c.permitCreation(topic) != nil:
-			return wire.Errorf(kerr.TopicAuthorizationFailed,
-				"to set %s you need Write on topic %.250q, and Create if the brokers are to create it", change.Name, topic)
-		}
-	}
-	return nil
 }
 
 // aclRevision changes whenever a client's rights may have. Read it before the decisions that it is to stand for.

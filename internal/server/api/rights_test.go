@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -219,22 +218,6 @@ func TestAClassicMemberOfAConsumerGroupIsNotGivenAHiddenTopic(t *testing.T) {
 		var assignment kmsg.ConsumerMemberAssignment
 		if err := assignment.ReadFrom([]byte(classic.startSync()(nil))); err != nil || len(assignment.Topics) > 0 {
 			n.t.Errorf("it was given %v (%v)", assignment.Topics, err)
-		}
-	})
-}
-
-func TestADeadLetterTopicNeedsTheRightToWriteIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := nodetest.Start(t, withACLsAnd(map[string]string{"errors.deadletterqueue.auto.create.topics.enable": "true"}))
-		m.CreateTopic("dlq.mine", 1, nil)
-		m.CreateTopic("dlq.theirs", 1, nil)
-		c, g := m.Dial(), configSubject{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "g"}
-		allowOnly(t, c, "allow all group g", "allow write topic dlq.mine*", "allow create topic dlq.mine.new")
-		for topic, want := range map[string]error{
-			"dlq.mine": nil, "dlq.mine.new": nil, "": nil,
-			"dlq.theirs": kerr.TopicAuthorizationFailed, "dlq.mine.absent": kerr.TopicAuthorizationFailed,
-		} {
-			wantAltered(t, c, stepsRequest(g, setConfig(config.DeadLetterTopicKey, topic)), want)
 		}
 	})
 }

@@ -59,6 +59,27 @@ func (a *Authorizer) AllowsAny(action Action) bool {
 	return allowed
 }
 
+// AllowsEvery is Allows for every resource of the action's type that there may ever be. It ignores the action's Name.
+func (a *Authorizer) AllowsEvery(action Action) bool {
+	if !a.enabled || a.superUsers[action.Principal] {
+		return true
+	}
+	acls := a.acls()
+	if acls == nil {
+		return false
+	}
+	var everywhere, anywhere verdict
+	for _, principal := range action.principals() {
+		acls.GrantsOf(principal, action.Resource, func(grant metadata.Grant) bool {
+			if anywhere.add(&grant, &action); grant.Covers("") { // Only wildcards do.
+				everywhere.add(&grant, &action)
+			}
+			return !anywhere.denied
+		})
+	}
+	return everywhere.allowed && !anywhere.denied
+}
+
 // acls returns nil if the node cannot know them yet, which must not pass for there being none.
 func (a *Authorizer) acls() *metadata.ACLs {
 	if image := a.image(); image != nil && image.Index > 0 {

@@ -88,16 +88,22 @@ func (m model) allows(a Action) bool {
 	return allowed || !guarded && m.allowIfNoACL
 }
 
-// allowsAny tries each name that an ACL has, and one beyond it that no other ACL can know.
-func (m model) allowsAny(a Action) bool {
+// anyName tries each name that an ACL has, and one beyond it that no other ACL can know.
+func (m model) anyName(a Action, test func(Action) bool) bool {
 	names := []string{"!"}
 	for _, acl := range m.acls {
 		names = append(names, acl.Name, acl.Name+"!")
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
 		a.Name = name
-		return m.allows(a)
+		return test(a)
 	})
+}
+
+// allowsEvery counts on no resource's staying unguarded.
+func (m model) allowsEvery(a Action) bool {
+	m.allowIfNoACL = false
+	return !m.anyName(a, func(a Action) bool { return !m.allows(a) })
 }
 
 func among[T any](t *rapid.T, label string, values ...T) T {
@@ -145,10 +151,13 @@ func TestDecisionsAreThoseOfReadingEveryACL(t *testing.T) {
 				Host:      netip.MustParseAddr(among(t, "from", hostsOf["*"]...)), Operation: drawOperation(t, read),
 				Resource: among(t, "on", topic, group), Name: rapid.StringMatching(`[ab]{0,5}|\*a?`).Draw(t, "of"),
 			}
+			if got, want := authorizer.AllowsEvery(a), m.allowsEvery(a); got != want {
+				t.Fatalf("AllowsEvery(%+v) = %v under %v", a, got, m.acls)
+			}
 			if got, want := authorizer.Allows(a), m.allows(a); got != want {
 				t.Fatalf("Allows(%+v) = %v under %v", a, got, m.acls)
 			}
-			if got, want := authorizer.AllowsAny(a), m.allowsAny(a); got != want {
+			if got, want := authorizer.AllowsAny(a), m.anyName(a, m.allows); got != want {
 				t.Fatalf("AllowsAny(%+v) = %v under %v", a, got, m.acls)
 			}
 		}

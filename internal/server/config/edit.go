@@ -50,15 +50,21 @@ func checkResize(from, to int) error {
 	return nil
 }
 
+// IsStoreKey reports whether a run-time setting is one of a listener's key store or trust store.
+func IsStoreKey(name string) bool {
+	s, base := splitScope(name)
+	return s.listener != "" && strings.HasPrefix(base, "ssl.")
+}
+
 func (c *Config) touchedStores(edit BrokerEdit, before, after Live) (map[string]*TLS, error) {
 	touched := map[string]*TLS{}
 	for _, change := range edit.Changes {
-		s, base := splitScope(change.Name)
+		s, _ := splitScope(change.Name)
 		if s.listener == "" || change.Op == kmsg.IncrementalAlterConfigOpDelete {
 			continue
 		}
 		listener, exists := after.Listeners[s.listener]
-		switch isStore := strings.HasPrefix(base, "ssl."); {
+		switch isStore := IsStoreKey(change.Name); {
 		case isStore && edit.Broker < 0:
 			return nil, wire.Errorf(kerr.InvalidRequest, "%s cannot be a default of the cluster; set it for one broker", change.Name)
 		case isStore && edit.Broker != c.NodeID:

@@ -36,8 +36,11 @@ type OffsetReset struct {
 	Duration   time.Duration
 }
 
-// DeadLetterTopicKey names a group's dead-letter topic.
-const DeadLetterTopicKey = "errors.deadletterqueue.topic.name"
+// The keys that name a group's dead-letter topic, and have records copied to it.
+const (
+	DeadLetterTopicKey = "errors.deadletterqueue.topic.name"
+	DeadLetterCopyKey  = "errors.deadletterqueue.copy.record.enable"
+)
 
 // sections is the table of group keys, bound to the fields of g.
 func (g *Group) sections() []section {
@@ -105,7 +108,7 @@ func (g *Group) deliveryKeys() []key {
 			doc: "The topic that is told of each record that is rejected or runs out of deliveries (KIP-1191). It needs `errors.deadletterqueue.group.enable`, and the prefix that `errors.deadletterqueue.topic.name.prefix` sets.",
 		},
 		{
-			name: "errors.deadletterqueue.copy.record.enable", def: "false", value: boolean{&g.DeadLetterCopyRecord},
+			name: DeadLetterCopyKey, def: "false", value: boolean{&g.DeadLetterCopyRecord},
 			doc: "A dead letter has the record's key and value, and not only the headers that say where to find it.",
 		},
 	}
