@@ -173,13 +173,22 @@ func (conn *connection) authenticate(message []byte) error {
 		return network.ErrEnded
 	case err != nil:
 		resp.ErrorCode = kerr.SaslAuthenticationFailed.Code
-		resp.ErrorMessage = new("Authentication failed: the credentials were refused; the broker's log says why")
+		resp.ErrorMessage = new(refusalText(conn.exchange.Mechanism()))
 		err = network.ErrEnded
 	case conn.exchange == nil && !end.IsZero():
 		resp.SessionLifetimeMillis = max(1, time.Until(end).Milliseconds()) // Zero would mean for ever.
 	}
 	appendReply(c.request.Reply(), c.header, resp, 0)
 	return err
+}
+
+// refusalText is the same whatever the reason. As in Kafka, a token's repeats the status of RFC 7628, which some
+// clients report only from here.
+func refusalText(mechanism string) string {
+	if mechanism == sasl.NameOAuthBearer {
+		return "Authentication failed: invalid_token; the broker's log says why"
+	}
+	return "Authentication failed: the credentials were refused; the broker's log says why"
 }
 
 // authenticateBare has no way to report a failure but to close the connection.
