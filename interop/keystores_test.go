@@ -6,9 +6,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"encoding/hex"
-	"fmt"
 	"log/slog"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -16,14 +14,13 @@ import (
 	"testing"
 
 	"github.com/klamm-io/klamm/internal/keystore"
-	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/server/certs"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/interop/clients"
 )
 
 // makeStores is what people run. A root signs an intermediate, which signs a certificate for an RSA and an EC key.
 const makeStores = `
-kt() { keytool -J-XX:TieredStopAtLevel=1 -J-XX:+UseSerialGC -noprompt "$@"; }
 ec='-newkey ec -pkeyopt ec_paramgen_curve:P-256'
 openssl req -x509 $ec -nodes -keyout root.key -out root.crt -subj /CN=root
 openssl req -x509 $ec -nodes -keyout other.key -out other.crt -subj /CN=other
@@ -50,21 +47,45 @@ for k in ec rsa; do
 	p12 clear -keypbe NONE -certpbe NONE
 	openssl pkcs12 -in $k-modern.p12 -passin pass:storepass -nodes -out $k-bags.pem
 done
-
-import() { kt -importkeystore -srckeystore $1 -srcstorepass storepass -destkeystore $2 -deststorepass storepass "${@:3}"; }
-trust() { kt -importcert -file $1.crt -alias $1 -keystore $2 -storepass storepass "${@:3}"; }
-import ec-modern.p12 ec-keytool.jks
-trust other ec-keytool.jks
-import rsa-modern.p12 rsa-real.jks -deststoretype JKS -srcalias rsa -destkeypass keypass
-trust other rsa-real.jks
-cp ec-keytool.jks two-keys.p12
-import rsa-modern.p12 two-keys.p12
-trust root trust.p12
-trust root trust.jks -storetype JKS
-trust root trust-legacy.p12 -J-Dkeystore.pkcs12.legacy
-trust root trust-open.p12 -J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE
 openssl pkcs12 -export -nokeys -in root.crt -passout pass:storepass -out trust-openssl.p12
 `
+
+func startShell(t *testing.T, dir string) *clients.Shell {
+	t.Helper()
+	shell, err := clients.StartShell(t.Context(), dir)
+	must(t, err)
+	t.Cleanup(shell.Close)
+	return shell
+}
+
+// addKeytoolStores makes more stores from those of makeStores.
+func addKeytoolStores(t *testing.T, dir string) {
+	shell := startShell(t, dir)
+	keytool := func(args ...string) {
+		prints(t)(shell.Run(clients.Keytool, append(args, "-noprompt")...))
+	}
+	copyKey := func(from, to string, more ...string) {
+		keytool(append(more, "-importkeystore", "-srckeystore", from, "-srcstorepass", "storepass", "-destkeystore", to, "-deststorepass", "storepass")...)
+	}
+	trust := func(name, store string, more ...string) {
+		keytool(append(more, "-importcert", "-file", name+".crt", "-alias", name, "-keystore", store, "-storepass", "storepass")...)
+	}
+	copyKey("ec-modern.p12", "ec-keytool.jks")
+	trust("other", "ec-keytool.jks")
+	copyKey("rsa-modern.p12", "rsa-real.jks", "-deststoretype", "JKS", "-srcalias", "rsa", "-destkeypass", "keypass")
+	trust("other", "rsa-real.jks")
+	copyKey("ec-keytool.jks", "two-keys.p12")
+	copyKey("rsa-modern.p12", "two-keys.p12")
+	trust("root", "trust.p12")
+	trust("root", "trust.jks", "-storetype", "JKS")
+	trust("root", "trust-legacy.p12", "-J-Dkeystore.pkcs12.legacy=true")
+	trust("root", "trust-open.p12", "-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE")
+
+	inspect := exec.CommandContext(t.Context(), "openssl", "pkcs12", "-legacy", "-info", "-noout", "-in", "trust-legacy.p12", "-passin", "pass:storepass")
+	inspect.Dir = dir
+	output, err := inspect.CombinedOutput()
+	prints(t, "RC2")(string(output), err) // The property took effect in a JVM that had made other stores.
+}
 
 func commonNames(chain []*x509.Certificate) (names []string) {
 	for _, cert := range chain {
@@ -80,6 +101,7 @@ func TestStoresOfKeytoolAndOpenSSLAreRead(t *testing.T) {
 	if output, err := script.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, output)
 	}
+	addKeytoolStores(t, dir)
 
 	paths, err := filepath.Glob(filepath.Join(dir, "[er]*-*"))
 	must(t, err)
@@ -119,29 +141,6 @@ func TestStoresOfKeytoolAndOpenSSLAreRead(t *testing.T) {
 		must(t, equal(c.file, strings.Join(slices.Sorted(slices.Values(commonNames(trusted))), " "), c.want))
 	}
 }
-
-// javaPrincipals reads lines of a subject and rules, and prints the principal that Kafka makes of each. All is in hex.
-const javaPrincipals = `
-import java.nio.charset.StandardCharsets;
-import java.util.*;
-import javax.security.auth.x500.X500Principal;
-import org.apache.kafka.common.security.ssl.SslPrincipalMapper;
-
-public class Principals {
-	public static void main(String[] args) {
-		HexFormat hex = HexFormat.of();
-		for (Scanner in = new Scanner(System.in); in.hasNext();) {
-			String subject = new X500Principal(hex.parseHex(in.next())).getName();
-			String rules = new String(hex.parseHex(in.next()), StandardCharsets.UTF_8), result;
-			try {
-				result = "User:" + SslPrincipalMapper.fromRules(rules).getName(subject);
-			} catch (Exception e) {
-				result = "refused";
-			}
-			System.out.println(hex.formatHex(result.getBytes(StandardCharsets.UTF_8)));
-		}
-	}
-}`
 
 func subjectsToName(t *testing.T) (subjects [][]byte) {
 	pair := func(value any, oid ...int) pkix.AttributeTypeAndValue {
@@ -194,26 +193,17 @@ func ourPrincipal(subject []byte, rules string) string {
 }
 
 func TestPrincipalsAreThoseOfKafka(t *testing.T) {
-	java, err := rig.Java()
-	must(t, err)
-	classpath, err := rig.KafkaClasspath(t.Context(), rig.KafkaVersion)
-	must(t, err)
-	source := filepath.Join(t.TempDir(), "Principals.java")
-	must(t, os.WriteFile(source, []byte(javaPrincipals), 0o600))
-
 	subjects := subjectsToName(t)
-	var input strings.Builder
+	var pairs []string
 	for _, subject := range subjects {
 		for _, rules := range mappingRules {
-			fmt.Fprintf(&input, "%x %x\n", subject, rules)
+			pairs = append(pairs, hex.EncodeToString(subject), hex.EncodeToString([]byte(rules)))
 		}
 	}
-	command := exec.CommandContext(t.Context(), java, append(rig.LightJVM(), "-cp", classpath, source)...)
-	command.Stdin, command.Stderr = strings.NewReader(input.String()), t.Output()
-	output, err := command.Output()
+	output, err := startShell(t, t.TempDir()).Run(clients.Principals, pairs...)
 	must(t, err)
 
-	lines := strings.Fields(string(output))
+	lines := strings.Fields(output)
 	must(t, equal("answers", len(lines), len(subjects)*len(mappingRules)))
 	for i, line := range lines {
 		want, err := hex.DecodeString(line)

@@ -8,8 +8,8 @@ import (
 
 // driver is a small program around a client in another language. It reads one
 // request from standard input, as JSON, and exits with status 0 if the request
-// succeeded. "config", "topics" and "copy" print their answer as JSON. "consume" prints
-// one Record a line until SIGTERM. Java's driver also has "serialize".
+// succeeded. "config", "topics", "copy" and "visit" print their answer as JSON. "consume"
+// prints one Record a line until SIGTERM. Java's driver also has "serialize".
 type driver struct {
 	program  program
 	addr     string
@@ -45,6 +45,7 @@ type request struct {
 	Protocol   Protocol `json:"protocol"`
 	Target     string   `json:"target"`
 	Count      int      `json:"count"`
+	Visits     []Visit  `json:"visits"`
 }
 
 func (d driver) encode(req request) (string, error) {
@@ -79,6 +80,11 @@ func (d driver) Consume(ctx context.Context, topic, group string, emit func(Reco
 		err = json.Unmarshal([]byte(line), &r)
 		return r, err
 	}, emit)
+}
+
+func (d driver) Visit(ctx context.Context, visits []Visit) (failures []string, err error) {
+	err = d.call(ctx, request{Op: "visit", Visits: visits}, &failures)
+	return failures, err
 }
 
 func (d driver) CreateTopic(ctx context.Context, topic string, partitions int32, key, value string) error {

@@ -73,7 +73,8 @@ func javaProgram(ctx context.Context, class string) (program, error) {
 	}
 	javac := filepath.Join(filepath.Dir(java[0]), "javac")
 	// The path warnings are about the manifests of Kafka's dependencies.
-	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath, "Driver.java", "Copier.java", "Witness.java"}
+	compile := program{javac, "-Xlint:all,-path", "-Werror", "-cp", classpath,
+		"Copier.java", "Driver.java", "Principals.java", "Shell.java", "Visitor.java", "Witness.java"}
 	dir, err := install(ctx, "java", strings.Join(compile, " "), compile)
 	return append(java, dir+string(filepath.ListSeparator)+classpath, class), err
 }

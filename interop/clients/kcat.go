@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,6 +42,28 @@ func (k Kcat) Produce(ctx context.Context, topic, codec string, records []Record
 func (k Kcat) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
 	args := []string{"-J", "-u", "-E", "-X", "auto.offset.reset=earliest", "-G", group, topic}
 	return k.program().consume(ctx, "", args, parseKcatRecord, emit)
+}
+
+// Visit implements [Visitor], with no pauses.
+func (Kcat) Visit(ctx context.Context, visits []Visit) ([]string, error) {
+	return visitAll(ctx, visits, kcatVisit)
+}
+
+func kcatVisit(ctx context.Context, v Visit) error {
+	kcat := Kcat{v.Addr}.program()
+	for key, value := range map[string]string{
+		"security.protocol": v.Protocol, "sasl.mechanism": v.Mechanism, "sasl.username": v.User, "sasl.password": v.Password,
+		"ssl.ca.location": v.Authority, "ssl.key.location": v.Identity, "ssl.certificate.location": v.Identity,
+	} {
+		if value != "" {
+			kcat = append(kcat, "-X", key+"="+value)
+		}
+	}
+	if _, err := kcat.run(ctx, strings.Repeat(v.User+"\n", v.Count), "-P", "-t", v.Topic); err != nil {
+		return err
+	}
+	_, err := kcat.run(ctx, "", "-c", strconv.Itoa(v.Count), "-X", "auto.offset.reset=earliest", "-G", v.Topic, v.Topic)
+	return err
 }
 
 func parseKcatRecord(line string) (Record, error) {

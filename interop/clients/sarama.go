@@ -37,7 +37,10 @@ func (s saramaClient) Produce(_ context.Context, topic, codec string, records []
 }
 
 func (s saramaClient) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
-	config := sarama.NewConfig()
+	return s.consume(ctx, sarama.NewConfig(), topic, group, emit)
+}
+
+func (s saramaClient) consume(ctx context.Context, config *sarama.Config, topic, group string, emit func(Record)) error {
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	member, err := sarama.NewConsumerGroup([]string{s.addr}, group, config)
 	if err != nil {
@@ -66,8 +69,8 @@ func (emit saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, clai
 		for _, h := range m.Headers {
 			r.Headers = append(r.Headers, Header{string(h.Key), string(h.Value)})
 		}
-		emit(r)
 		session.MarkMessage(m, "")
+		emit(r)
 	}
 	return nil
 }

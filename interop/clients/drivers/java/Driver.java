@@ -42,7 +42,7 @@ final class Driver {
   record Request(
       String addr, String op, String topic, String group, String codec,
       List<Message> records, int partitions, String key, String value,
-      String protocol, String target, int count) {}
+      String protocol, String target, int count, List<Visitor.Visit> visits) {}
 
   private Driver() {}
 
@@ -52,6 +52,7 @@ final class Driver {
       case "produce" -> produce(request);
       case "consume" -> consume(request);
       case "copy" -> print(Copier.copy(request));
+      case "visit" -> print(Visitor.visitAll(request.visits()));
       case "serialize" -> print(request.records().stream().map(Driver::serialize).toList());
       default -> {
         try (Admin admin = Admin.create(Map.of("bootstrap.servers", request.addr()))) {

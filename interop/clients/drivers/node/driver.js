@@ -4,6 +4,7 @@ import { once } from "node:events";
 import process from "node:process";
 import { json } from "node:stream/consumers";
 import kafkajs from "kafkajs";
+import { visit } from "./visit.js";
 
 /**
  * @typedef {object} Message
@@ -25,6 +26,7 @@ import kafkajs from "kafkajs";
  * @property {number} count
  * @property {string} key
  * @property {string} value
+ * @property {import("./visit.js").Visit[]} visits
  */
 
 /** @param {unknown} answer */
@@ -148,17 +150,18 @@ async function administer(admin, { op, topic, partitions, key, value }) {
 }
 
 const request = /** @type {Request} */ (await json(process.stdin));
-const kafka = new kafkajs.Kafka({
-  brokers: [request.addr],
-  // The default logger writes to standard output, which is for answers.
-  logCreator: () => (entry) => process.stderr.write(`${JSON.stringify(entry.log)}\n`),
-});
+/** @type {kafkajs.logCreator} The default logger writes to standard output, which is for answers. */
+const logCreator = () => (entry) => process.stderr.write(`${JSON.stringify(entry.log)}\n`);
+const kafka = new kafkajs.Kafka({ brokers: [request.addr], logCreator });
 if (request.op === "produce") {
   await produce(kafka.producer(), request);
 } else if (request.op === "consume") {
   await consume(kafka.consumer({ groupId: request.group }), request);
 } else if (request.op === "copy") {
   print(await copy(kafka, request));
+} else if (request.op === "visit") {
+  print(await Promise.all(request.visits.map((each) => visit(each, logCreator).then(() => "", String))));
+  process.exit(); // A visit that failed leaves its sockets open.
 } else {
   const admin = kafka.admin();
   await admin.connect();

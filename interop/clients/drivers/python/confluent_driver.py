@@ -1,13 +1,15 @@
 """Runs one request with confluent-kafka, which wraps librdkafka."""
 
 import threading
-from typing import cast
+import time
+from contextlib import closing
+from typing import Any, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, ShareConsumer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from protocol import Request, emit, encode, headers_of, serve
+from protocol import Request, Visit, emit, encode, headers_of, serve
 
 
 def produce(request: Request) -> None:
@@ -113,6 +115,65 @@ def copy(request: Request) -> str:
     return ""
 
 
+def is_lost_connection(error: KafkaError) -> bool:
+    """Tell whether librdkafka will just connect again. It calls a loss during a login a failure of that."""
+    lost = error.name() in {"_TRANSPORT", "_ALL_BROKERS_DOWN"} or "Broker transport failure" in error.str()
+    return lost and not error.fatal()
+
+
+def login(stay: Visit) -> dict[str, Any]:
+    """Return the settings with which to reach a secured listener."""
+    config = {
+        "bootstrap.servers": stay["addr"],
+        "security.protocol": stay["protocol"],
+        "ssl.ca.location": stay["authority"],
+        "ssl.key.location": stay["identity"],
+        "ssl.certificate.location": stay["identity"],
+        "sasl.mechanism": stay["mechanism"],
+    }
+    if stay["mechanism"] == "OAUTHBEARER":
+        config |= {
+            "sasl.oauthbearer.method": "oidc",
+            "sasl.oauthbearer.token.endpoint.url": stay["tokenUrl"],
+            "sasl.oauthbearer.client.id": stay["user"],
+            "sasl.oauthbearer.client.secret": stay["password"],
+        }
+    elif stay["mechanism"]:
+        config |= {"sasl.username": stay["user"], "sasl.password": stay["password"]}
+    return {key: value for key, value in config.items() if value}
+
+
+def visit(stay: Visit) -> None:
+    """Send each record once the one before has been read."""
+    errors: list[KafkaError | None] = []
+    config = login(stay) | {"error_cb": errors.append}
+    producer = Producer(config)
+
+    def check() -> None:
+        for error in errors:
+            if error is not None and not is_lost_connection(error):
+                raise KafkaException(error)
+
+    def send() -> None:
+        producer.produce(stay["topic"], stay["user"], on_delivery=lambda error, _: errors.append(error))
+        while producer.flush(0.1):
+            check()
+        check()
+
+    send()
+    with closing(Consumer(config | {"group.id": stay["topic"], "auto.offset.reset": "earliest"})) as consumer:
+        consumer.subscribe([stay["topic"]])
+        for left in reversed(range(stay["count"])):
+            while (message := consumer.poll(1)) is None:
+                check()
+            checked(message)
+            if left:
+                time.sleep(stay["pauseMillis"] / 1000)
+                send()
+        consumer.commit(asynchronous=False)
+    check()
+
+
 def administer(request: Request) -> object:
     """Make one admin call, and return its answer."""
     admin = AdminClient({"bootstrap.servers": request["addr"]})
@@ -139,4 +200,4 @@ def administer(request: Request) -> object:
 
 
 if __name__ == "__main__":
-    serve(produce, consume, lambda request: copy(request) if request["op"] == "copy" else administer(request))
+    serve(produce, consume, visit, lambda request: copy(request) if request["op"] == "copy" else administer(request))

@@ -1,12 +1,14 @@
 """Runs one request with kafka-python."""
 
 import threading
+import time
 from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.admin import ConfigResource
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from protocol import Request, emit, encode, headers_of, serve
+from protocol import Request, Visit, emit, encode, headers_of, serve
 
 
 def produce(request: Request) -> None:
@@ -33,6 +35,40 @@ def consume(request: Request, stop: threading.Event) -> None:
                     emit(message.partition, message.offset, message.key, message.value, message.headers)
 
 
+class FixedToken(AbstractTokenProvider):  # type: ignore[misc]
+    """Shows the same token at each login."""
+
+    def __init__(self, value: str) -> None:
+        """Keep the token."""
+        self.value = value
+
+    def token(self) -> str:
+        """Return the token."""
+        return self.value
+
+
+def visit(stay: Visit) -> None:
+    """Send each record once the one before has been read."""
+    login = {
+        "bootstrap_servers": stay["addr"],
+        "security_protocol": stay["protocol"],
+        "ssl_cafile": stay["authority"],
+        "ssl_certfile": stay["identity"] or None,
+        "sasl_mechanism": stay["mechanism"] or None,
+        "sasl_plain_username": stay["user"],
+        "sasl_plain_password": stay["password"],
+        "sasl_oauth_token_provider": FixedToken(stay["token"]),
+    }
+    member = login | {"group_id": stay["topic"], "auto_offset_reset": "earliest"}
+    with closing(KafkaProducer(**login)) as producer, closing(KafkaConsumer(stay["topic"], **member)) as consumer:
+        for left in reversed(range(stay["count"])):
+            producer.send(stay["topic"], encode(stay["user"])).get()
+            next(consumer)
+            if left:
+                time.sleep(stay["pauseMillis"] / 1000)
+        consumer.commit()
+
+
 def administer(request: Request) -> object:
     """Make one admin call, and return its answer."""
     topic, key, value = request["topic"], request["key"], request["value"]
@@ -56,4 +92,4 @@ def administer(request: Request) -> object:
 
 
 if __name__ == "__main__":
-    serve(produce, consume, administer)
+    serve(produce, consume, visit, administer)

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 
@@ -23,6 +24,23 @@ class Record(TypedDict):
     headers: list[Header] | None
 
 
+class Visit(TypedDict):
+    """A stay at a secured listener, as visit.go describes."""
+
+    addr: str
+    topic: str
+    count: int
+    pauseMillis: int
+    protocol: str
+    authority: str
+    identity: str
+    mechanism: str
+    user: str
+    password: str
+    tokenUrl: str
+    token: str
+
+
 class Request(TypedDict):
     """What the test asks for. Each op reads only the fields that it needs."""
 
@@ -38,6 +56,7 @@ class Request(TypedDict):
     protocol: str
     target: str
     count: int
+    visits: list[Visit]
 
 
 def encode(text: str | None) -> bytes | None:
@@ -76,6 +95,7 @@ def emit(
 def serve(
     produce: Callable[[Request], None],
     consume: Callable[[Request, threading.Event], None],
+    visit: Callable[[Visit], None],
     answer: Callable[[Request], object],
 ) -> None:
     """Run the request on standard input. A consumer's event is set by SIGTERM."""
@@ -87,5 +107,9 @@ def serve(
             stop = threading.Event()
             signal.signal(signal.SIGTERM, lambda *_: stop.set())
             consume(request, stop)
+        case "visit":
+            with ThreadPoolExecutor(len(request["visits"])) as pool:
+                failures = [stay.exception() for stay in [pool.submit(visit, each) for each in request["visits"]]]
+            print(json.dumps(["" if failure is None else repr(failure) for failure in failures]))
         case _:
             print(json.dumps(answer(request)))
