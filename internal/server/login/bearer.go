@@ -24,7 +24,7 @@ var algorithms = []jose.SignatureAlgorithm{
 
 // bearer is OAUTHBEARER (RFC 7628), with tokens that are signed JWTs.
 type bearer struct {
-	logins   *Logins
+	inTurn   func(ctx context.Context, check func() error) error
 	settings *config.OAuth
 	keys     *keySet
 }
@@ -81,13 +81,13 @@ func (b *bearer) verify(ctx context.Context, token string) (claims tokenClaims, 
 		claims, keyID, err = checkSignature(token, b.keys.current())
 		return err
 	}
-	if err := b.logins.inTurn(ctx, check); !errors.Is(err, errUnknownKey) {
+	if err := b.inTurn(ctx, check); !errors.Is(err, errUnknownKey) {
 		return claims, err
 	}
 	if err := b.keys.await(ctx, keyID); err != nil {
 		return claims, fmt.Errorf("%w: %w", ErrUndecided, err)
 	}
-	err := b.logins.inTurn(ctx, check)
+	err := b.inTurn(ctx, check)
 	return claims, err
 }
 

@@ -90,7 +90,7 @@ func (s *keySet) run(ctx context.Context) {
 		if s.update(ctx) != nil {
 			interval = min(interval, retryAfter)
 		}
-		sleep(ctx, fetchGap)
+		notify.Sleep(ctx, fetchGap)
 		select {
 		case <-s.wanted:
 		case <-time.After(interval - fetchGap):

@@ -2,7 +2,8 @@
 // request. Invariants:
 //   - A client that fails learns only that. An unknown user and a wrong password look alike, and the log says which.
 //   - No password, key or token gets into an error or the log.
-//   - Costly checks take turns on a few cores, and no client can cause more than one call to an issuer in [fetchGap].
+//   - Costly checks take turns on a few cores, in which each address has the same chance.
+//   - No client can cause more than one call to an issuer in [fetchGap].
 package login
 
 import (
@@ -17,13 +18,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/sasl"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/turns"
 )
 
 // The ways in which a login fails. The reason has been logged by then.
@@ -49,7 +51,7 @@ type Logins struct {
 	failureDelay time.Duration
 	users        *users
 	keySets      map[keySource]*keySet
-	cores        *semaphore.Weighted // For hashing passwords and checking signatures.
+	cores        *turns.Pool // For hashing passwords and checking signatures.
 
 	logger   *slog.Logger
 	lines    *rate.Limiter
@@ -67,7 +69,7 @@ func New(opts Options) *Logins {
 		failureDelay: opts.Config.FailedLoginDelay,
 		users:        newUsers(opts.Config, opts.Image),
 		keySets:      map[keySource]*keySet{},
-		cores:        semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/4))),
+		cores:        turns.New(max(1, runtime.GOMAXPROCS(0)/4)),
 		logger:       opts.Logger,
 		lines:        rate.NewLimiter(linesPerSecond, burst),
 		stop:         stop,
@@ -148,9 +150,9 @@ func (l *Logins) Begin(a Attempt) *Exchange {
 	e := &Exchange{logins: l, attempt: a}
 	switch settings := a.Listener.SASL; a.Mechanism {
 	case sasl.NamePlain:
-		e.mechanism = &plain{logins: l, listed: settings.PlainUsers, starting: a.Starting}
+		e.mechanism = &plain{users: l.users, inTurn: e.inTurn, listed: settings.PlainUsers, starting: a.Starting}
 	case sasl.NameOAuthBearer:
-		e.mechanism = &bearer{logins: l, settings: &settings.OAuth, keys: l.keySets[sourceOf(settings.OAuth)]}
+		e.mechanism = &bearer{inTurn: e.inTurn, settings: &settings.OAuth, keys: l.keySets[sourceOf(settings.OAuth)]}
 	default:
 		e.mechanism = &scram{users: l.users, name: a.Mechanism, starting: a.Starting}
 	}
@@ -173,7 +175,7 @@ func (e *Exchange) Step(ctx context.Context, message []byte) (answer []byte, _ *
 		return answer, session, nil
 	}
 	e.logFailure(err)
-	sleep(ctx, time.Until(notBefore))
+	notify.Sleep(ctx, time.Until(notBefore))
 	if errors.Is(err, ErrUndecided) {
 		return nil, nil, ErrUndecided
 	}
@@ -219,18 +221,12 @@ func (e *Exchange) logFailure(reason error) {
 	l.logger.Warn("a login failed", attrs...)
 }
 
-// inTurn runs a costly check once one of the cores for that is free.
-func (l *Logins) inTurn(ctx context.Context, check func() error) error {
-	if l.cores.Acquire(ctx, 1) != nil {
+// inTurn runs a costly check once one of the cores for that is free. A renewal has a connection at stake.
+func (e *Exchange) inTurn(ctx context.Context, check func() error) error {
+	cores := e.logins.cores
+	if cores.Take(ctx, e.attempt.Remote, e.attempt.Renews != nil) != nil {
 		return fmt.Errorf("%w: the connection ended while it waited behind other logins", ErrUndecided)
 	}
-	defer l.cores.Release(1)
+	defer cores.Release()
 	return check()
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

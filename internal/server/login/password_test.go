@@ -6,14 +6,17 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/sasl"
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/turns"
 )
 
 const scram256, scram512 = sasl.NameSCRAM256, sasl.NameSCRAM512
@@ -177,21 +180,55 @@ func TestPlainGoesByItsOwnListOrElseByThePasswordSetLast(t *testing.T) {
 func TestHashingWaitsForACoreWhileSCRAMGoesOn(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *server) {
 		s.setUser("alice", sasl.MinIterations, "secret", scram256)
-		var taken int64
-		for s.cores.TryAcquire(1) {
-			taken++
-		}
+		s.cores = turns.New(0)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if _, _, err := s.begin(sasl.NamePlain).Step(ctx, []byte("\x00alice\x00secret")); !errors.Is(err, ErrUndecided) {
 			t.Fatalf("with every core taken, PLAIN gave %v", err)
 		}
 		s.wantIn(sasl.SCRAM(scram256, "alice", "secret"), "alice")
-		time.AfterFunc(time.Second, func() { s.cores.Release(taken) })
+		time.AfterFunc(time.Second, s.cores.Release)
 		start := time.Now()
 		s.wantIn(sasl.Plain("alice", "secret"), "alice")
 		wantTaken(t, start, time.Second, "the login")
 	})
+}
+
+func TestGuessesFromOneAddressDoNotKeepAnotherWaiting(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *server) {
+		s.setUser("alice", 1, "secret", scram256)
+		s.cores = turns.New(0)
+		var flood sync.WaitGroup
+		defer flood.Wait()
+		slowGuess := func() error { time.Sleep(time.Millisecond); return errWrongPassword }
+		for range 1000 {
+			e := s.begin(sasl.NamePlain)
+			flood.Go(func() { _ = e.inTurn(t.Context(), slowGuess) })
+		}
+		synctest.Wait()
+		s.cores.Release()
+		s.attempt.Remote = netip.MustParseAddr("192.0.2.8")
+		start := time.Now()
+		if s.wantIn(sasl.Plain("alice", "secret"), "alice"); time.Since(start) > 100*time.Millisecond {
+			t.Errorf("the login took %v", time.Since(start))
+		}
+	})
+}
+
+func TestASCRAMLoginThatPausesDoesNotOutlastItsCredential(t *testing.T) {
+	for name, change := range map[string][]string{"deleted": nil, "changed": {"other", scram256}} {
+		inBubble(t, func(t *testing.T, s *server) {
+			s.setUser("alice", 1, "secret", scram256)
+			e := s.begin(scram256)
+			challenge, _, _ := e.Step(t.Context(), []byte("n,,n=alice,r=abc"))
+			nonce, _, _ := strings.Cut(string(challenge), ",")
+			s.setUser("alice", 1, change...)
+			_, session, err := e.Step(t.Context(), []byte(prove(t, "secret", "n=alice,r=abc", string(challenge), "c=biws,"+nonce)))
+			if session != nil || !errors.Is(err, ErrUndecided) {
+				t.Errorf("a user who was %s got %+v and %v", name, session, err)
+			}
+		})
+	}
 }
 
 func TestARenewalKeepsItsPrincipalAndMechanism(t *testing.T) {

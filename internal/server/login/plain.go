@@ -20,7 +20,8 @@ var errLongMessage = fmt.Errorf("its message is over the limit of %d bytes", max
 // plain is PLAIN (RFC 4616). It checks the users that the listener's JAAS line lists or, if that has none,
 // those of SCRAM.
 type plain struct {
-	logins   *Logins
+	users    *users
+	inTurn   func(ctx context.Context, check func() error) error
 	listed   map[string]config.Secret
 	starting bool
 }
@@ -43,7 +44,7 @@ func (p *plain) step(ctx context.Context, message []byte, claim *claim) ([]byte,
 
 func (p *plain) check(ctx context.Context, user, password string) error {
 	if len(p.listed) == 0 {
-		return p.logins.inTurn(ctx, func() error { return p.checkStored(user, password) })
+		return p.inTurn(ctx, func() error { return p.checkStored(user, password) })
 	}
 	want, known := p.listed[user]
 	// Comparing digests takes the same time whatever the lengths.
@@ -56,11 +57,11 @@ func (p *plain) check(ctx context.Context, user, password string) error {
 
 // checkStored goes by the credential that was set last, so that changing either one changes the password.
 func (p *plain) checkStored(name, password string) error {
-	user, err := p.logins.users.find(name, p.starting)
+	user, err := p.users.find(name, p.starting)
 	if err != nil {
 		return err
 	}
-	want, known := p.logins.users.decoy(name, sasl.NameSCRAM512), len(user.Credentials) > 0
+	want, known := p.users.decoy(name, sasl.NameSCRAM512), len(user.Credentials) > 0
 	if known {
 		want = user.Credentials[len(user.Credentials)-1]
 	}

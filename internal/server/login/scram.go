@@ -93,8 +93,17 @@ func (s *scram) finish(message string) ([]byte, error) {
 		return nil, s.absent
 	case !right || !whole:
 		return nil, errWrongPassword
+	case s.withdrawn():
+		return nil, fmt.Errorf("%w: the user was changed or deleted in the middle of it", ErrUndecided)
 	}
 	return base64.StdEncoding.AppendEncode([]byte("v="), sign(h, []byte(s.credential.ServerKey), signed)), nil
+}
+
+// withdrawn matters because a renewal may pause between its messages for as long as it likes. A node that is starting
+// swaps the users of its settings for the cluster's, which withdraws nothing.
+func (s *scram) withdrawn() bool {
+	now, _ := s.users.image().User(s.first.user).Credential(s.name)
+	return !s.starting && now != s.credential
 }
 
 func encode(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }

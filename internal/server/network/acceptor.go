@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // The pause after a failed accept doubles between these bounds.
@@ -60,7 +62,7 @@ func (a *Acceptor) accept() {
 		}
 		// Most often the process is out of file descriptors, and trying again at once would spin.
 		a.server.opts.Logger.Warn("cannot accept a connection", "listener", a.listener.Name, "error", err, "retry_in", pause)
-		if !sleep(a.server.running, pause) {
+		if !notify.Sleep(a.server.running, pause) {
 			return
 		}
 		pause = min(2*pause, maxAcceptPause)
@@ -70,7 +72,7 @@ func (a *Acceptor) accept() {
 func (a *Acceptor) start(conn net.Conn) {
 	s := a.server
 	if delay := s.rates.acceptDelay(a.listener); delay > 0 {
-		sleep(s.running, delay)
+		notify.Sleep(s.running, delay)
 	}
 	p := newProcessor(s, a.listener, conn)
 	if err := setSocketOptions(conn, &s.opts); err != nil {
@@ -95,14 +97,4 @@ func setSocketOptions(conn net.Conn, opts *Options) error {
 		err = errors.Join(err, tcp.SetReadBuffer(opts.ReceiveBufferBytes))
 	}
 	return err
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -6,22 +6,34 @@ import (
 	"sync/atomic"
 )
 
+// maxGuestBudgetBytes has room for hundreds of the largest tokens that issuers make.
+const maxGuestBudgetBytes = 16 << 20
+
 // RequestChannel admits the requests of all connections, first in, first out. A request that must wait
 // stops its connection from being read, so TCP pushes back and nothing is refused.
 //
 // A frame is charged to the budget while it is read, and joins the queue when it is whole.
 type RequestChannel struct {
 	budget   *requestBudget
-	queue    chan struct{} // Holds a token for each request that waits for a slot.
+	guests   *requestBudget // For connections that have yet to log in, so that they hold up no other.
+	queue    chan struct{}  // Holds a token for each request that waits for a slot.
 	handlers HandlerPool
 }
 
 func newRequestChannel(opts *Options) *RequestChannel {
 	return &RequestChannel{
 		budget:   newRequestBudget(opts.RequestBudgetBytes),
+		guests:   newRequestBudget(min(opts.RequestBudgetBytes, maxGuestBudgetBytes)),
 		queue:    make(chan struct{}, opts.MaxQueuedRequests),
 		handlers: HandlerPool{free: make(chan struct{}, maxHandlerSlots)},
 	}
+}
+
+func (c *RequestChannel) budgetOf(guest bool) *requestBudget {
+	if guest {
+		return c.guests
+	}
+	return c.budget
 }
 
 // admit waits for a place in the queue, and then for a handler slot.

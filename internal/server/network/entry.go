@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 var (
@@ -47,7 +49,7 @@ func AddressOf(peer net.Addr) netip.Addr {
 func (p *Processor) enter() (*tls.ConnectionState, error) {
 	e := &p.entry
 	if e.hold > 0 {
-		sleep(p.alive, e.hold)
+		notify.Sleep(p.alive, e.hold)
 		return nil, errOverRate
 	}
 	if timeout := p.server.opts.LoginTimeout; p.listener.secured() {
@@ -83,7 +85,7 @@ func (p *Processor) enter() (*tls.ConnectionState, error) {
 func isTLS(first []byte) bool { return first[0] == 0x16 && first[1] == 0x03 }
 
 func (p *Processor) shakeHands() (*tls.ConnectionState, error) {
-	conn, err := p.server.handshakes.serve(p.alive, p.socket.conn, p.frames.unread(), p.listener.TLS)
+	conn, err := serveTLS(p.alive, p.server.handshakes, p.socket.conn, p.frames.unread(), p.listener.TLS)
 	if err != nil {
 		return nil, cmp.Or(p.alive.Err(), fmt.Errorf("its TLS handshake failed: %w", err))
 	}
@@ -97,6 +99,7 @@ func (p *Processor) shakeHands() (*tls.ConnectionState, error) {
 
 func (p *Processor) loggedIn() {
 	p.entry.stopDeadline()
+	p.socket.claim.guest.Store(false)
 	p.server.quotas.loggedIn(&p.entry.ticket)
 }
 

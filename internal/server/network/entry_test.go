@@ -2,9 +2,11 @@ package network
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509/pkix"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/testcert"
+	"github.com/klamm-io/klamm/internal/turns"
 )
 
 // tlsPair returns the settings of a server, and of a client that trusts it.
@@ -50,7 +53,7 @@ func TestAFailedOrStalledHandshakeCostsOnlyItsConnection(t *testing.T) {
 		server, trusting := tlsPair(t)
 		d := g.listen(Listener{Name: "tls", TLS: server})
 		var stalled []client
-		for range cap(g.handshakes) + 1 {
+		for range handshakeCores() + 1 {
 			stalled = append(stalled, d.dial(1, []byte{0x16, 3, 1, 1, 0, 1}))
 		}
 		d.dial(1, ping).wantClosed()
@@ -109,19 +112,51 @@ func TestHandshakesTakeTurnsToCompute(t *testing.T) {
 		}
 		d := g.listen(Listener{Name: "tls", TLS: server})
 		var clients []client
-		for range cap(g.handshakes) + 3 {
+		for range handshakeCores() + 3 {
 			c := d.dial(1).over(trusting)
 			clients = append(clients, c)
 			go c.offer(ping)
 		}
 		synctest.Wait()
-		wantEqual(t, "handshakes that compute", int(computing.Load()), cap(g.handshakes))
+		wantEqual(t, "handshakes that compute", int(computing.Load()), handshakeCores())
 		close(finish)
 		synctest.Wait()
 		for _, c := range clients {
 			c.served()
 		}
 	})
+}
+
+func TestAFloodOfHandshakesDoesNotKeepAnotherAddressWaiting(t *testing.T) {
+	withRig(t, Options{}, func(t *testing.T, g *rig) {
+		const work, turnsOfFlood = time.Millisecond, 200
+		server, trusting := tlsPair(t)
+		trusting.CurvePreferences = []tls.CurveID{tls.X25519}
+		server.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			if time.Sleep(work); AddressOf(hello.Conn.RemoteAddr()).As4()[3] == 1 {
+				return nil, errors.New("it is of the flood")
+			}
+			return nil, nil
+		}
+		g.handshakes = turns.New(1)
+		d, hello := g.listen(Listener{Name: "tls", TLS: server}), firstFlight(trusting)
+		for range turnsOfFlood {
+			d.dial(1, hello)
+		}
+		good := d.dial(2).over(trusting)
+		if took := timed(func() { good.send(ping); good.served() }); took > turnsOfFlood/2*work {
+			t.Errorf("another address waited for %d turns", took/work)
+		}
+	})
+}
+
+// firstFlight returns what a TLS client sends before it reads.
+func firstFlight(cfg *tls.Config) []byte {
+	near, far := net.Pipe()
+	defer far.Close()
+	go func() { _ = tls.Client(near, cfg).Handshake() }()
+	flight := make([]byte, ownBufferBytes)
+	return flight[:must(far.Read(flight))]
 }
 
 // logInOnTwo is a handle function that takes the request with id 2 for a login.
@@ -172,6 +207,81 @@ func TestAFloodThatDoesNotLogInCrowdsOutOnlyItself(t *testing.T) {
 			c.send(ping)
 			c.served()
 		}
+	})
+}
+
+func TestAFloodThatDoesNotLogInCannotKeepTheLastPlaces(t *testing.T) {
+	for name, limit := range map[string]func(*Limits){
+		"of the server": func(l *Limits) { l.Server.Open = 3 },
+		"of a listener": func(l *Limits) { l.Listeners = map[string]ConnectionLimits{"sasl": {3, Unlimited}} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, Options{}, func(t *testing.T, g *rig) {
+				g.handle = logInOnTwo
+				g.limit(limit)
+				d := g.listen(Listener{Name: "sasl", Login: true})
+				member := d.dial(1, requests(ordered, 2))
+				member.wantReplies(2)
+				oldest := d.dial(1)
+				for range 10 {
+					d.dial(1)
+				}
+				wantEqual(t, "another address's wait", timed(func() { d.dial(2, ping).served() }), 0)
+				oldest.wantClosed()
+				member.send(ping)
+				member.served()
+			})
+		})
+	}
+}
+
+func TestStrangersOnTheListenerOfNodesPutOutAsFewClientsAsTheyCan(t *testing.T) {
+	withRig(t, Options{}, func(_ *testing.T, g *rig) {
+		g.handle = logInOnTwo
+		clients := g.listen(Listener{Name: "clients", Login: true})
+		nodes := g.listen(Listener{Name: "nodes", Login: true, ForNodes: true})
+		member := clients.dial(1, requests(ordered, 2))
+		member.wantReplies(2)
+		time.Sleep(time.Second)
+		guest := clients.dial(1)
+		g.limit(func(l *Limits) { l.Server.Open = 2 })
+		nodes.dial(2, ping).served()
+		guest.wantClosed()
+
+		for range lobbyLimit(2) - 1 {
+			clients.dial(2)
+		}
+		nodes.dial(2).wantClosed() // The lobby is full, so it needs no place.
+		member.send(ping)
+		member.served()
+	})
+}
+
+func TestThoseWhoHaveNotLoggedInTakeNoMemoryFromThoseWhoHave(t *testing.T) {
+	const budget = 1 << 20
+	withRig(t, Options{RequestBudgetBytes: budget, ReplyBudgetBytes: budget}, func(t *testing.T, g *rig) {
+		held, release := context.WithCancel(t.Context())
+		defer release()
+		g.handle = func(r *Request, id int) error {
+			if id == 3 {
+				r.KeptBytes = budget / 4
+				r.Yield()
+				<-held.Done()
+			}
+			return logInOnTwo(r, id)
+		}
+		d := g.listen(Listener{Name: "sasl", Login: true})
+		sender, waiter := d.dial(1, requests(ordered, 2)), d.dial(1, requests(ordered, 2, 3))
+		sender.wantReplies(2)
+		waiter.wantReplies(2)
+		for range 8 {
+			d.dial(2, requests(ordered, 3))
+			go d.dial(2).offer(request(ordered, 1, budget/4)[:budget/4])
+		}
+		waiter.wantSilence()
+		release()
+		synctest.Wait()
+		wantEqual(t, "wait of a large request", timed(func() { sender.send(request(ordered, 1, budget/2)); sender.served() }), 0)
 	})
 }
 

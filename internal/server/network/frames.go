@@ -19,7 +19,7 @@ const (
 // buffer, which one read fills with many. A large frame is read into a pooled buffer, charged to the budget.
 type frameReader struct {
 	socket *socket
-	budget *requestBudget
+	budget *requestBudget // It may change between frames.
 	claim  requestClaim
 	// beforeWait is called before anything that may block.
 	beforeWait func()

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/tlsio"
+	"github.com/klamm-io/klamm/internal/turns"
 )
 
 const (
@@ -23,15 +25,15 @@ const (
 
 var errBigHandshake = fmt.Errorf("the client sent more than %d bytes", maxHandshakeBytes)
 
-// handshakes holds a token for each TLS handshake that is computing. Anyone can ask for a signature, so together
-// they get half of the cores, and those who are connected keep the rest.
-type handshakes chan struct{}
+// handshakeCores is how many TLS handshakes may compute at once. Anyone can ask for a signature, so together they
+// get half of the cores, and those who are connected keep the rest.
+func handshakeCores() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
 
-func newHandshakes() handshakes { return make(handshakes, max(runtime.GOMAXPROCS(0)/2, 1)) }
-
-// serve runs the server's side of a handshake whose first bytes have been read already.
-func (h handshakes) serve(ctx context.Context, socket net.Conn, first []byte, cfg *tls.Config) (*tlsio.Conn, error) {
-	raw := &handshakeConn{Conn: socket, ctx: ctx, turns: h, early: slices.Clone(first), left: maxHandshakeBytes}
+// serveTLS runs the server's side of a handshake whose first bytes have been read already.
+func serveTLS(ctx context.Context, cores *turns.Pool, socket net.Conn, first []byte, cfg *tls.Config) (*tlsio.Conn, error) {
+	raw := &handshakeConn{
+		Conn: socket, ctx: ctx, cores: cores, from: AddressOf(socket.RemoteAddr()), early: slices.Clone(first), left: maxHandshakeBytes,
+	}
 	defer raw.endTurn() // In case of a panic.
 	conn := tlsio.Server(raw, cfg)
 	err := conn.Handshake()
@@ -49,33 +51,34 @@ func (h handshakes) serve(ctx context.Context, socket net.Conn, first []byte, cf
 type handshakeConn struct {
 	net.Conn
 	ctx   context.Context
-	turns handshakes
+	cores *turns.Pool
+	from  netip.Addr
 
-	early   []byte
-	left    int
-	hasTurn bool
-	done    bool
+	early          []byte
+	left           int
+	hasTurn, begun bool
+	done           bool
 }
 
 func (c *handshakeConn) Read(p []byte) (int, error) {
 	if c.done {
 		return c.read(p)
 	}
-	c.endTurn()
+	if len(c.early) == 0 {
+		c.endTurn()
+	}
 	if c.left <= 0 {
 		return 0, errBigHandshake
 	}
 	n, err := c.read(p)
-	if c.left -= n; err != nil {
+	if c.left -= n; err != nil || c.hasTurn {
 		return n, err
 	}
-	select {
-	case c.turns <- struct{}{}:
-		c.hasTurn = true
-		return n, nil
-	case <-c.ctx.Done():
-		return 0, c.ctx.Err()
+	if err := c.cores.Take(c.ctx, c.from, c.begun); err != nil {
+		return 0, err
 	}
+	c.hasTurn, c.begun = true, true
+	return n, nil
 }
 
 func (c *handshakeConn) read(p []byte) (int, error) {
@@ -95,6 +98,6 @@ func (c *handshakeConn) Write(p []byte) (int, error) {
 func (c *handshakeConn) endTurn() {
 	if c.hasTurn {
 		c.hasTurn = false
-		<-c.turns
+		c.cores.Release()
 	}
 }

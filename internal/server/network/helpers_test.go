@@ -197,9 +197,11 @@ func (g *rig) load() load {
 	pool := &g.requests.handlers
 	l := load{QueuedRequests: len(g.requests.queue), BusyHandlers: pool.size + int(pool.surplus.Load()) - len(pool.free)}
 	g.eachProcessor(func(*Processor) { l.Connections++ })
-	g.requests.budget.mu.Lock()
-	l.RequestBytes = g.requests.budget.used
-	g.requests.budget.mu.Unlock()
+	for _, budget := range []*requestBudget{g.requests.budget, g.requests.guests} {
+		budget.mu.Lock()
+		l.RequestBytes += budget.used
+		budget.mu.Unlock()
+	}
 	g.replies.mu.Lock()
 	l.ReplyBytes = g.replies.used
 	g.replies.mu.Unlock()

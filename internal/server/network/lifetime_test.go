@@ -7,12 +7,14 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // waitThenEcho waits as a long fetch does.
 func waitThenEcho(r *Request, id int, wait time.Duration) error {
 	r.Yield()
-	sleep(r.Context(), wait)
+	notify.Sleep(r.Context(), wait)
 	return echo(r, id)
 }
 

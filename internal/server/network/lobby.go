@@ -40,16 +40,20 @@ func (l *lobby) remove(t *ticket) {
 	}
 }
 
-// givesWayTo returns who must leave a full lobby for a newcomer, or nil if the newcomer must. It is the oldest of
-// the address that has the most, so a flood crowds out only itself.
-func (l *lobby) givesWayTo(newcomer *ticket) *ticket {
-	most := l.byAddress[newcomer.address]
+// busiest returns the connections of the address that has the most or, of several such, the oldest.
+func (l *lobby) busiest() (most []*ticket) {
 	for _, tickets := range l.byAddress {
 		if len(tickets) > len(most) || len(tickets) == len(most) && tickets[0].arrived.Before(most[0].arrived) {
 			most = tickets
 		}
 	}
-	if oldest := most[0]; oldest.address != newcomer.address || newcomer.arrived.Sub(oldest.arrived) >= lobbyGrace {
+	return most
+}
+
+// givesWayTo returns who must leave a full lobby for a newcomer, or nil if the newcomer must. It is the oldest of
+// the address that has the most, so a flood crowds out only itself.
+func (l *lobby) givesWayTo(newcomer *ticket) *ticket {
+	if oldest := l.busiest()[0]; oldest.address != newcomer.address || newcomer.arrived.Sub(oldest.arrived) >= lobbyGrace {
 		return oldest
 	}
 	return nil

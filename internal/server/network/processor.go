@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -37,10 +38,10 @@ func newProcessor(s *Server, listener *Listener, conn net.Conn) *Processor {
 	p.alive, p.kill = context.WithCancel(s.running)
 	p.waits, p.endWaits = context.WithCancel(p.alive)
 	p.socket = &socket{conn: conn, stream: conn, server: s, alive: p.alive, claim: replyClaim{evict: p.abort}}
+	p.socket.claim.guest.Store(listener.Login)
 	p.socket.touch()
 	p.frames = frameReader{
 		socket:     p.socket,
-		budget:     s.requests.budget,
 		claim:      requestClaim{evict: p.abort},
 		beforeWait: p.flush,
 		own:        make([]byte, ownBufferBytes),
@@ -112,7 +113,7 @@ func (p *Processor) serve() (err error) {
 		p.endRequest()
 		if muteFor > 0 {
 			p.flush()
-			sleep(p.alive, muteFor)
+			notify.Sleep(p.alive, muteFor)
 		}
 	}
 	return nil
@@ -127,6 +128,7 @@ func (p *Processor) beginRequest() error {
 	if err := p.awaitTurn(class); err != nil {
 		return err
 	}
+	p.frames.budget = p.server.requests.budgetOf(p.socket.claim.guest.Load())
 	frame, err := p.frames.take(p.alive, size)
 	if err != nil {
 		return err

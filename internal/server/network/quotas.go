@@ -1,7 +1,6 @@
 package network
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -44,7 +43,8 @@ func (l *Limits) ofAddress(address netip.Addr) int {
 	return l.PerAddress
 }
 
-var errDisplaced = errors.New("max.connections was reached, and another node needed its place")
+var errDisplaced = errors.New("max.connections was reached, and its place went to a newcomer: one on a listener for nodes, " +
+	"or one from an address with fewer that have yet to log in")
 
 // ConnectionQuotas counts connections, and gives each a place when there is room for it.
 type ConnectionQuotas struct {
@@ -94,11 +94,18 @@ func (q *ConnectionQuotas) arrive(t *ticket, wantsPlace bool) error {
 		return fmt.Errorf("its address is at its limit of %d connections; close some, or raise max.connections.per.ip", limit)
 	}
 	defer q.placeWaitersLocked() // Whoever is put out may leave a place.
-	fits := wantsPlace && q.makeRoomLocked(t.listener)
+	var fits bool
+	var displaced *ticket
+	if wantsPlace {
+		fits, displaced = q.roomForLocked(t)
+	}
 	if !fits || t.listener.secured() {
 		if err := q.enterLobbyLocked(t); err != nil {
 			return err
 		}
+	}
+	if displaced != nil && displaced.counted { // The lobby may have put out the same one.
+		q.evictLocked(displaced, errDisplaced)
 	}
 	t.counted = true
 	q.byAddress[t.address]++
@@ -184,26 +191,34 @@ func (q *ConnectionQuotas) listenerFullLocked(l *Listener) bool {
 	return q.byListener[l.Name] >= q.limits.ofListener(l.Name).Open
 }
 
-// makeRoomLocked reports whether a listener may have another connection. For one that nodes use, it closes the
-// client that has been quiet longest if that is what it takes.
-func (q *ConnectionQuotas) makeRoomLocked(l *Listener) bool {
-	switch {
-	case q.listenerFullLocked(l):
-		return false
-	case !q.serverFullLocked():
-		return true
-	case !l.ForNodes:
-		return false
+// roomForLocked reports whether a newcomer may have a place, and whose if none is free.
+func (q *ConnectionQuotas) roomForLocked(t *ticket) (fits bool, from *ticket) {
+	listenerFull := q.listenerFullLocked(t.listener)
+	if !listenerFull && !q.serverFullLocked() {
+		return true, nil
 	}
-	var clients []*ticket
-	for t := range q.placed {
-		if !t.listener.ForNodes {
-			clients = append(clients, t)
+	// The margin keeps two addresses from taking one place from each other in turn.
+	if crowd := q.lobby.busiest(); len(crowd) > len(q.lobby.byAddress[t.address])+1 {
+		for _, other := range crowd {
+			if _, placed := q.placed[other]; placed && (!listenerFull || other.listener.Name == t.listener.Name) {
+				return true, other
+			}
 		}
 	}
-	if len(clients) == 0 {
-		return false
+	if !listenerFull && t.listener.ForNodes {
+		from = q.leastNeedyClientLocked()
 	}
-	q.evictLocked(slices.MaxFunc(clients, func(a, b *ticket) int { return cmp.Compare(a.quietFor(), b.quietFor()) }), errDisplaced)
-	return true
+	return from != nil, from
+}
+
+// leastNeedyClientLocked returns the client that has been quiet longest, and if it can one that has not logged in.
+func (q *ConnectionQuotas) leastNeedyClientLocked() (least *ticket) {
+	for t := range q.placed {
+		switch {
+		case t.listener.ForNodes:
+		case least == nil, t.inLobby && !least.inLobby, t.inLobby == least.inLobby && t.quietFor() > least.quietFor():
+			least = t
+		}
+	}
+	return least
 }

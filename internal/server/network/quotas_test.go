@@ -112,7 +112,7 @@ func TestTheListenerOfNodesTakesThePlaceOfTheQuietestClient(t *testing.T) {
 		nodes.dial(2, ping).served()
 		busy.wantClosed()
 		nodes.dial(2, ping).wantSilence()
-		g.wantLog("another node needed its place")
+		g.wantLog("its place went to a newcomer")
 	})
 }
 

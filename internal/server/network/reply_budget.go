@@ -14,7 +14,8 @@ var errStalledReader = errors.New("it was the slowest to read its replies, or ha
 
 // replyBudget bounds the memory of replies that have not been written yet, and of the requests that wait for
 // theirs. Its size is known only once it exists, so waiting would save nothing: when the budget is exceeded, the
-// connections that have gone longest without taking any bytes are closed. One reply alone may exceed it.
+// connections that have gone longest without taking any bytes are closed, and first those that have yet to log in.
+// One reply alone may exceed it.
 type replyBudget struct {
 	limit int64
 	ticks atomic.Int64 // Orders the progress of claims.
@@ -29,6 +30,7 @@ type replyClaim struct {
 	evict        func(reason error)
 	bytes        atomic.Int64
 	lastProgress atomic.Int64
+	guest        atomic.Bool // Set while the connection has yet to log in.
 
 	// The budget's mutex guards the rest.
 	charged int64
@@ -88,9 +90,16 @@ func (b *replyBudget) charge(c *replyClaim, bytes int64) {
 
 func (b *replyBudget) slowest() (slowest *replyClaim) {
 	for c := range b.holders {
-		if slowest == nil || c.lastProgress.Load() < slowest.lastProgress.Load() {
+		if slowest == nil || c.goesBefore(slowest) {
 			slowest = c
 		}
 	}
 	return slowest
+}
+
+func (c *replyClaim) goesBefore(other *replyClaim) bool {
+	if guest := c.guest.Load(); guest != other.guest.Load() {
+		return guest
+	}
+	return c.lastProgress.Load() < other.lastProgress.Load()
 }

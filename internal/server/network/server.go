@@ -22,6 +22,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/notify"
+	"github.com/klamm-io/klamm/internal/turns"
 )
 
 // stopGrace is how long a stopping server lets its connections finish the replies that they owe.
@@ -78,7 +81,7 @@ type Server struct {
 	started    time.Time
 	quotas     *ConnectionQuotas
 	rates      *connectionRates
-	handshakes handshakes
+	handshakes *turns.Pool
 	requests   *RequestChannel
 	replies    *replyBudget
 	log        *connLog
@@ -100,7 +103,7 @@ func NewServer(opts Options, limits Limits) *Server {
 		started:    time.Now(),
 		quotas:     newConnectionQuotas(),
 		rates:      newConnectionRates(opts.RateWindow),
-		handshakes: newHandshakes(),
+		handshakes: turns.New(handshakeCores()),
 		requests:   newRequestChannel(&opts),
 		replies:    newReplyBudget(opts.ReplyBudgetBytes),
 		log:        newConnLog(opts.Logger),
@@ -145,7 +148,7 @@ func (s *Server) AwaitQuiet(ctx context.Context, quiet time.Duration) {
 	for {
 		var left time.Duration
 		s.eachProcessor(func(p *Processor) { left = max(left, quiet-min(p.socket.quietFor(), s.now()-began)) })
-		if left == 0 || !sleep(ctx, left) {
+		if left == 0 || !notify.Sleep(ctx, left) {
 			return
 		}
 	}
