@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"math"
 	"net"
 	"time"
 
@@ -49,14 +51,24 @@ func (l *Links) demandSecret(c *Conn) (request []byte, ok bool) {
 	leave := l.lobby.enter(c.socket)
 	err := c.answer(answer{})
 	if err == nil {
-		c.Conn = tlsio.Client(c.Conn, l.secret)
+		limit := &io.LimitedReader{R: c.Conn, N: maxProofBytes}
+		c.Conn = tlsio.Client(readThrough{c.Conn, limit}, l.secret)
 		request, err = c.Receive(MaxHelloBytes)
+		limit.N = math.MaxInt64
 	}
 	if leave(err == nil); errors.Is(err, errOtherSecret) || isAlert(err) {
 		l.logRefusal(c, errOtherSecret.Error())
 	}
 	return request, err == nil
 }
+
+// readThrough is a connection whose bytes come through a reader.
+type readThrough struct {
+	net.Conn
+	reader io.Reader
+}
+
+func (c readThrough) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 // serve answers a hello and, if that makes a link, runs its handler.
 func (l *Links) serve(c *Conn, request []byte, from Caller) {

@@ -14,6 +14,9 @@ const (
 	APIKey = 32000
 	// MaxHelloBytes bounds that request, and its reply.
 	MaxHelloBytes = 2048
+	// maxProofBytes bounds all that a caller sends to prove the secret, which takes a quarter of it. By itself,
+	// TLS would hold 256 KiB of certificates for each.
+	maxProofBytes = 16 << 10
 
 	handshakeTimeout = 10 * time.Second
 )

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"github.com/klamm-io/klamm/internal/server/network"
 )
 
 // maxUnproven bounds the callers that have yet to prove that they hold the secret.
@@ -25,8 +27,7 @@ type visitor struct {
 
 // enter adds a caller, and closes the connection of another if there are too many.
 func (l *lobby) enter(conn net.Conn) (leave func(proven bool)) {
-	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String()) // The zero address stands for one that is not IP.
-	v := &visitor{conn, remote.Addr()}
+	v := &visitor{conn, network.AddressOf(conn.RemoteAddr())}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.waiting) == maxUnproven {

@@ -164,6 +164,20 @@ func TestAStrangerIsShownNoKeyToTryGuessesOn(t *testing.T) {
 	})
 }
 
+func TestAProofIsBoundedInSize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := memnet.New()
+		t.Cleanup(linktest.Serve(newHolder(t, network.Boot("b"), old).Links, listen(t, network)))
+		conn, start := knockAt(t, network), time.Now()
+		// Each is a TLS record of 8 KiB, and the first begins a ServerHello of 60 KiB.
+		record := append([]byte{22, 3, 3, 0x20, 0, 2, 0, 0xf0, 0}, make([]byte, 8<<10-4)...)
+		_, _ = conn.Write(bytes.Repeat(record, 3))
+		if _, _ = io.Copy(io.Discard, conn); time.Since(start) > 0 {
+			t.Errorf("the node waited %v for more", time.Since(start))
+		}
+	})
+}
+
 func TestCallersThatProveNothingAreBoundedAndKeepNoNodeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		network := memnet.New()
