@@ -1,6 +1,7 @@
 package node
 
 import (
+	"net"
 	"net/netip"
 
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -12,7 +13,7 @@ import (
 // acceptConnections starts the network layer on the node's sockets.
 func (n *Node) acceptConnections() {
 	cfg := n.opts.Config
-	live := n.live(cfg)
+	live, hosts := n.live(cfg), &hostBook{lookUp: net.DefaultResolver.LookupNetIP, logger: n.opts.Logger}
 	n.updateCertificates(cfg.Live(config.Dynamic{}), live)
 	n.network = network.NewServer(network.Options{
 		Handler:            n.reception,
@@ -28,11 +29,11 @@ func (n *Node) acceptConnections() {
 		IdleTimeout:        cfg.ConnectionsMaxIdle,
 		SendBufferBytes:    cfg.SocketSendBufferBytes,
 		ReceiveBufferBytes: cfg.SocketReceiveBufferBytes,
-	}, n.limitsOf(live))
+	}, n.limitsOf(live, hosts))
 	for _, s := range n.sockets {
 		n.network.Serve(n.listenerOf(s.config), s.Listener)
 	}
-	n.follower.Go(func() { n.followSettings(cfg, live) })
+	n.follower.Go(func() { n.followSettings(cfg, live, hosts) })
 }
 
 func (n *Node) listenerOf(l config.Listener) network.Listener {
@@ -40,7 +41,7 @@ func (n *Node) listenerOf(l config.Listener) network.Listener {
 	listener := network.Listener{
 		Name:     l.Name,
 		Login:    l.SASL != nil,
-		ForNodes: len(cfg.Listeners) > 1 && (l.Controller || l.Name == cfg.InterBrokerListener),
+		ForNodes: len(cfg.Listeners) > 1 && (l.Controller || l.Name == cfg.InterBrokerListener && link.TakesRemoteLinks(cfg)),
 	}
 	if l.TLS != nil {
 		listener.TLS = n.certs[l.Name].Server()

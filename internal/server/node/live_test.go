@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
 	"github.com/klamm-io/klamm/internal/testcert"
 )
@@ -77,6 +78,24 @@ func TestConnectionLimitsChangeWhileRunningAndOutlastARestart(t *testing.T) {
 	}
 }
 
+func TestAListenerIsSparedTheNodesLimitsOnlyIfOtherNodesNeedIt(t *testing.T) {
+	for want, settings := range map[string]props{"waits": nil, "served": {"cluster.secret": oldSecret}} {
+		synctest.Test(t, func(t *testing.T) {
+			const other = "127.0.0.1:9193"
+			m := nodetest.Start(t, merged(settings, props{
+				"listeners": "PLAINTEXT://" + nodetest.Addr + ",OTHER://" + other, "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,OTHER:PLAINTEXT",
+				"max.connections": "1", "max.connections.per.ip": "10",
+			}))
+			raw, err := m.Net.Dial(t.Context(), "tcp", other)
+			if err != nil {
+				t.Fatal(err)
+			}
+			wantFate(t, nodetest.NewConn(t, raw), "served")
+			wantFate(t, m.Dial(), want)
+		})
+	}
+}
+
 func TestTheQuotaOfAnAddressLimitsItsNewConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := nodetest.Start(t, nil)
@@ -90,32 +109,65 @@ func TestTheQuotaOfAnAddressLimitsItsNewConnections(t *testing.T) {
 	})
 }
 
+const withTLS = "127.0.0.1:9193"
+
+func keystoreOf(t *testing.T, ca *testcert.Authority, name string) string {
+	return testcert.File(t, name+".pem", ca.Issue(t, pkix.Name{CommonName: name}, "localhost").PEM(t))
+}
+
+func wantCertificate(t *testing.T, m *nodetest.Machine, ca *testcert.Authority, want string) {
+	t.Helper()
+	raw, err := m.Net.Dial(t.Context(), "tcp", withTLS)
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	defer raw.Close()
+	conn := tls.Client(raw, &tls.Config{RootCAs: ca.Pool(), ServerName: "localhost"})
+	if err := conn.Handshake(); err != nil {
+		t.Error(err)
+	} else if got := conn.ConnectionState().PeerCertificates[0].Subject.CommonName; got != want {
+		t.Errorf("the certificate is %q, want %q", got, want)
+	}
+}
+
 func TestAListenerTakesAKeyStoreThatIsSetWhileItRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ca := testcert.NewAuthority(t)
-		keystore := func(name string) string {
-			return testcert.File(t, name+".pem", ca.Issue(t, pkix.Name{CommonName: name}, "localhost").PEM(t))
-		}
 		m := nodetest.Start(t, map[string]string{
-			"listeners": "PLAINTEXT://" + nodetest.Addr + ",SSL://127.0.0.1:9093", "ssl.keystore.location": keystore("old"),
+			"listeners": "PLAINTEXT://" + nodetest.Addr + ",SSL://" + withTLS, "ssl.keystore.location": keystoreOf(t, ca, "old"),
 		})
-		wantCertificate := func(want string) {
-			t.Helper()
-			raw, err := m.Net.Dial(t.Context(), "tcp", "127.0.0.1:9093")
-			if err != nil {
-				t.Fatal(err)
-			}
-			conn := tls.Client(raw, &tls.Config{RootCAs: ca.Pool(), ServerName: "localhost"})
-			wantFate(t, nodetest.NewConn(t, conn), "served")
-			if got := conn.ConnectionState().PeerCertificates[0].Subject.CommonName; got != want {
-				t.Errorf("the certificate is %q, want %q", got, want)
-			}
-		}
-		wantCertificate("old")
-		setOnBroker(t, m.Dial(), "listener.name.ssl.ssl.keystore.location", keystore("new"))
-		wantCertificate("new")
+		wantCertificate(t, m, ca, "old")
+		setOnBroker(t, m.Dial(), "listener.name.ssl.ssl.keystore.location", keystoreOf(t, ca, "new"))
+		wantCertificate(t, m, ca, "new")
 		mustStop(t, m)
 		m.MustBoot()
-		wantCertificate("new")
+		wantCertificate(t, m, ca, "new")
+	})
+}
+
+func TestANodeThatWaitsForItsClusterUsesTheStoresThatWereSetAtRunTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ca, c := testcert.NewAuthority(t), newCluster(t)
+		first := c.add(props{
+			"listeners": "PLAINTEXT://" + address(0) + ",SSL://" + withTLS, "ssl.keystore.location": keystoreOf(t, ca, "old"), "cluster.secret": oldSecret,
+		})
+		first.MustBoot()
+		for range 2 {
+			c.add(props{"cluster.secret": oldSecret, "cluster.join": address(0)}).MustBoot()
+		}
+		c.await("three voters", func(image *metadata.Image) bool { return voters(image) == 3 })
+		setOnBroker(t, first.Dial(), "listener.name.ssl.ssl.keystore.location", keystoreOf(t, ca, "new"))
+		time.Sleep(time.Second)
+		c.together((*nodetest.Machine).Stop)
+
+		c.together(func(m *nodetest.Machine) error {
+			if m != first.Machine {
+				time.Sleep(time.Second)
+				wantCertificate(t, m, ca, "new")
+				time.Sleep(time.Second)
+			}
+			return m.Boot()
+		})
 	})
 }
