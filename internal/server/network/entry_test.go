@@ -87,6 +87,17 @@ func TestAClientWithoutTheRequiredCertificateIsToldSo(t *testing.T) {
 	})
 }
 
+func TestAClientThatLeavesInItsHandshakeIsNotLogged(t *testing.T) {
+	withRig(t, Options{}, func(t *testing.T, g *rig) {
+		server, trusting := tlsPair(t)
+		d, hello := g.listen(Listener{Name: "tls", TLS: server}), firstFlight(trusting)
+		d.dial(1, hello[:100]).leave()
+		d.dial(1, hello).leave()
+		time.Sleep(alertLinger)
+		wantEqual(t, "log", g.logs(), "")
+	})
+}
+
 func TestAHandshakeIsBoundedInSize(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, g *rig) {
 		server, trusting := tlsPair(t)

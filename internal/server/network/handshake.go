@@ -39,6 +39,9 @@ func serveTLS(ctx context.Context, cores *turns.Pool, socket net.Conn, first []b
 	err := conn.Handshake()
 	raw.endTurn()
 	raw.done = true
+	if raw.peerGone {
+		return nil, ErrEnded
+	}
 	if err != nil && ctx.Err() == nil {
 		_ = socket.SetReadDeadline(time.Now().Add(alertLinger))
 		_, _ = io.CopyN(io.Discard, socket, maxHandshakeBytes)
@@ -57,6 +60,7 @@ type handshakeConn struct {
 	early          []byte
 	left           int
 	hasTurn, begun bool
+	peerGone       bool // It hung up with no alert, as any client may that exits.
 	done           bool
 }
 
@@ -71,7 +75,8 @@ func (c *handshakeConn) Read(p []byte) (int, error) {
 		return 0, errBigHandshake
 	}
 	n, err := c.read(p)
-	if c.left -= n; err != nil || c.hasTurn {
+	c.left, c.peerGone = c.left-n, err != nil
+	if err != nil || c.hasTurn {
 		return n, err
 	}
 	if err := c.cores.Take(c.ctx, c.from, c.begun); err != nil {
@@ -91,8 +96,13 @@ func (c *handshakeConn) read(p []byte) (int, error) {
 }
 
 func (c *handshakeConn) Write(p []byte) (int, error) {
+	if c.done {
+		return c.Conn.Write(p)
+	}
 	c.endTurn()
-	return c.Conn.Write(p)
+	n, err := c.Conn.Write(p)
+	c.peerGone = err != nil
+	return n, err
 }
 
 func (c *handshakeConn) endTurn() {
