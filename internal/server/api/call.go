@@ -37,6 +37,7 @@ type Call struct {
 	header   wire.RequestHeader
 	request  *network.Request
 	deferred bool
+	lane     lane // In which it has a place, or nil.
 }
 
 // Context ends when the node stops or the client has gone.
@@ -45,6 +46,7 @@ func (c *Call) Context() context.Context { return c.request.Context() }
 // Yield gives back the call's handler slot. A handler calls it before it waits for anything.
 func (c *Call) Yield() {
 	c.stopClock()
+	c.leaveLane()
 	c.request.Yield()
 }
 

@@ -106,6 +106,7 @@ func (conn *connection) Handle(r *network.Request) error {
 	if c.ClientID != string(clientID) {
 		c.ClientID = string(clientID)
 	}
+	defer c.leaveLane()
 	return c.api.serve(c.server, c, body)
 }
 

@@ -34,6 +34,13 @@ type fetchSessionCache struct {
 	byID      map[int32]*fetchSession
 	byUse     list.List // Of *fetchSession, the least recently used first.
 	sizeBytes int
+	byOwner   map[auth.Principal]*holding
+}
+
+// holding is one principal's part of the cache.
+type holding struct {
+	byUse     list.List
+	sizeBytes int
 }
 
 // cached is a session's place in the cache. The cache's mu guards it, but id does not change while
@@ -43,13 +50,14 @@ type cached struct {
 	owner         auth.Principal // To any other, the session does not exist.
 	topicIDs      bool
 	element       *list.Element // Nil once the session has left the cache.
+	ownElement    *list.Element // In its owner's holding.
 	checkedOut    bool
 	lastUsed      time.Time
 	chargedBytes  int
 }
 
 func newFetchSessionCache(slots int) *fetchSessionCache {
-	return &fetchSessionCache{slots: slots, byID: map[int32]*fetchSession{}}
+	return &fetchSessionCache{slots: slots, byID: map[int32]*fetchSession{}, byOwner: map[auth.Principal]*holding{}}
 }
 
 // checkOut returns the session of a request, updated by it, and whether the request is a full Fetch.
@@ -106,24 +114,49 @@ func (c *fetchSessionCache) resume(req *kmsg.FetchRequest, who auth.Principal) (
 	return s, nil
 }
 
-// admit gives a session an id and a place, if there is room or idle sessions can make some.
+// admit gives a session an id and a place, if there is room or other sessions can make some.
 func (c *fetchSessionCache) admit(s *fetchSession, owner auth.Principal, topicIDs bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.byID) >= c.slots || c.sizeBytes+s.sizeBytes > maxFetchSessionBytes {
-		oldest := c.byUse.Front()
-		if oldest == nil || time.Since(oldest.Value.(*fetchSession).lastUsed) < minFetchSessionIdle {
+		victim := c.victimFor(owner, s.sizeBytes)
+		if victim == nil {
 			return
 		}
-		c.remove(oldest.Value.(*fetchSession))
+		c.remove(victim)
 	}
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32() // So that an id from before a restart does not name another consumer's session.
 	}
 	s.owner, s.nextEpoch, s.topicIDs, s.checkedOut = owner, 1, topicIDs, true
 	c.byID[s.id], s.element = s, c.byUse.PushBack(s)
+	if c.byOwner[owner] == nil {
+		c.byOwner[owner] = new(holding)
+	}
+	s.ownElement = c.byOwner[owner].byUse.PushBack(s)
 	c.touch(s)
 	c.charge(s, s.sizeBytes)
+}
+
+// victimFor returns a session that must make way for a new one, or nil: one that is idle, or else one of the principal
+// that holds the most, if that is over twice what the newcomer's would.
+func (c *fetchSessionCache) victimFor(owner auth.Principal, sizeBytes int) (victim *fetchSession) {
+	if oldest := c.byUse.Front(); oldest != nil && time.Since(oldest.Value.(*fetchSession).lastUsed) >= minFetchSessionIdle {
+		return oldest.Value.(*fetchSession)
+	}
+	part := func(sessions, bytes int) float64 {
+		return max(float64(sessions)/float64(c.slots), float64(bytes)/maxFetchSessionBytes)
+	}
+	most := 2 * part(1, sizeBytes)
+	if own := c.byOwner[owner]; own != nil {
+		most = 2 * part(own.byUse.Len()+1, own.sizeBytes+sizeBytes)
+	}
+	for _, h := range c.byOwner {
+		if held := part(h.byUse.Len(), h.sizeBytes); held > most {
+			most, victim = held, h.byUse.Front().Value.(*fetchSession)
+		}
+	}
+	return victim
 }
 
 // checkIn ends a request's use of its session. A session that has outgrown the cache is dropped.
@@ -161,6 +194,10 @@ func (c *fetchSessionCache) remove(s *fetchSession) {
 	delete(c.byID, s.id)
 	c.byUse.Remove(s.element)
 	c.charge(s, 0)
+	h := c.byOwner[s.owner]
+	if h.byUse.Remove(s.ownElement); h.byUse.Len() == 0 {
+		delete(c.byOwner, s.owner)
+	}
 	s.element = nil
 	if !s.checkedOut {
 		s.close()
@@ -170,9 +207,11 @@ func (c *fetchSessionCache) remove(s *fetchSession) {
 func (c *fetchSessionCache) touch(s *fetchSession) {
 	s.lastUsed = time.Now()
 	c.byUse.MoveToBack(s.element)
+	c.byOwner[s.owner].byUse.MoveToBack(s.ownElement)
 }
 
 func (c *fetchSessionCache) charge(s *fetchSession, bytes int) {
 	c.sizeBytes += bytes - s.chargedBytes
+	c.byOwner[s.owner].sizeBytes += bytes - s.chargedBytes
 	s.chargedBytes = bytes
 }

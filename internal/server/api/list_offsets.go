@@ -44,6 +44,9 @@ func (s *Server) listOffsets(c *Call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 				err = kerr.InvalidRequest
 			}
 			if err == nil {
+				if asked.Timestamp >= 0 || asked.Timestamp == maxTimestamp { // These read batches, and may decompress them.
+					c.enter(s.lanes.searching)
+				}
 				found, err = findOffset(partition, asked.Timestamp, req)
 			}
 			if err != nil {

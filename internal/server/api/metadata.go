@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,6 +18,9 @@ func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 	var refusals map[string]error
 	if s.config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
 		refusals = s.autoCreate(c, s.image(), req.Topics)
+	}
+	if partitionsAskedFor(s.image(), req, all) > maxQuickPartitions {
+		c.enter(s.lanes.listing)
 	}
 	view := c.view()
 	if all {
@@ -40,6 +44,22 @@ func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 		}
 	}
 	return resp
+}
+
+// maxQuickPartitions is about as many as can be described in a millisecond.
+const maxQuickPartitions = 4000
+
+func partitionsAskedFor(image *metadata.Image, req *kmsg.MetadataRequest, all bool) (count int) {
+	if all {
+		return image.PartitionCount()
+	}
+	for _, asked := range req.Topics {
+		ref := metadataRef(asked)
+		if topic := cmp.Or(image.Topic(ref.Name), image.TopicByID(ref.ID)); topic != nil {
+			count += len(topic.Partitions)
+		}
+	}
+	return count
 }
 
 // A view is the cluster as one reply describes it.

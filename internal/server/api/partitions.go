@@ -74,23 +74,18 @@ const anyEpoch = -1
 
 // leader returns a partition that this node leads, in the epoch that the client believes current.
 func (l topicLookup) leader(n, leaderEpoch int32) (*replica.Partition, error) {
-	return l.find((*replica.Topic).Partition, n, leaderEpoch)
+	if l.err != nil {
+		return nil, l.err
+	}
+	return l.topic.PartitionAt(n, leaderEpoch)
 }
 
 // inSync is leader for a request that a follower in the in-sync set can serve too.
 func (l topicLookup) inSync(n, leaderEpoch int32) (*replica.Partition, error) {
-	return l.find((*replica.Topic).Replica, n, leaderEpoch)
-}
-
-func (l topicLookup) find(get func(*replica.Topic, int32) (*replica.Partition, error), n, leaderEpoch int32) (*replica.Partition, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
-	p, err := get(l.topic, n)
-	if err != nil {
-		return nil, err
-	}
-	return p, p.CheckEpoch(leaderEpoch)
+	return l.topic.ReplicaAt(n, leaderEpoch)
 }
 
 // mentions counts how often a request names each partition.

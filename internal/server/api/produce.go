@@ -49,7 +49,7 @@ type produce struct {
 	// unready counts the acks, from the first, that are not known to be ready.
 	unready int
 
-	nowMillis    int64
+	began        time.Time // The appends.
 	explanations int
 	firstRefusal error
 }
@@ -98,7 +98,7 @@ func (p *produce) appendAll(c *Call) {
 		count += len(p.request.Topics[i].Partitions)
 	}
 	p.outcomes, p.acks = slices.Grow(p.outcomes, count), slices.Grow(p.acks, count)
-	p.unready, p.nowMillis = count, time.Now().UnixMilli()
+	p.unready, p.began = count, time.Now()
 	for i := range p.request.Topics {
 		topic := &p.request.Topics[i]
 		first := len(p.outcomes)
@@ -125,6 +125,7 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 		lookup.err = c.Authorize(kmsg.ACLOperationAlterConfigs, kmsg.ACLResourceTypeTopic, lookup.topic.Name)
 	default:
 		rules = lookup.topic.Rules
+		rules.Quick = true
 		rules.RefuseZstd = p.header.Version < firstZstdProduceVersion
 	}
 	for _, sent := range data.Partitions {
@@ -134,10 +135,10 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 		var ack replica.Ack
 		partition, err := lookup.leader(sent.Partition, anyEpoch)
 		if err == nil && restoring {
-			ack, err = p.restoreBatches(partition, sent.Records, outcome)
+			ack, err = p.restoreBatches(c, partition, sent.Records, outcome)
 		} else if err == nil {
 			err = c.refused.store(at, sent.Records, partition, func() (err error) {
-				ack, err = p.appendBatch(partition, sent.Records, &rules, outcome)
+				ack, err = p.appendBatch(c, partition, sent.Records, &rules, outcome)
 				return err
 			})
 		}
@@ -150,9 +151,9 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 }
 
 func (p *produce) appendBatch(
-	partition *replica.Partition, sent []byte, rules *record.Rules, outcome *wire.ProduceReplyPartition,
+	c *Call, partition *replica.Partition, sent []byte, rules *record.Rules, outcome *wire.ProduceReplyPartition,
 ) (replica.Ack, error) {
-	batch, err := p.server.coder.Validate(sent, rules, p.nowMillis)
+	batch, err := p.validate(c, sent, rules)
 	if err != nil {
 		return replica.Ack{}, err
 	}

@@ -9,12 +9,15 @@ import (
 // restoreBatches serves one partition of a Produce with [wire.AcksRestore]. It stores nothing unless every batch is
 // well formed. If it fails after that, some may have been stored, and all may be sent again.
 func (p *produce) restoreBatches(
-	partition *replica.Partition, sent []byte, outcome *wire.ProduceReplyPartition,
+	c *Call, partition *replica.Partition, sent []byte, outcome *wire.ProduceReplyPartition,
 ) (ack replica.Ack, err error) {
 	var batches []record.Batch
 	for len(sent) > 0 || batches == nil {
 		var b record.Batch
-		if b, sent, err = record.Split(sent); err == nil {
+		if b, sent, err = record.Split(sent); err == nil && b.Codec() != record.None {
+			err = p.awaitExpansion(c)
+		}
+		if err == nil {
 			err = p.server.coder.CheckRestored(b)
 		}
 		if err != nil {

@@ -68,6 +68,7 @@ type Server struct {
 	produces      sync.Pool           // Of *produce.
 	entries       *semaphore.Weighted // Of the lists in the requests being served.
 	waitingRoom   *semaphore.Weighted // Of the bytes of requests that wait their turn at a quota.
+	lanes         lanes
 	fetchSessions *fetchSessionCache
 	shareSessions *shareSessions
 	producerIDs   producerIDs
@@ -95,8 +96,9 @@ func NewServer(opts Options) *Server {
 		apis:          indexByKey(table()),
 		entries:       semaphore.NewWeighted(maxOpenEntries),
 		waitingRoom:   semaphore.NewWeighted(opts.Config.QueuedMaxResponseBytes / waitingRoomDivisor),
+		lanes:         newLanes(),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
-		shareSessions: newShareSessions(opts.Deliveries, opts.Config.ShareGroups.MaxSessions),
+		shareSessions: newShareSessions(opts.Deliveries),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},
 		warnings:      rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}

@@ -18,8 +18,7 @@ const openShareSession, closeShareSession = 0, -1
 // shareSessions holds a session for each member of a share group that fetches here. Unlike a fetch session, one
 // is never evicted, since it holds locks: it ends when its member closes it, or with the connection that used it last.
 type shareSessions struct {
-	deliveries  *delivery.Manager
-	maxSessions int
+	deliveries *delivery.Manager
 
 	mu           sync.Mutex // Also guards the sessions' fields.
 	byKey        map[shareSessionKey]*shareSession
@@ -43,10 +42,10 @@ type shareSession struct {
 	finished  chan struct{}
 }
 
-func newShareSessions(deliveries *delivery.Manager, maxSessions int) *shareSessions {
+func newShareSessions(deliveries *delivery.Manager) *shareSessions {
 	return &shareSessions{
-		deliveries: deliveries, maxSessions: maxSessions,
-		byKey: make(map[shareSessionKey]*shareSession), byConnection: make(map[*Call]map[*shareSession]struct{}),
+		deliveries: deliveries,
+		byKey:      make(map[shareSessionKey]*shareSession), byConnection: make(map[*Call]map[*shareSession]struct{}),
 	}
 }
 
@@ -85,11 +84,12 @@ func (ss *shareSessions) advance(c *Call, key shareSessionKey, epoch int32) (*sh
 	switch {
 	case s == nil && epoch != openShareSession:
 		return nil, kerr.ShareSessionNotFound
-	case s == nil && len(ss.byKey) >= ss.maxSessions:
-		return nil, wire.Errorf(kerr.ShareSessionLimitReached,
-			"this broker has %d share sessions; close some consumers or raise group.share.max.share.sessions", ss.maxSessions)
 	case s == nil:
-		s = &shareSession{key: key, member: ss.deliveries.Join(key.group)}
+		member, err := ss.deliveries.Join(key.group, key.owner)
+		if err != nil {
+			return nil, err
+		}
+		s = &shareSession{key: key, member: member}
 		ss.byKey[key] = s
 	case epoch == closeShareSession:
 		delete(ss.byKey, key)

@@ -54,11 +54,14 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 	c.Yield()
 	listed, err := s.transactions.List(c.Context(), filter)
 	resp.ErrorCode = codeFor(err)
+	c.enter(s.lanes.listing)
 	for _, d := range listed {
-		if c.Context().Err() != nil { // Matching many long ids can take a while.
-			return &kmsg.ListTransactionsResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
+		if !c.may(c.api.needs, d.ID) {
+			continue
 		}
-		if c.may(c.api.needs, d.ID) && matches(d.ID) {
+		if passes, err := matches(d.ID); err != nil {
+			return &kmsg.ListTransactionsResponse{ErrorCode: codeFor(err)}
+		} else if passes {
 			resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 				TransactionalID: d.ID, ProducerID: d.Producer.ID, TransactionState: d.State.String(),
 			})
@@ -67,17 +70,24 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 	return resp
 }
 
-// matcherOf returns the test of an id against an expression. It runs in the handler, where a costly one holds up no
-// transaction. With no expression, or an empty one, every id passes.
-func matcherOf(expression *string) (func(id string) bool, error) {
+// maxListingSteps is about a second of matching.
+const maxListingSteps = 200_000_000
+
+// matcherOf returns the test of the ids of one listing against an expression. It runs in the handler, where a costly
+// one holds up no transaction. With no expression, or an empty one, every id passes.
+func matcherOf(expression *string) (func(id string) (bool, error), error) {
 	if expression == nil || *expression == "" {
-		return func(string) bool { return true }, nil
+		return func(string) (bool, error) { return true, nil }, nil
 	}
-	whole, err := pattern.Whole(*expression)
-	if err != nil {
-		return nil, err
-	}
-	return whole.MatchString, nil
+	matcher, err := pattern.NewMatcher(*expression)
+	steps := maxListingSteps
+	return func(id string) (bool, error) {
+		matches, spent := matcher.Match(id, steps)
+		if steps -= spent; steps < 0 {
+			return false, kerr.InvalidRegularExpression
+		}
+		return matches, nil
+	}, err
 }
 
 // statesNamed returns nil for no names.

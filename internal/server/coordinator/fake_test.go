@@ -40,6 +40,8 @@ func (n *notebook) Replay(r record.Record) error {
 	return nil
 }
 
+func (n *notebook) Bytes() int { return 0 }
+
 func (n *notebook) Deadline() time.Time { return n.timers.Next() }
 
 func (n *notebook) Step(turn *machine.Turn, call machine.Call, input any) {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
@@ -21,6 +23,7 @@ type Options struct {
 	Config   *config.Config
 	Replicas *replica.Manager
 	Brokers  *peer.Brokers
+	Budget   *machine.Budget // One for all the node's coordinators.
 	Coder    *record.Coder
 	Logger   *slog.Logger
 	// InContact reports whether the node is sure that it still leads what its image says. Nil stands for always.
@@ -89,7 +92,11 @@ func (g *Groups) Heartbeat(ctx context.Context, in *group.Heartbeat) error {
 
 // MemberHeartbeat serves a member of a consumer or share group.
 func (g *Groups) MemberHeartbeat(ctx context.Context, in *group.MemberHeartbeat) (group.Beat, error) {
-	return ask[group.Beat](ctx, g.runtime, in.Group, in)
+	beat, err := ask[group.Beat](ctx, g.runtime, in.Group, in)
+	if errors.Is(err, kerr.CoordinatorNotAvailable) || errors.Is(err, kerr.PolicyViolation) { // The operator must act.
+		g.runtime.explain("heartbeat", "group", in.Group, err)
+	}
+	return beat, err
 }
 
 // Leave removes members.

@@ -28,7 +28,7 @@ var errNoLeader = errors.New("it has no leader")
 func (t *Transactions) carryOut(s *shard, effect any, end int64) {
 	switch e := effect.(type) {
 	case txn.TimedOut:
-		t.runtime.warn("aborted a transaction that outlasted its transaction.timeout.ms", "transactional_id", e.ID, "timeout", e.Timeout)
+		t.runtime.warnings.Warn("aborted a transaction that outlasted its transaction.timeout.ms", "transactional_id", e.ID, "timeout", e.Timeout)
 	case *txn.Markers:
 		ctx := s.loaded
 		req := markerRequest{
@@ -63,7 +63,7 @@ func (t *Transactions) sendMarkers(ctx context.Context, req markerRequest, marke
 		}
 		if first := failed[0]; !warnAt.IsZero() && time.Now().After(warnAt) {
 			warnAt = time.Time{}
-			t.runtime.warn("a transaction cannot end until its partitions take writes", "transactional_id", markers.ID,
+			t.runtime.warnings.Warn("a transaction cannot end until its partitions take writes", "transactional_id", markers.ID,
 				"partitions", len(failed), "first", fmt.Sprintf("%s-%d", first.Topic, first.Partition.Partition), "error", first.err)
 		}
 		if err := transport.Sleep(ctx, pause); err != nil {

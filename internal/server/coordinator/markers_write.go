@@ -64,11 +64,7 @@ func (t *Transactions) find(target markerTarget) (*replica.Partition, error) {
 	if topic == nil || topic.ID != target.TopicID {
 		return nil, kerr.UnknownTopicOrPartition
 	}
-	p, err := topic.Partition(target.Partition.Partition)
-	if err != nil {
-		return nil, err
-	}
-	return p, p.CheckEpoch(target.LeaderEpoch)
+	return topic.PartitionAt(target.Partition.Partition, target.LeaderEpoch)
 }
 
 // commitMarkers appends all the markers before it waits for any, so that they share a sync.

@@ -21,7 +21,6 @@ import (
 	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
@@ -55,6 +54,7 @@ type runtimeOptions struct {
 	onEffect  func(s *shard, effect any, end int64)
 	inContact func() bool
 	openLog   func(topic string, partition int32) (partitionLog, error)
+	budget    *machine.Budget
 	coder     *record.Coder
 	logger    *slog.Logger
 }
@@ -67,7 +67,7 @@ func (o Options) forTopic(topic string) runtimeOptions {
 	return runtimeOptions{
 		topic: topic, nodeID: o.NodeID, commitTimeout: o.Config.OffsetsCommitTimeout, inContact: o.InContact,
 		openLog: func(topic string, n int32) (partitionLog, error) { return o.Replicas.Partition(topic, n) },
-		coder:   o.Coder, logger: o.Logger,
+		budget:  o.Budget, coder: o.Coder, logger: o.Logger,
 	}
 }
 
@@ -78,7 +78,7 @@ type runtime struct {
 	shards     atomic.Pointer[[]*shard] // By partition, nil where another node leads. Replaced, never changed.
 	loadSlots  chan struct{}
 	goroutines sync.WaitGroup
-	warnings   rate.Sometimes
+	warnings   *Warnings
 
 	mu     sync.Mutex // Orders apply and close.
 	closed bool
@@ -86,7 +86,7 @@ type runtime struct {
 
 func newRuntime(opts runtimeOptions) *runtime {
 	r := &runtime{runtimeOptions: opts, loadSlots: make(chan struct{}, maxParallelLoads)}
-	r.warnings.First, r.warnings.Interval = 10, 10*time.Second
+	r.warnings = NewWarnings(opts.logger, 10, 10*time.Second)
 	r.shards.Store(new([]*shard))
 	return r
 }

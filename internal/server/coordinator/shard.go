@@ -74,6 +74,7 @@ type heldEffect struct {
 func startShard(r *runtime, t term) *shard {
 	s := &shard{term: t, runtime: r, calls: make(map[machine.Call]answer)}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.turn.Memory.Budget = r.budget
 	s.wake = make(chan struct{}, 1)
 	s.start = func() { r.goroutines.Go(s.run) }
 	s.rouse()
@@ -134,7 +135,7 @@ func (s *shard) takeTurn(fresh, takeCalls bool) error {
 	// The image is read after the inbox, so it is no older than any that a request was checked against.
 	s.beginTurn()
 	if fresh {
-		s.machine.Step(&s.turn, machine.NoCall, machine.Loaded{})
+		s.stepMachine(machine.NoCall, machine.Loaded{})
 	}
 	for i, r := range requests {
 		if err := s.step(r); err != nil {
@@ -146,9 +147,14 @@ func (s *shard) takeTurn(fresh, takeCalls bool) error {
 	}
 	// Timers come last, so that a heartbeat that has waited in the inbox still counts.
 	if s.due(s.turn.Now) {
-		s.machine.Step(&s.turn, machine.NoCall, machine.Tick{})
+		s.stepMachine(machine.NoCall, machine.Tick{})
 	}
 	return s.turn.End(s.append, s.hold)
+}
+
+func (s *shard) stepMachine(call machine.Call, input any) {
+	s.machine.Step(&s.turn, call, input)
+	s.turn.Memory.Settle(s.machine.Bytes())
 }
 
 func (s *shard) beginTurn() {
@@ -174,7 +180,7 @@ func (s *shard) step(r request) error {
 	call := s.newCall(r.done)
 	alone, ok := r.input.(interlude)
 	if !ok {
-		s.machine.Step(&s.turn, call, r.input)
+		s.stepMachine(call, r.input)
 		return nil
 	}
 	if err := s.turn.End(s.append, s.hold); err != nil {
@@ -275,5 +281,6 @@ func (s *shard) drop(err error) {
 		s.unwatch()
 		s.unload()
 	}
+	s.turn.Memory.Settle(0)
 	s.log, s.machine, s.held, s.effects = nil, nil, nil, nil
 }

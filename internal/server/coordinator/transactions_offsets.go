@@ -74,7 +74,7 @@ func (c *pendingCommit) perform(s *shard, call machine.Call) error {
 		s.hold(machine.Reply{To: call, Err: err})
 		return nil
 	}
-	s.machine.Step(&s.turn, call, c.offsets)
+	s.stepMachine(call, c.offsets)
 	return s.turn.End(func(b record.Batch) error {
 		const noSequence = -1
 		b.SetTransactional()

@@ -116,8 +116,5 @@ func (g *group) announce() {
 
 // warn logs a lasting failure, unless much has been logged lately.
 func (g *group) warn(message string, err error) {
-	const maxLoggedBytes = 255
-	g.manager.warnings.Do(func() {
-		g.manager.opts.Logger.Warn(message, "group", g.id[:min(len(g.id), maxLoggedBytes)], "error", err)
-	})
+	g.manager.warnings.Warn(message, "group", g.id, "error", err)
 }

@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -50,14 +49,15 @@ type Manager struct {
 	ctx        context.Context // Ends at Close.
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	warnings   rate.Sometimes
+	warnings   *coordinator.Warnings
 
 	appendLetters *peer.Method[letters, struct{}]
 	logEnds       *peer.Method[[]share.PartitionID, []int64]
 
 	stateEpoch atomic.Int64 // The last that was used. A node that restarts has new leader epochs.
 	owners     atomic.Uint64
-	seats      atomic.Int64
+
+	sessions, seats allowance
 
 	mu     sync.Mutex // Taken before that of a group.
 	groups map[string]*group
@@ -65,7 +65,8 @@ type Manager struct {
 
 // NewManager returns a manager with no groups. Call it before the brokers' calls start.
 func NewManager(opts Options) *Manager {
-	m := &Manager{opts: opts, groups: make(map[string]*group), warnings: rate.Sometimes{First: 3, Interval: time.Minute}}
+	m := &Manager{opts: opts, groups: make(map[string]*group), warnings: coordinator.NewWarnings(opts.Logger, 3, time.Minute)}
+	m.sessions.limit, m.seats.limit = opts.Config.ShareGroups.MaxSessions, maxSeats
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.appendLetters = peer.NewMethod(opts.Brokers, "AppendDeadLetters", m.serveLetters)
 	m.logEnds = peer.NewMethod(opts.Brokers, "LogEnds", m.serveLogEnds)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
@@ -68,23 +69,28 @@ type Outcome struct {
 
 // Member is a share consumer as this node knows it. It is for one goroutine at a time.
 type Member struct {
-	group *group
-	owner share.Owner
-	wake  chan struct{} // Holds one token: a partition may have something for it.
-	timer *time.Timer   // Stopped but during a wait.
-	seats map[share.PartitionID]*seat
-	order []*seat
-	first int // The index in order at which the next fetch begins, so that no partition starves.
+	group     *group
+	principal auth.Principal
+	owner     share.Owner
+	wake      chan struct{} // Holds one token: a partition may have something for it.
+	timer     *time.Timer   // Stopped but during a wait.
+	seats     map[share.PartitionID]*seat
+	order     []*seat
+	first     int // The index in order at which the next fetch begins, so that no partition starves.
 }
 
-// Join returns a new member of a group. It must be closed.
-func (m *Manager) Join(group string) *Member {
+// Join returns a new member of a group. It must be closed. There is one for each share session.
+func (m *Manager) Join(group string, principal auth.Principal) (*Member, error) {
+	if !m.sessions.take(principal, 1) {
+		return nil, wire.Errorf(kerr.ShareSessionLimitReached,
+			"this broker has %d share sessions; close some consumers or raise group.share.max.share.sessions", m.sessions.limit)
+	}
 	timer := time.NewTimer(time.Hour)
 	timer.Stop()
 	return &Member{
-		group: m.join(group), owner: share.Owner(m.owners.Add(1)),
+		group: m.join(group), principal: principal, owner: share.Owner(m.owners.Add(1)),
 		wake: make(chan struct{}, 1), timer: timer, seats: make(map[share.PartitionID]*seat),
-	}
+	}, nil
 }
 
 // Close releases the records that the member holds. It does not wait for that to be saved.
@@ -95,6 +101,7 @@ func (m *Member) Close() {
 	g.configure()
 	m.removeSeats(func(*seat) bool { return true })
 	g.members--
+	g.manager.sessions.giveBack(m.principal, 1)
 }
 
 // Serve handles a request, or if it returns an error does nothing. It acquires while the acknowledgements
@@ -114,15 +121,14 @@ func (m *Member) Serve(ctx context.Context, req *Request) (Reply, error) {
 
 // seatNamed gives each named partition a seat, and the seat its acknowledgements.
 func (m *Member) seatNamed(named []Named) error {
-	var added int64
+	var added int
 	for _, n := range named {
 		if m.seats[n.ID] == nil {
 			added++
 		}
 	}
-	total := &m.group.manager.seats
-	if added > 0 && total.Add(added) > maxSeats {
-		total.Add(-added)
+	seats := &m.group.manager.seats
+	if !seats.take(m.principal, added) {
 		return errTooManySeats
 	}
 	for _, n := range named {
@@ -135,7 +141,7 @@ func (m *Member) seatNamed(named []Named) error {
 		}
 		s.named, s.acknowledgements = true, append(s.acknowledgements, n.Acknowledgements...)
 	}
-	total.Add(-added) // Those that were named twice.
+	seats.giveBack(m.principal, added) // Those that were named twice.
 	return nil
 }
 
@@ -157,7 +163,7 @@ func (m *Member) removeSeats(doomed func(*seat) bool) {
 		}
 		s.vacate()
 		delete(m.seats, s.outcome.ID)
-		m.group.manager.seats.Add(-1)
+		m.group.manager.seats.giveBack(m.principal, 1)
 		return true
 	})
 }

@@ -165,6 +165,9 @@ func (p *partition) endSave(t ticket, save *share.Save, refusal error) {
 	switch {
 	case errors.Is(refusal, kerr.FencedLeaderEpoch):
 		p.drop(kerr.NotLeaderForPartition)
+	case errors.Is(refusal, kerr.PolicyViolation):
+		p.group.warn("a share group's acknowledgements cannot be stored, so their records will be delivered again", refusal)
+		fallthrough
 	case refusal != nil:
 		p.drop(share.ErrNotHeld)
 	default:

@@ -53,6 +53,7 @@ type group struct {
 
 	phase   machine.Timer // Ends the join phase, or the wait for every member to sync.
 	initial initialDelay
+	footprint
 }
 
 func newGroup(s *Shard, id string) *group {
@@ -114,6 +115,7 @@ func (g *group) instance(id *string) *member {
 // add puts a new member, with no protocols yet, into the group.
 func (g *group) add(who Identity) *member {
 	g.arrivals++
+	g.ofMembers += who.weight()
 	m := &member{Identity: who, arrival: g.arrivals}
 	m.session.Fire = func() { g.evict(m) }
 	put(&g.members, who.MemberID, m)
@@ -128,6 +130,7 @@ func (g *group) remove(m *member) {
 	g.failCalls(m, kerr.UnknownMemberID)
 	g.shard.timers.Stop(&m.session)
 	g.setProfile(m, profile{})
+	g.ofMembers -= m.Identity.weight()
 	delete(g.members, m.MemberID)
 	if m.InstanceID != nil {
 		delete(g.static, *m.InstanceID)
@@ -151,7 +154,9 @@ func (g *group) setProfile(m *member, p profile) {
 		tally(&g.support, offered.Name, +1)
 	}
 	g.memberBytes += p.bytes() - m.bytes()
+	g.ofMembers += p.weight() - m.profile.weight()
 	m.profile = p
+	g.touch()
 }
 
 // keepAlive restarts the member's session. A member that waits for a reply cannot send heartbeats,

@@ -24,6 +24,7 @@ type world struct {
 	config        Config
 	maxBatchBytes int
 	shard         *Shard
+	budget        *machine.Budget
 	now           time.Time
 	image         *metadata.Image
 	coder         *record.Coder
@@ -118,7 +119,7 @@ func (w *world) submit(to waiter, input any) {
 }
 
 func (w *world) step(call machine.Call, input any) {
-	var turn machine.Turn
+	turn := machine.Turn{Memory: machine.Account{Budget: w.budget}}
 	turn.Begin(w.now, w.image, w.maxBatchBytes)
 	w.shard.Step(&turn, call, input)
 	must(0, turn.End(w.append, w.reply))

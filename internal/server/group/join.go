@@ -74,6 +74,7 @@ func (s *Shard) join(call machine.Call, in *Join) error {
 		return err
 	}
 	s.groups[g.id] = g
+	g.touch()
 	if c := g.modern; c != nil { // An empty group takes the type of its first member.
 		g.stateSinceMs = c.assignedAtMs
 		g.stageGroup(g.snapshot())
@@ -174,7 +175,10 @@ func (g *group) admit(m *member, protocolType string, p *profile) error {
 	if len(g.members) > 0 && (protocolType != g.protocolType || !g.sharesProtocol(m, p)) {
 		return errNoCommonProtocol(g.protocolType, g.id)
 	}
-	return nil
+	if m == nil {
+		return g.shard.claimPassing(memberBytes + p.weight())
+	}
+	return g.shard.claimPassing(p.weight() - m.profile.weight())
 }
 
 func errNoCommonProtocol(protocolType, id string) error {
@@ -222,6 +226,7 @@ func (g *group) requireMemberID(call machine.Call, in *Join) error {
 		g.completeJoinIfReady()
 	}}
 	put(&g.pending, id, lapse)
+	g.touch()
 	g.shard.startTimer(lapse, in.SessionTimeout)
 	g.shard.turn.Reply(call, &Joined{MemberID: id}, kerr.MemberIDRequired)
 	return nil
@@ -233,6 +238,7 @@ func (g *group) dropPending(id string) bool {
 	if ok {
 		g.shard.timers.Stop(lapse)
 		delete(g.pending, id)
+		g.touch()
 	}
 	return ok
 }

@@ -36,9 +36,11 @@ type modernGroup struct {
 	classic     int            // How many speak the classic protocol.
 	support     map[string]int // How many of those offer each protocol.
 	memberBytes int
+	weight      int // The sum of what they have weighed.
 
 	imageIndex uint64 // That of the image from which timing and topicsHash come.
 	timing     timing
+	behind     bool      // A pattern had names left to try then.
 	changedAt  time.Time // When the epoch last rose.
 	nextTarget time.Time // No target is made before this.
 	noTarget   error     // Why the last attempt made none.
@@ -66,6 +68,7 @@ type modernMember struct {
 	hidden      []string // The topics that match its pattern and that it may not see, in order.
 	screened    uint64   // The version of the pattern's topics from which hidden comes.
 	aclRevision uint64   // That of its last heartbeat.
+	weighed     int
 
 	session  machine.Timer
 	deadline machine.Timer // Runs while the group waits for it: to revoke or, if it is classic, to join or sync.
@@ -167,12 +170,28 @@ func (c *modernGroup) admit(m *modernMember, who Identity, p *modernProfile) err
 	case total > maxModernBatches*batchBytes:
 		return wire.Errorf(kerr.GroupMaxSizeReached,
 			"the subscriptions of group %q would take %d bytes, and the limit is %d; %s", id, total, maxModernBatches*batchBytes, raiseBatchLimit)
-	case p.pattern == "" || c.patterns[p.pattern] != nil:
+	}
+	growth := p.weight(who)
+	if m != nil {
+		growth -= m.modernProfile.weight(m.Identity)
+	}
+	if err := c.shard.claimPassing(growth); err != nil {
+		return err
+	}
+	return c.admitPattern(p.pattern)
+}
+
+func (c *modernGroup) admitPattern(text string) error {
+	switch {
+	case text == "" || c.patterns[text] != nil:
 		return nil
 	case len(c.patterns) >= maxPatterns:
-		return wire.Errorf(kerr.InvalidRequest, "the members of group %q have %d different patterns, which is the limit", id, maxPatterns)
+		return wire.Errorf(kerr.InvalidRequest, "the members of group %q have %d different patterns, which is the limit", c.group.id, maxPatterns)
 	}
-	return c.addPattern(p.pattern)
+	if err := c.shard.claimPassing(patternBytes); err != nil {
+		return err
+	}
+	return c.addPattern(text)
 }
 
 // addPattern compiles a pattern for a member that is about to subscribe to it.
@@ -277,6 +296,7 @@ func (c *modernGroup) forget(m *modernMember) {
 	c.shard.timers.Stop(&m.deadline)
 	c.count(&m.modernProfile, -1)
 	c.hold(m, nil, nil)
+	c.weight -= m.weighed
 	delete(c.members, m.MemberID)
 	if m.InstanceID != nil {
 		delete(c.static, *m.InstanceID)

@@ -65,6 +65,7 @@ func (c *modernGroup) wanted(m *modernMember) (wanted partitionSet) {
 // hold sets what a member owns. A partition that is new to it counts from its present epoch.
 func (c *modernGroup) hold(m *modernMember, assigned, revoking partitionSet) {
 	m.assigned, m.revoking = assigned, revoking
+	c.weigh(m)
 	if c.kind == Share {
 		return
 	}

@@ -47,6 +47,7 @@ func (c *modernGroup) write(stored *recordKinds, kind recordKind, memberID strin
 		key = kbin.AppendString(key, memberID)
 	}
 	c.shard.stage(key, value)
+	c.group.touch()
 	stored.set(kind, value != nil)
 }
 
@@ -116,6 +117,7 @@ func (c *modernGroup) readTargetEpoch(r *kbin.Reader) {
 }
 
 func (c *modernGroup) writeMember(m *modernMember) {
+	c.weigh(m)
 	b := newValue()
 	if c.kind == Consumer {
 		b = kbin.AppendCompactNullableString(b, m.InstanceID)
@@ -178,6 +180,7 @@ func (c *modernGroup) readMember(r *kbin.Reader, m *modernMember) error {
 }
 
 func (c *modernGroup) writeTarget(m *modernMember) {
+	c.weigh(m)
 	c.write(&m.stored, targetRecord, m.MemberID, appendTag(appendPartitions(newValue(), m.target, nil), nil))
 }
 

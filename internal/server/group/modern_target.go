@@ -40,13 +40,30 @@ func (c *modernGroup) follow(membersChanged bool) {
 		if c.kind == Share {
 			c.timing = timing{s.ShareSessionTimeout, s.ShareHeartbeatInterval, s.ShareAssignmentInterval}
 		}
-	} else if !membersChanged {
+	} else if !membersChanged && !c.behind {
 		return
 	}
-	if hash := hashTopics(c.subscribedTopics()); membersChanged || hash != c.topicsHash {
+	hash := hashTopics(c.subscribedTopics())
+	// After a load, the patterns that are behind have yet to find topics that the members already have.
+	if c.behind = c.patternsBehind(); membersChanged || hash != c.topicsHash && !c.behind {
 		c.epoch, c.topicsHash, c.changedAt = c.epoch+1, hash, c.shard.turn.Now
 		c.writeEpoch()
 	}
+}
+
+func (c *modernGroup) patternsBehind() bool {
+	for _, p := range c.patterns {
+		if p.Behind() {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *modernGroup) topicsOf(p *sharedPattern) (names []string, version uint64) {
+	turn := c.shard.turn
+	c.group.touch()
+	return p.Topics(turn.Topics, turn.Now, !turn.Memory.Exhausted())
 }
 
 // subscribedTopics returns by name the topics that exist, and that some member names or matches.
@@ -58,7 +75,7 @@ func (c *modernGroup) subscribedTopics() map[string]*metadata.Topic {
 		}
 	}
 	for _, p := range c.patterns {
-		matched, _ := p.Topics(image)
+		matched, _ := c.topicsOf(p)
 		for _, name := range matched {
 			topics[name] = image.Topic(name)
 		}
@@ -83,7 +100,7 @@ func (c *modernGroup) matched(m *modernMember) (names []string, version uint64) 
 	if m.pattern == "" {
 		return nil, 0
 	}
-	return c.patterns[m.pattern].Topics(c.shard.turn.Topics)
+	return c.topicsOf(c.patterns[m.pattern])
 }
 
 // screen finds the matching topics that the member may not see, and reports whether those have changed.
@@ -93,7 +110,15 @@ func (c *modernGroup) screen(m *modernMember, maySee func(string) bool) bool {
 		return false
 	}
 	before := m.hidden
-	m.hidden, m.screened = slices.DeleteFunc(slices.Clone(names), maySee), version
+	m.hidden, m.screened = nil, version
+	for _, name := range names {
+		if !maySee(name) {
+			m.hidden = append(m.hidden, name)
+		}
+	}
+	if len(before)+len(m.hidden) > 0 {
+		c.weigh(m)
+	}
 	return !slices.Equal(before, m.hidden)
 }
 
@@ -129,10 +154,15 @@ func (c *modernGroup) retarget() error {
 	members := c.sortedMembers()
 	targets, work := c.plan(members)
 	c.nextTarget = turn.Now.Add(max(c.timing.assignment, min(time.Duration(work-freeWork)*pausePerWork, maxPause)))
+	added := 0
 	for i, m := range members {
 		if c.noTarget = c.checkFits(m, targets[i]); c.noTarget != nil {
 			return c.noTarget
 		}
+		added += len(targets[i]) - len(m.target)
+	}
+	if c.noTarget = c.shard.claimPassing(partitionBytes * added); c.noTarget != nil {
+		return c.noTarget
 	}
 	for i, m := range members {
 		if !slices.Equal(m.target, targets[i]) {
@@ -182,5 +212,6 @@ func (c *modernGroup) subscription() (s subscription) {
 	for name := range c.subscribedTopics() {
 		put(&s.topics, name, true)
 	}
+	s.unknown = c.patternsBehind()
 	return s
 }

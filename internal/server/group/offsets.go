@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -74,28 +75,13 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 		return errs, err
 	}
 	maxMetadataBytes := min(s.config.MaxOffsetMetadataBytes, math.MaxInt16) // The record has a 16-bit length.
-	size, added := 0, 0
 	for i := range in.Commits {
-		switch c := &in.Commits[i]; {
-		case errs.At(i) != nil:
-		case len(c.Metadata) > maxMetadataBytes:
+		if errs.At(i) == nil && len(in.Commits[i].Metadata) > maxMetadataBytes {
 			errs.set(i, len(in.Commits), kerr.OffsetMetadataTooLarge)
-		default:
-			size += offsetRecordBytes(g.id, c)
-			if !g.hasPlaceFor(c.TopicPartition, in.Transaction) {
-				added++
-			}
 		}
 	}
-	if added > 0 && s.offsetCount+added > maxOffsets {
-		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
-			"the coordinator partition of group %q is limited to %d offsets; delete unused groups", g.id, maxOffsets)
-	}
-	// A consumer commits all its partitions at once, and cannot be told to split them.
-	if limit := maxCommitBatches * s.turn.MaxBatchBytes; !s.turn.Reserve(size) && size > limit {
-		return errs, wire.Errorf(kerr.InvalidCommitOffsetSize,
-			"a commit of group %q takes %d bytes, and the limit is %d; commit fewer partitions at once, or %s",
-			g.id, size, limit, raiseBatchLimit)
+	if err := g.admitCommit(in, errs); err != nil {
+		return errs, err
 	}
 	for i := range in.Commits {
 		if c := &in.Commits[i]; errs.At(i) == nil {
@@ -103,6 +89,35 @@ func (s *Shard) commitOffsets(in *CommitOffsets) (errs Errors, err error) {
 		}
 	}
 	return errs, nil
+}
+
+// admitCommit checks that there is room for the positions that have no error.
+func (g *group) admitCommit(in *CommitOffsets, errs Errors) error {
+	s, size, added, growth, lastTopic := g.shard, 0, 0, 0, ""
+	for i := range in.Commits {
+		c := &in.Commits[i]
+		if errs.At(i) != nil {
+			continue
+		}
+		size, growth = size+offsetRecordBytes(g.id, c), growth+g.growthBy(c, in.Transaction)
+		if g.hasPlaceFor(c.TopicPartition, in.Transaction) {
+			continue
+		}
+		if added++; c.Topic != lastTopic && g.offsets[c.Topic] == nil {
+			growth, lastTopic = growth+topicBytes+len(c.Topic), c.Topic
+		}
+	}
+	if added > 0 && s.offsetCount+added > maxOffsets {
+		return wire.Errorf(kerr.InvalidCommitOffsetSize,
+			"the coordinator partition of group %q is limited to %d offsets; delete unused groups", g.id, maxOffsets)
+	}
+	// A consumer commits all its partitions at once, and cannot be told to split them.
+	if limit := maxCommitBatches * s.turn.MaxBatchBytes; !s.turn.Reserve(size) && size > limit {
+		return wire.Errorf(kerr.InvalidCommitOffsetSize,
+			"a commit of group %q takes %d bytes, and the limit is %d; commit fewer partitions at once, or %s",
+			g.id, size, limit, raiseBatchLimit)
+	}
+	return s.turn.Memory.Claim(machine.Lasting, growth, kerr.InvalidCommitOffsetSize)
 }
 
 // groupToCommit checks that the client may commit. A classic group takes a member's commit as a heartbeat.

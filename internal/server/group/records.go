@@ -209,30 +209,47 @@ func (g *group) setOffset(tp TopicPartition, c committed) {
 		partitions = make(map[int32]committed)
 		put(&g.offsets, tp.Topic, partitions)
 		g.shard.groups[g.id] = g
+		g.ofOffsets += topicBytes + len(tp.Topic)
 	}
-	before := len(partitions)
+	if old, exists := partitions[tp.Partition]; exists {
+		g.countOffset(-1, old.weight())
+	}
 	partitions[tp.Partition] = c
-	g.shard.offsetCount += len(partitions) - before
+	g.countOffset(+1, c.weight())
+}
+
+// countOffset adds an offset, pending or not, to the totals, or takes it out of them.
+func (g *group) countOffset(delta, weight int) {
+	g.shard.offsetCount += delta
+	g.ofOffsets += delta * weight
+	g.touch()
 }
 
 func (g *group) applyOffsetTombstone(tp TopicPartition) {
-	partitions := g.offsets[tp.Topic]
-	before := len(partitions)
-	delete(partitions, tp.Partition)
-	g.shard.offsetCount -= before - len(partitions) + len(g.pendingOffsets[tp])
+	for _, p := range g.pendingOffsets[tp] {
+		g.countOffset(-1, p.pendingWeight(tp.Topic))
+	}
 	delete(g.pendingOffsets, tp)
-	if len(partitions) == 0 {
+	partitions := g.offsets[tp.Topic]
+	old, exists := partitions[tp.Partition]
+	if !exists {
+		return
+	}
+	g.countOffset(-1, old.weight())
+	if delete(partitions, tp.Partition); len(partitions) == 0 {
 		delete(g.offsets, tp.Topic)
+		g.ofOffsets -= topicBytes + len(tp.Topic)
 	}
 }
 
 func (g *group) applyGroup(v *kmsg.GroupMetadataValue) {
-	g.stored = v
+	g.stored, g.ofStored = v, storedWeight(v)
 	g.keepIfUsed()
 }
 
 // keepIfUsed has the group in its shard just if the log holds something of it.
 func (g *group) keepIfUsed() {
+	g.touch()
 	if g.stored == nil && g.modern == nil && !g.hasOffsets() {
 		delete(g.shard.groups, g.id)
 	} else {

@@ -74,6 +74,9 @@ type Shard struct {
 	catalog      pattern.Catalog
 	timers       machine.Timers
 	expiry       machine.Timer // Runs while there are groups.
+	bytes        int
+	peak         machine.Peak
+	touched      []*group // Those whose part of bytes may be out of date.
 
 	turn       *machine.Turn   // That of the input being handled.
 	key, value []byte          // Scratch space for records.
@@ -134,6 +137,7 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 		panic(fmt.Sprintf("group: input of unknown type %T", input))
 	}
 	s.flush()
+	s.measureTouched()
 	if len(s.groups) > 0 && !s.expiry.Running() {
 		s.startTimer(&s.expiry, s.config.RetentionCheckInterval)
 	}
@@ -145,6 +149,7 @@ func (s *Shard) Deadline() time.Time { return s.timers.Next() }
 // resume carries on from the replayed records.
 func (s *Shard) resume() {
 	for _, g := range s.sortedGroups() {
+		g.touch()
 		g.restore()
 		if c := g.modern; c != nil && g.stored != nil {
 			c.dissolve() // A crash cut short a change of type.
@@ -169,6 +174,9 @@ func (s *Shard) groupOrNew(id string) (*group, error) {
 	if len(s.groups) >= maxGroups {
 		return nil, wire.Errorf(kerr.PolicyViolation,
 			"group %q would share its coordinator partition with %d others, which is the limit; delete unused groups", id, maxGroups)
+	}
+	if err := s.turn.Memory.Claim(machine.Newcomer, groupBytes+len(id), kerr.PolicyViolation); err != nil {
+		return nil, err
 	}
 	return newGroup(s, id), nil
 }

@@ -37,7 +37,7 @@ func (p *profile) storedForm(who Identity, protocol string, assignment []byte) k
 	}
 }
 
-// store makes the current generation durable, unless it is too large for a batch.
+// store makes the current generation durable, unless it is too large for a batch or for the budget.
 func (g *group) store() error {
 	v, turn := g.snapshot(), g.shard.turn
 	if size := groupRecordBytes(g.id, v); !turn.Reserve(size) {
@@ -45,6 +45,9 @@ func (g *group) store() error {
 		return wire.Errorf(kerr.UnknownServerError,
 			"the subscriptions and assignments of group %q take %d bytes, and a batch holds %d; %s",
 			g.id, size, turn.MaxBatchBytes, raiseBatchLimit)
+	}
+	if err := g.shard.claimPassing(storedWeight(v) - g.ofStored); err != nil {
+		return err
 	}
 	g.writeGroup(v)
 	return nil

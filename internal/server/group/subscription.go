@@ -8,7 +8,7 @@ const consumerProtocolType = "consumer"
 // subscription is the set of topics that a group consumes.
 type subscription struct {
 	topics  map[string]bool
-	unknown bool // A member's metadata could not be read, so it may consume anything.
+	unknown bool // A member's metadata could not be read, or its pattern is behind, so it may consume anything.
 }
 
 func (s subscription) includes(topic string) bool { return s.unknown || s.topics[topic] }

@@ -47,11 +47,12 @@ func (s *Shard) EndTransaction(producerID int64, commit bool) {
 func (g *group) applyPending(tp TopicPartition, c committed, producerID int64) {
 	s, list := g.shard, g.pendingOffsets[tp]
 	if i := indexOfProducer(list, producerID); i >= 0 {
+		g.countOffset(-1, list[i].pendingWeight(tp.Topic))
 		list = slices.Delete(list, i, i+1)
 	} else {
 		put(&s.transactions, producerID, append(s.transactions[producerID], offsetPlace{g, tp}))
-		s.offsetCount++
 	}
+	g.countOffset(+1, c.pendingWeight(tp.Topic))
 	put(&g.pendingOffsets, tp, append(list, pendingOffset{committed: c, producerID: producerID}))
 	s.groups[g.id] = g
 }
@@ -67,7 +68,7 @@ func (g *group) settle(tp TopicPartition, producerID int64, commit bool) {
 		g.setOffset(tp, list[i].committed)
 		overtake(list[:i])
 	}
-	g.shard.offsetCount--
+	g.countOffset(-1, list[i].pendingWeight(tp.Topic))
 	if len(list) == 1 {
 		delete(g.pendingOffsets, tp)
 	} else {

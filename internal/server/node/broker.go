@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/coordinator"
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/server/delivery"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
@@ -51,7 +52,7 @@ func newBroker(n *Node) *broker {
 	})
 	coordinators := coordinator.Options{
 		NodeID: cfg.NodeID, Config: cfg, Replicas: b.replicas, Brokers: b.brokers,
-		InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
+		Budget: machine.NewBudget(cfg.CoordinatorStateBytes), InContact: n.quorum.InContact, Coder: n.coder, Logger: logger,
 	}
 	b.groups = coordinator.NewGroups(coordinators)
 	b.transactions = coordinator.NewTransactions(coordinators, b.groups)

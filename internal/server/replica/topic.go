@@ -72,6 +72,24 @@ func (t *Topic) Partition(n int32) (*Partition, error) {
 	return t.replicas[n], nil
 }
 
+// PartitionAt is Partition for a caller that believes in a leader epoch, or gives -1.
+func (t *Topic) PartitionAt(n, leaderEpoch int32) (*Partition, error) {
+	return t.atEpoch((*Topic).Partition, n, leaderEpoch)
+}
+
+// ReplicaAt is to Replica what PartitionAt is to Partition.
+func (t *Topic) ReplicaAt(n, leaderEpoch int32) (*Partition, error) {
+	return t.atEpoch((*Topic).Replica, n, leaderEpoch)
+}
+
+func (t *Topic) atEpoch(get func(*Topic, int32) (*Partition, error), n, leaderEpoch int32) (*Partition, error) {
+	p, err := get(t, n)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.CheckEpoch(leaderEpoch)
+}
+
 // Replica returns a partition that consumers may fetch here: one that this node leads, or follows in sync (KIP-392).
 func (t *Topic) Replica(n int32) (*Partition, error) {
 	if t.has(n) {

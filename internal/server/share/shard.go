@@ -25,6 +25,8 @@ type Shard struct {
 	groups map[string]map[PartitionID]stored
 	topics map[groupTopic]topicStates
 	states int
+	bytes  int
+	peak   machine.Peak
 
 	turn       *machine.Turn // That of the input being handled.
 	key, value []byte        // Scratch space for records.
@@ -72,6 +74,28 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	default:
 		panic(fmt.Sprintf("share: input of unknown type %T", input))
 	}
+	if s.peak.Halved(s.bytes) {
+		s.shrink()
+	}
+}
+
+// Bytes implements [machine.Machine].
+func (s *Shard) Bytes() int { return s.bytes }
+
+// stateBytes estimates the memory of a state, as if it were its group's only one. It pays for some runs,
+// so that most saves go on when the budget is exhausted.
+func stateBytes(group string, st State) int {
+	const overhead, runBytes, prepaidRuns = 512, 24, 32
+	return overhead + len(group) + runBytes*max(len(st.Runs), prepaidRuns)
+}
+
+func (s *Shard) shrink() {
+	for group, states := range s.groups {
+		machine.Shrink(&states)
+		s.groups[group] = states
+	}
+	machine.Shrink(&s.groups)
+	machine.Shrink(&s.topics)
 }
 
 // Deadline implements [machine.Machine].
@@ -119,10 +143,13 @@ func (s *Shard) stateOrNew(group string, id PartitionID) stored {
 
 // checkRoom refuses to add a state to a full shard.
 func (s *Shard) checkRoom(group string, id PartitionID) error {
-	if _, exists := s.groups[group][id]; !exists && s.states >= maxStates {
+	switch _, exists := s.groups[group][id]; {
+	case exists:
+		return nil
+	case s.states >= maxStates:
 		return errTooManyStates
 	}
-	return nil
+	return s.turn.Memory.Claim(machine.Lasting, stateBytes(group, State{}), kerr.PolicyViolation)
 }
 
 func (s *Shard) applyState(group string, id PartitionID, st stored) {
@@ -131,19 +158,24 @@ func (s *Shard) applyState(group string, id PartitionID, st stored) {
 		states = make(map[PartitionID]stored)
 		s.groups[group] = states
 	}
-	if _, exists := states[id]; !exists {
+	if old, exists := states[id]; exists {
+		s.bytes -= stateBytes(group, old.State)
+	} else {
 		key := groupTopic{group, id.Topic}
 		s.topics[key] = topicStates{count: s.topics[key].count + 1, firstSize: st.firstSize}
 		s.states++
 	}
 	states[id] = st
+	s.bytes += stateBytes(group, st.State)
 }
 
 func (s *Shard) applyTombstone(group string, id PartitionID) {
 	states := s.groups[group]
-	if _, exists := states[id]; !exists {
+	old, exists := states[id]
+	if !exists {
 		return
 	}
+	s.bytes -= stateBytes(group, old.State)
 	if delete(states, id); len(states) == 0 {
 		delete(s.groups, group)
 	}

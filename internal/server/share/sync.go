@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 )
 
 // NoOffset stands for a start offset that is not known.
@@ -48,7 +50,7 @@ type Save struct {
 // Synced has the outcome of each part of a [Sync], in its order.
 type Synced struct {
 	Loads []Loaded
-	// Saves holds nil, FENCED_LEADER_EPOCH or FENCED_STATE_EPOCH.
+	// Saves holds nil, FENCED_LEADER_EPOCH, FENCED_STATE_EPOCH, or POLICY_VIOLATION if there is no memory for more runs.
 	Saves []error
 }
 
@@ -104,6 +106,10 @@ func (s *Shard) save(group string, in Save) error {
 	case !exists || in.Fence != st.Fence:
 		return kerr.FencedStateEpoch
 	case in.Changes > st.changes:
+		growth := stateBytes(group, in.State) - stateBytes(group, st.State)
+		if err := s.turn.Memory.Claim(machine.Passing, growth, kerr.PolicyViolation); err != nil {
+			return err
+		}
 		st.State, st.changes = in.State, in.Changes
 		s.write(group, in.ID, st)
 	}

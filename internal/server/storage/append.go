@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 
@@ -63,7 +62,7 @@ func (l *Log) AppendAt(b record.Batch, leaderEpoch int32) (AppendResult, error) 
 	if b.BaseOffset() < l.end {
 		return AppendResult{}, fmt.Errorf("%w: the batch begins at %d, and the log ends at %d", ErrOutOfRange, b.BaseOffset(), l.end)
 	}
-	if err := cmp.Or(checkOrder(b, l.end, b.LeaderEpoch()), l.checkRoomFor(b.ProducerID())); err != nil {
+	if err := checkOrder(b, l.end, b.LeaderEpoch()); err != nil {
 		return AppendResult{}, err
 	}
 	return l.appendOwn(b, leaderEpoch)

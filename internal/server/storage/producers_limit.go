@@ -40,7 +40,7 @@ func (l *Log) hasRoomFor(producerID int64) bool {
 }
 
 func (l *Log) checkRoomFor(producerID int64) error {
-	if producerID < 0 || l.hasRoomFor(producerID) {
+	if l.hasRoomFor(producerID) {
 		return nil
 	}
 	l.store.refusals.Add(1)

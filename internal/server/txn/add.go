@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -65,11 +66,16 @@ func (t *transaction) add(candidates []Candidate, absent Absent) error {
 		next.partitions = append(next.partitions, candidates[i].Partition)
 	}
 	slices.SortFunc(next.partitions, comparePartitions)
-	next.partitions = slices.Compact(next.partitions)
+	if next.partitions = slices.Compact(next.partitions); len(next.partitions) < cap(next.partitions) {
+		next.partitions = slices.Clone(next.partitions) // The room of the repeats would go uncounted.
+	}
 	if !turn.Reserve(maxRecordBytes(t.id, next.partitions)) {
 		return wire.Errorf(kerr.PolicyViolation,
 			"a list of the transaction's %d partitions does not fit in %d bytes; use fewer, or raise max.message.bytes of topic %s",
 			len(next.partitions), turn.MaxBatchBytes, metadata.TransactionsTopic)
+	}
+	if err := turn.Memory.Claim(machine.Passing, listBytes(next.partitions)-listBytes(t.partitions), kerr.CoordinatorNotAvailable); err != nil {
+		return err
 	}
 	if t.state != Ongoing {
 		next.state, next.former, next.startedMs = Ongoing, NoProducer, turn.Now.UnixMilli()

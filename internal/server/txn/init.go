@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -63,6 +64,8 @@ func (in *Init) validate(s *Shard, t *transaction) error {
 		return wire.Errorf(kerr.PolicyViolation,
 			"the transactional id would share its coordinator partition with %d others, which is the limit; "+
 				"reuse ids, or lower transactional.id.expiration.ms", maxIDs)
+	case t == nil:
+		return s.turn.Memory.Claim(machine.Newcomer, idBytes+len(in.ID), kerr.PolicyViolation)
 	}
 	return nil
 }

@@ -106,7 +106,9 @@ func (s *Shard) Replay(r record.Record) error {
 	}
 	id := key.TransactionalID
 	if r.Value == nil {
-		delete(s.transactions, id)
+		if t := s.transactions[id]; t != nil {
+			t.forget()
+		}
 		return nil
 	}
 	v := kmsg.NewTxnMetadataValue()
@@ -120,6 +122,6 @@ func (s *Shard) Replay(r record.Record) error {
 	if t == nil {
 		t = s.newTransaction(id)
 	}
-	t.durable = decode(&v)
+	t.set(decode(&v))
 	return nil
 }

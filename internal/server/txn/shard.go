@@ -41,6 +41,8 @@ type Shard struct {
 	config       Config
 	transactions map[string]*transaction
 	timers       machine.Timers
+	bytes        int
+	peak         machine.Peak
 
 	turn       *machine.Turn // That of the input being handled.
 	key, value []byte        // Scratch space for records.
@@ -74,7 +76,13 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 	default:
 		panic(fmt.Sprintf("txn: input of unknown type %T", input))
 	}
+	if s.peak.Halved(s.bytes) {
+		machine.Shrink(&s.transactions)
+	}
 }
+
+// Bytes implements [machine.Machine].
+func (s *Shard) Bytes() int { return s.bytes }
 
 // Deadline implements [machine.Machine].
 func (s *Shard) Deadline() time.Time { return s.timers.Next() }

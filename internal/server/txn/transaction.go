@@ -96,7 +96,32 @@ func (s *Shard) newTransaction(id string) *transaction {
 	t := &transaction{shard: s, id: id}
 	t.timer.Fire = t.timeUp
 	s.transactions[id] = t
+	s.bytes += idBytes + len(id)
 	return t
+}
+
+// idBytes estimates the memory of a transactional id. It pays for a short list of partitions,
+// so that most transactions go on when the budget is exhausted.
+const idBytes, prepaidListBytes = 1536, 1024
+
+// listBytes is what a transaction's partitions take beyond that.
+func listBytes(partitions []Partition) int {
+	const partitionBytes = 24
+	size := partitionBytes * len(partitions)
+	for _, p := range partitions {
+		size += len(p.Topic)
+	}
+	return max(size-prepaidListBytes, 0)
+}
+
+func (t *transaction) set(next durable) {
+	t.shard.bytes += listBytes(next.partitions) - listBytes(t.partitions)
+	t.durable = next
+}
+
+func (t *transaction) forget() {
+	t.shard.bytes -= idBytes + len(t.id) + listBytes(t.partitions)
+	delete(t.shard.transactions, t.id)
 }
 
 // check returns nil if p may use the transactional id, which may be nil.
@@ -114,7 +139,7 @@ func (t *transaction) check(p Producer) error {
 func (t *transaction) become(next durable) {
 	next.updatedMs = t.shard.turn.Now.UnixMilli()
 	t.shard.write(t.id, &next)
-	t.durable = next
+	t.set(next)
 	t.carryOn()
 }
 
@@ -141,7 +166,7 @@ func (t *transaction) timeUp() {
 		t.turnAwayWaiting()
 	default:
 		t.shard.write(t.id, nil)
-		delete(t.shard.transactions, t.id)
+		t.forget()
 	}
 }
 

@@ -22,6 +22,8 @@ type Machine interface {
 	Step(turn *Turn, call Call, input any)
 	// Deadline says when the machine next needs a Tick, or is zero if it needs none.
 	Deadline() time.Time
+	// Bytes estimates the memory of the state, as of the last Step.
+	Bytes() int
 }
 
 // Transactional is a machine whose log also holds records that count only if a producer's transaction commits.
@@ -67,6 +69,8 @@ type Turn struct {
 	Now           time.Time
 	Topics        *metadata.Image
 	MaxBatchBytes int
+	// Memory outlasts the turn. A machine claims from it before its state grows.
+	Memory Account
 
 	full    []record.Batch
 	builder record.Builder
@@ -133,11 +137,11 @@ func (t *Turn) End(appendBatch func(record.Batch) error, reply func(Reply)) erro
 func (t *Turn) reset() {
 	const maxKeptBytes = 64 << 10
 	if len(t.full) > 1 || t.builder.Size() > maxKeptBytes {
-		*t = Turn{}
+		*t = Turn{Memory: t.Memory}
 		return
 	}
 	t.builder.Reset()
 	clear(t.full)
 	clear(t.replies)
-	*t = Turn{builder: t.builder, full: t.full[:0], replies: t.replies[:0]}
+	*t = Turn{Memory: t.Memory, builder: t.builder, full: t.full[:0], replies: t.replies[:0]}
 }

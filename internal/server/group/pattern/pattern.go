@@ -2,131 +2,151 @@
 // Its types are not safe for concurrent use. Invariants:
 //   - A pattern must match a topic's whole name.
 //   - A pattern tries each name once, however often the cluster's metadata changes.
+//   - The work at any one time is bounded. A pattern that needs more falls behind, and catches up later.
 package pattern
 
 import (
-	"regexp"
-	"regexp/syntax"
+	"math"
 	"slices"
-
-	"github.com/twmb/franz-go/pkg/kerr"
+	"sort"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
+// A step takes some nanoseconds. Each pattern has a few of its own at each moment, and a catalog's share the rest.
 const (
-	maxBytes = 4096
-	// maxSteps bounds a pattern with its repeats written out, and so the work for each byte of a name.
-	maxSteps = 5000
+	ownSteps             = 20_000
+	sharedStepsPerSecond = 10_000_000
+	maxSharedSteps       = 5 * sharedStepsPerSecond
 )
 
-// Catalog remembers when each topic's name first appeared. The zero value is ready to use.
+// Catalog remembers the order in which topics' names appeared. The zero value is ready to use.
 type Catalog struct {
-	index   uint64 // That of the image that it last saw.
-	version uint64 // Rises when a name comes or goes.
-	entries []entry
+	index    uint64 // That of the image that it last saw.
+	names    []string
+	arrivals []arrival
+	// These count the names that have ever come, and the times that some have gone.
+	arrived, removals uint64
+
+	sharedSteps int // Negative after a costly name.
+	refilledAt  time.Time
 }
 
-type entry struct {
-	name  string
-	since uint64
+type arrival struct {
+	name   string
+	serial uint64
 }
 
 func (c *Catalog) follow(image *metadata.Image) {
 	if c.index == image.Index {
 		return
 	}
-	old, entries, added := c.entries, make([]entry, 0, image.TopicCount()), false
+	old, names, kept := c.names, make([]string, 0, image.TopicCount()), 0
 	for topic := range image.Topics() {
-		for len(old) > 0 && old[0].name < topic.Name {
+		for len(old) > 0 && old[0] < topic.Name {
 			old = old[1:]
 		}
-		if len(old) > 0 && old[0].name == topic.Name {
-			entries = append(entries, old[0])
+		if names = append(names, topic.Name); len(old) > 0 && old[0] == topic.Name {
+			kept++
 		} else {
-			entries, added = append(entries, entry{name: topic.Name, since: c.version + 1}), true
+			c.arrivals = append(c.arrivals, arrival{topic.Name, c.arrived})
+			c.arrived++
 		}
 	}
-	if added || len(entries) != len(c.entries) {
-		c.version++
+	removed := kept < len(c.names)
+	if c.index, c.names = image.Index, names; removed {
+		c.removals++
+		c.arrivals = slices.DeleteFunc(c.arrivals, func(a arrival) bool { return c.lacks(a.name) })
 	}
-	c.index, c.entries = image.Index, entries
+}
+
+func (c *Catalog) lacks(name string) bool {
+	_, found := slices.BinarySearch(c.names, name)
+	return !found
+}
+
+func (c *Catalog) refill(now time.Time) {
+	earned := max(now.Sub(c.refilledAt).Seconds(), 0) * sharedStepsPerSecond
+	c.sharedSteps, c.refilledAt = int(min(float64(c.sharedSteps)+earned, maxSharedSteps)), now
 }
 
 // Pattern is an expression in RE2's syntax, and the topics that it matches.
 type Pattern struct {
-	catalog    *Catalog
-	expression *regexp.Regexp
-	version    uint64 // That of the catalog when topics was made.
-	topics     []string
+	catalog *Catalog
+	matcher *Matcher
+	topics  []string
+	version uint64 // Rises when topics changes.
+
+	next     uint64 // The serial of the first name that it has not tried.
+	removals uint64
+	// It last worked at this time, on the image with this index.
+	workedAt time.Time
+	index    uint64
 }
 
 // Compile returns a pattern over the catalog, or INVALID_REGULAR_EXPRESSION.
 func (c *Catalog) Compile(text string) (*Pattern, error) {
-	expression, err := Whole(text)
+	matcher, err := NewMatcher(text)
 	if err != nil {
 		return nil, err
 	}
-	return &Pattern{catalog: c, expression: expression}, nil
+	return &Pattern{catalog: c, matcher: matcher, version: 1}, nil
 }
 
-// Whole compiles a client's expression so that it must match all of a name, or returns INVALID_REGULAR_EXPRESSION.
-func Whole(text string) (*regexp.Regexp, error) {
-	if len(text) > maxBytes {
-		return nil, wire.Errorf(kerr.InvalidRegularExpression, "the pattern has %d bytes; use at most %d", len(text), maxBytes)
-	}
-	tree, err := syntax.Parse(text, syntax.Perl)
-	if err != nil {
-		return nil, errInvalid(text, err)
-	}
-	if steps(tree) > maxSteps {
-		return nil, wire.Errorf(kerr.InvalidRegularExpression, "the pattern %.255q is too complex; use fewer counted repeats", text)
-	}
-	// The tree's form, unlike the text, cannot end in a quotation that would swallow the bracket.
-	expression, err := regexp.Compile(`^(?:` + tree.String() + `)$`)
-	if err != nil {
-		return nil, errInvalid(text, err)
-	}
-	return expression, nil
-}
-
-func errInvalid(text string, cause error) error {
-	return wire.Errorf(kerr.InvalidRegularExpression, "the pattern %.255q is not in RE2's syntax: %.255q", text, cause.Error())
-}
-
-// steps estimates the size of the program without building it. The parser's limit on nested repeats keeps it from overflow.
-func steps(tree *syntax.Regexp) int {
-	n := 1
-	if tree.Op == syntax.OpLiteral {
-		n = len(tree.Rune)
-	}
-	for _, sub := range tree.Sub {
-		n += steps(sub)
-	}
-	if tree.Op == syntax.OpRepeat {
-		n *= max(tree.Min, tree.Max, 1)
-	}
-	return n
-}
-
-// Topics returns the matching names in order, which must not be changed, and a version that changes if they do.
-func (p *Pattern) Topics(image *metadata.Image) (names []string, version uint64) {
-	p.catalog.follow(image)
-	if p.version == p.catalog.version {
+// Topics returns the matching names that it has found, in order, and a version that changes if they do and is never 0.
+// They must not be changed. They are the same for the same image and time. Unless it may grow, it looks for no more.
+func (p *Pattern) Topics(image *metadata.Image, now time.Time, mayGrow bool) (names []string, version uint64) {
+	c := p.catalog
+	if p.index == image.Index && p.workedAt.Equal(now) {
 		return p.topics, p.version
 	}
-	for _, e := range p.catalog.entries {
-		var matches bool
-		if e.since > p.version {
-			matches = p.expression.MatchString(e.name)
-		} else {
-			_, matches = slices.BinarySearch(p.topics, e.name)
-		}
-		if matches {
-			names = append(names, e.name)
+	p.index, p.workedAt = image.Index, now
+	if c.follow(image); p.removals != c.removals {
+		p.topics, p.removals = slices.DeleteFunc(slices.Clone(p.topics), c.lacks), c.removals
+		p.version++
+	}
+	if mayGrow && p.Behind() {
+		c.refill(now)
+		if found := p.catchUp(); len(found) > 0 {
+			found = append(found, p.topics...)
+			slices.Sort(found)
+			p.topics = slices.Compact(found) // A name may have gone and come back.
+			p.version++
 		}
 	}
-	p.topics, p.version = names, p.catalog.version
 	return p.topics, p.version
+}
+
+// catchUp tries as many names as there are steps for, and returns those that match.
+func (p *Pattern) catchUp() (found []string) {
+	c, own := p.catalog, ownSteps
+	first := sort.Search(len(c.arrivals), func(i int) bool { return c.arrivals[i].serial >= p.next })
+	for _, a := range c.arrivals[first:] {
+		limit := own
+		if c.sharedSteps > 0 {
+			limit = math.MaxInt // On credit, or the costliest names would never get their turn.
+		}
+		matches, spent := p.matcher.Match(a.name, limit)
+		if spent > limit {
+			p.next = a.serial
+			return found
+		}
+		if matches {
+			found = append(found, a.name)
+		}
+		c.sharedSteps -= max(spent-own, 0)
+		own = max(own-spent, 0)
+	}
+	p.next = c.arrived
+	return found
+}
+
+// Behind reports whether there are names that it has yet to try.
+func (p *Pattern) Behind() bool { return p.next < p.catalog.arrived }
+
+// Bytes estimates the pattern's memory.
+func (p *Pattern) Bytes() int {
+	const nameBytes = 16 // The text is the image's.
+	return p.matcher.bytes + nameBytes*cap(p.topics)
 }

@@ -1,0 +1,46 @@
+package api
+
+import (
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// A small Produce can have hours of decompression in it. After the first of these times it goes on in a lane.
+// After the second its compressed batches are refused, so that it gives back its memory.
+const quickExpansion, maxExpansion = 250 * time.Millisecond, 10 * time.Second
+
+var errExpansionTooLong = wire.Errorf(kerr.RequestTimedOut,
+	"the request's batches took over %v to decompress, and this one was not stored; send fewer at once", maxExpansion)
+
+// validate checks a batch under quick rules if it can, and otherwise in the lane for expanding.
+func (p *produce) validate(c *Call, sent record.Batch, rules *record.Rules) (record.Batch, error) {
+	coder, nowMillis := p.server.coder, p.began.UnixMilli()
+	needsCoder := rules.Recompress || len(sent) >= record.HeaderSize && sent.Codec() != record.None
+	if !needsCoder || time.Since(p.began) < quickExpansion {
+		if batch, err := coder.Validate(sent, rules, nowMillis); !errors.Is(err, record.ErrSlow) {
+			return batch, err
+		}
+	}
+	if err := p.awaitExpansion(c); err != nil {
+		return nil, err
+	}
+	patient := *rules
+	patient.Quick = false
+	return coder.Validate(sent, &patient, nowMillis)
+}
+
+// awaitExpansion waits for the turn of one batch, unless the request's time is up.
+func (p *produce) awaitExpansion(c *Call) error {
+	if time.Since(p.began) < maxExpansion {
+		c.enter(p.server.lanes.expanding)
+	}
+	if time.Since(p.began) >= maxExpansion {
+		return errExpansionTooLong
+	}
+	return nil
+}
