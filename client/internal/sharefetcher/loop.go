@@ -151,22 +151,19 @@ func (r Receipt) inHand() *lease {
 
 // Settle queues the record's outcome. It fails if that is already known to come too late.
 func (r Receipt) Settle(as Outcome) error {
-	if r.loop == nil {
-		return ErrSettled
-	}
-	f, now := r.loop.fetcher, time.Now()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	from := r.inHand()
-	if from == nil {
-		return ErrSettled
-	}
-	r.loop.letGo(as, now)
-	return from.lost
+	return r.withLease(func(from *lease, now time.Time) error {
+		r.loop.letGo(as, now)
+		return from.lost
+	})
 }
 
 // Renew counts as progress, and waits until the leader has restarted the record's lock.
 func (r Receipt) Renew(ctx context.Context) error {
+	return r.withLease(func(from *lease, now time.Time) error { return r.renew(ctx, from, now) })
+}
+
+// withLease calls use under the Fetcher's mutex, unless the record has been settled.
+func (r Receipt) withLease(use func(from *lease, now time.Time) error) error {
 	if r.loop == nil {
 		return ErrSettled
 	}
@@ -177,11 +174,15 @@ func (r Receipt) Renew(ctx context.Context) error {
 	if from == nil {
 		return ErrSettled
 	}
+	return use(from, now)
+}
+
+func (r Receipt) renew(ctx context.Context, from *lease, now time.Time) error {
 	renewals := from.renewals
 	from.progressAt, from.renewAt = now, now
 	notify.Send(from.source.wake)
 	var failure error
-	err := f.await(ctx, func() bool {
+	err := r.loop.fetcher.await(ctx, func() bool {
 		if failure = from.check(time.Now()); failure == nil {
 			failure = from.unrenewable
 		}
