@@ -64,7 +64,8 @@ func TestProducersThatShareAModestQuotaDoNotTimeOut(t *testing.T) {
 						t.Errorf("got %v, %v after the deadline", err, time.Since(deadline))
 						return
 					}
-					deadline = deadline.Add(time.Duration(resp.(*kmsg.ProduceResponse).ThrottleMillis) * time.Millisecond)
+					millis, _ := resp.(kmsg.ThrottleResponse).Throttle()
+					deadline = deadline.Add(time.Duration(millis) * time.Millisecond)
 				}
 			})
 		}
