@@ -19,7 +19,7 @@ var mixUps = []struct{ symptom, remedy string }{
 	{"refused the OAUTHBEARER login", "the broker's log says what is wrong with the token"},
 	{"refused the SCRAM", "check --sasl-user and its password, and that the user has one for this --sasl-mechanism"},
 	{"refused the PLAIN", "check --sasl-user and its password"},
-	{"OAuth token: Post", "check --oauth-token-url, and give --oauth-ca FILE if the issuer has a private authority"},
+	{`: Post "http`, "check --oauth-token-url, and give --oauth-ca FILE if the issuer has a private authority"},
 	{"get an OAuth token", "check --oauth-token-url, and the client's id and secret in --sasl-user and its password"},
 	{"remote error: tls: certificate required", "give --tls-cert, from an authority that the broker trusts"},
 	{"remote error: tls: bad certificate", "give --tls-cert, from an authority that the broker trusts"},

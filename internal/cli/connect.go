@@ -100,7 +100,8 @@ func (s *session) probe(ctx context.Context, patient bool) error {
 	first, cancelFirst := context.WithTimeout(ctx, refusedTimeout)
 	defer cancelFirst()
 	cluster, err := s.admin.DescribeCluster(first)
-	if errors.Is(err, client.ErrTimeout) && ctx.Err() == nil && (patient || !errors.Is(err, syscall.ECONNREFUSED)) {
+	hopeless := errors.Is(err, syscall.ECONNREFUSED) || remedyFor(err) != ""
+	if errors.Is(err, client.ErrTimeout) && ctx.Err() == nil && (patient || !hopeless) {
 		cluster, err = s.admin.DescribeCluster(ctx)
 	}
 	if err != nil {

@@ -78,6 +78,9 @@ func (s settings) bearerLogin(secrets Secrets) (client.SASL, error) {
 	}
 	return client.OAuthBearer(func(ctx context.Context) (client.OAuthToken, error) {
 		t, err := source(ctx)
+		if _, distrusted := errors.AsType[*tls.CertificateVerificationError](err); distrusted {
+			err = client.Permanent(err) // An issuer's certificate will be the same at the next try.
+		}
 		t.Extensions = pairs
 		return t, err
 	}), nil

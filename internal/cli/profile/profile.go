@@ -187,8 +187,8 @@ func gather(flags *pflag.FlagSet, env []string) (settings, error) {
 		return nil, err
 	}
 	sources := []settings{variables, given}
-	for i := len(sources) - 1; i >= 0; i-- {
-		path, named := sources[i][commandConfig]
+	for i, source := range slices.Backward(sources) {
+		path, named := source[commandConfig]
 		if !named {
 			continue
 		}
