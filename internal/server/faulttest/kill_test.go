@@ -16,7 +16,13 @@ var kills = flag.Int("kills", 4, "how many times the real broker is killed")
 // startBroker runs the real binary until the test ends.
 func startBroker(t *testing.T, settings map[string]string) *rig.Broker {
 	t.Helper()
-	broker, err := rig.StartKlamm(t.Context(), rig.Options{Dir: t.TempDir(), Settings: settings})
+	return startBrokerWith(t, rig.Options{Settings: settings})
+}
+
+func startBrokerWith(t *testing.T, opts rig.Options) *rig.Broker {
+	t.Helper()
+	opts.Dir = t.TempDir()
+	broker, err := rig.StartKlamm(t.Context(), opts)
 	if err != nil {
 		t.Fatal(err)
 	}

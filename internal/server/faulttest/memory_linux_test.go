@@ -3,25 +3,16 @@ package faulttest
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"flag"
 	"fmt"
 	"hash/crc32"
-	"io"
-	"net"
-	"os"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/record"
@@ -30,86 +21,16 @@ import (
 
 var budgetMiB = flag.Int("budget", 16, "the real broker's budgets for requests and for replies, in MiB")
 
-// siege is a real broker under hostile load, and a neighbour that must go on working.
-type siege struct {
-	t         *testing.T
-	broker    *rig.Broker
-	neighbour *kgo.Client
-}
-
 const widePartitions = 5000
 
+// newSiege has small budgets, and a wide topic.
 func newSiege(t *testing.T) *siege {
-	t.Parallel()
 	budget := strconv.Itoa(*budgetMiB << 20)
-	broker := startBroker(t, map[string]string{
+	return startSiege(t, widePartitions, rig.Options{Settings: map[string]string{
 		"queued.max.request.bytes": budget, "socket.request.max.bytes": budget, "queued.max.response.bytes": budget,
-		"socket.send.buffer.bytes": "16384", // So that unread replies stay with the broker, and not with the kernel.
-	})
-	neighbour, err := kgo.NewClient(kgo.SeedBrokers(broker.Addr), kgo.DefaultProduceTopic("neighbour"), kgo.RequestTimeoutOverhead(patience))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(neighbour.Close)
-	for name, partitions := range map[string]int32{"neighbour": 1, targetTopic: widePartitions} {
-		if _, err := kadm.NewClient(neighbour).CreateTopic(t.Context(), partitions, 1, nil, name); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return &siege{t, broker, neighbour}
-}
-
-func (s *siege) dial() *net.TCPConn {
-	conn, err := net.Dial("tcp", s.broker.Addr)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	tcp := conn.(*net.TCPConn)
-	// With no lingering, the ports are free at once.
-	if err := errors.Join(tcp.SetLinger(0), tcp.SetReadBuffer(16<<10), tcp.SetDeadline(time.Now().Add(patience))); err != nil {
-		s.t.Fatal(err)
-	}
-	s.t.Cleanup(func() { _ = conn.Close() })
-	return tcp
-}
-
-// flood has many new connections send the same bytes at once. It returns when all but some have had a byte of
-// a reply or have been closed. They stay open, and the rest is not read.
-func (s *siege) flood(connections, allBut int, data []byte) {
-	var senders sync.WaitGroup
-	s.t.Cleanup(senders.Wait)
-	outcomes := make(chan error, connections)
-	for range connections {
-		conn := s.dial()
-		senders.Go(func() {
-			_, _ = conn.Write(data) // It may be cut off.
-			_, err := conn.Read(make([]byte, 1))
-			outcomes <- err
-		})
-	}
-	for range connections - allBut {
-		if err := <-outcomes; errors.Is(err, os.ErrDeadlineExceeded) {
-			s.t.Fatal("a request was neither answered nor closed")
-		}
-	}
-}
-
-// check fails the test unless the neighbour can write, and the broker has always been within a limit.
-func (s *siege) check(limitMiB int) {
-	s.t.Helper()
-	if err := s.neighbour.ProduceSync(s.t.Context(), &kgo.Record{Value: make([]byte, 100<<10)}).FirstErr(); err != nil {
-		s.t.Errorf("the neighbour cannot write: %v", err)
-	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.broker.PID()))
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	var kib int
-	if _, scanErr := fmt.Sscan(peak, &kib); err != nil || scanErr != nil {
-		s.t.Fatalf("read the broker's peak memory: %v", errors.Join(err, scanErr))
-	}
-	s.t.Logf("the broker's resident memory peaked at %d MiB", kib>>10)
-	if kib>>10 > limitMiB {
-		s.t.Errorf("that is over the limit of %d MiB", limitMiB)
-	}
+		"socket.send.buffer.bytes": "16384",                                    // So that unread replies stay with the broker, and not with the kernel.
+		"max.connections":          "12000", "max.connections.per.ip": "12000", // The defaults follow the limit on files.
+	}})
 }
 
 // budgetLimitMiB allows for buffers that are larger than their content, and for garbage that awaits collection.
@@ -181,15 +102,9 @@ func TestBatchThatExpandsWithoutBoundIsRefused(t *testing.T) {
 	s := newSiege(t)
 	req := produceTo(targetTopic, bomb(t))
 	s.flood(16, 0, frameOf(req))
-	conn := s.dial()
-	if _, err := conn.Write(frameOf(req)); err != nil {
+	resp, err := exchange[*kmsg.ProduceResponse](s.dial(), req)
+	if err != nil {
 		t.Fatal(err)
-	}
-	var head [9]byte // The length, the correlation id and no tags.
-	_, err := io.ReadFull(conn, head[:])
-	body, resp := make([]byte, max(binary.BigEndian.Uint32(head[:]), 5)-5), &kmsg.ProduceResponse{Version: req.Version}
-	if _, readErr := io.ReadFull(conn, body); errors.Join(err, readErr, resp.ReadFrom(body)) != nil {
-		t.Fatalf("no reply: %v", errors.Join(err, readErr))
 	}
 	if err := refusalOf(resp); err == nil || kerr.IsRetriable(err) {
 		t.Errorf("got %v, want a final refusal", err)
