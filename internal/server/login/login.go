@@ -15,12 +15,10 @@ import (
 	"net/netip"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/klamm-io/klamm/internal/notify"
+	"github.com/klamm-io/klamm/internal/pacedlog"
 	"github.com/klamm-io/klamm/internal/sasl"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
@@ -52,10 +50,7 @@ type Logins struct {
 	users        *users
 	keySets      map[keySource]*keySet
 	cores        *turns.Pool // For hashing passwords and checking signatures.
-
-	logger   *slog.Logger
-	lines    *rate.Limiter
-	unlogged atomic.Int64
+	failures     *pacedlog.Logger
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -63,15 +58,13 @@ type Logins struct {
 
 // New does not wait for any issuer: it keeps their keys up to date in the background, until [Logins.Close].
 func New(opts Options) *Logins {
-	const linesPerSecond, burst = 2, 50
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Logins{
 		failureDelay: opts.Config.FailedLoginDelay,
 		users:        newUsers(opts.Config, opts.Image),
 		keySets:      map[keySource]*keySet{},
 		cores:        turns.New(max(1, runtime.GOMAXPROCS(0)/4)),
-		logger:       opts.Logger,
-		lines:        rate.NewLimiter(linesPerSecond, burst),
+		failures:     pacedlog.New(opts.Logger),
 		stop:         stop,
 	}
 	if opts.HTTP == nil {
@@ -204,21 +197,10 @@ func (e *Exchange) advance(ctx context.Context, message []byte) ([]byte, *Sessio
 	return answer, session, nil
 }
 
-// logFailure limits its rate, since anyone can cause it.
 func (e *Exchange) logFailure(reason error) {
-	l := e.logins
-	if !l.lines.Allow() {
-		l.unlogged.Add(1)
-		return
-	}
-	attrs := []any{
+	e.logins.failures.Warn("a login failed",
 		"listener", e.attempt.Listener.Name, "remote", e.attempt.Remote, "mechanism", e.attempt.Mechanism,
-		"user", fmt.Sprintf("%.255s", e.claim.user), "reason", reason.Error(),
-	}
-	if unlogged := l.unlogged.Swap(0); unlogged > 0 {
-		attrs = append(attrs, "others_not_logged", unlogged)
-	}
-	l.logger.Warn("a login failed", attrs...)
+		"user", fmt.Sprintf("%.255s", e.claim.user), "reason", reason.Error())
 }
 
 // inTurn runs a costly check once one of the cores for that is free. A renewal has a connection at stake.

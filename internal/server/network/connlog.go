@@ -6,21 +6,18 @@ import (
 	"log/slog"
 	"net"
 	"runtime/debug"
-	"sync/atomic"
 
-	"golang.org/x/time/rate"
+	"github.com/klamm-io/klamm/internal/pacedlog"
 )
 
 // connLog says why the server closed a connection. Peers can cause that at will, so it limits its rate.
 type connLog struct {
-	logger  *slog.Logger
-	limiter *rate.Limiter
-	skipped atomic.Int64
+	logger *slog.Logger
+	paced  *pacedlog.Logger
 }
 
 func newConnLog(logger *slog.Logger) *connLog {
-	const linesPerSecond, burst = 2, 50
-	return &connLog{logger: logger, limiter: rate.NewLimiter(linesPerSecond, burst)}
+	return &connLog{logger: logger, paced: pacedlog.New(logger)}
 }
 
 func (l *connLog) closing(listener string, remote net.Addr, reason error) {
@@ -29,14 +26,7 @@ func (l *connLog) closing(listener string, remote net.Addr, reason error) {
 		l.logger.Error("closing a connection", append(attrs, "stack", bug.stack)...)
 		return
 	}
-	if !l.limiter.Allow() {
-		l.skipped.Add(1)
-		return
-	}
-	if skipped := l.skipped.Swap(0); skipped > 0 {
-		attrs = append(attrs, "others_not_logged", skipped)
-	}
-	l.logger.Warn("closing a connection", attrs...)
+	l.paced.Warn("closing a connection", attrs...)
 }
 
 // panicError is a panic in a handler. It costs only the connection on which it happened.
