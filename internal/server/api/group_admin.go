@@ -17,6 +17,7 @@ func itself(id string) string { return id }
 
 func (s *Server) listGroups(c *Call, req *kmsg.ListGroupsRequest) kmsg.Response {
 	c.Yield()
+	c.enter(s.lanes.listing)
 	summaries, err := s.groups.List(c.Context())
 	resp := &kmsg.ListGroupsResponse{ErrorCode: codeFor(err)}
 	seesAll := c.mayOnCluster(kmsg.ACLOperationDescribe)

@@ -1,20 +1,32 @@
 package api
 
-import "runtime"
+import (
+	"runtime"
+
+	"golang.org/x/sync/semaphore"
+)
 
 // A lane is where requests do one kind of long work, first come first served, on at most half of the cores.
 // They hold no handler slot meanwhile, so however many there are, they delay only their own kind.
 type lane chan struct{}
 
 type lanes struct {
-	expanding lane // Batches that take long to decompress.
-	searching lane // Offsets by time.
-	listing   lane // Replies that cover the whole cluster.
+	expanding  lane // Batches that take long to decompress.
+	searching  lane // Offsets by time.
+	describing lane // Metadata of many partitions.
+	listing    lane // All groups or transactional ids.
+
+	// The requests that wait to expand keep their part of queued.max.request.bytes, and must leave most for others.
+	expandingRoom      *semaphore.Weighted
+	expandingRoomBytes int64
 }
 
-func newLanes() lanes {
-	width := max(runtime.GOMAXPROCS(0)/2, 1)
-	return lanes{make(lane, width), make(lane, width), make(lane, width)}
+func newLanes(requestBudgetBytes int64) lanes {
+	width, room := max(runtime.GOMAXPROCS(0)/2, 1), requestBudgetBytes/4
+	return lanes{
+		expanding: make(lane, width), searching: make(lane, width), describing: make(lane, width), listing: make(lane, width),
+		expandingRoom: semaphore.NewWeighted(room), expandingRoomBytes: room,
+	}
 }
 
 // enter waits for a place at the back of a lane. The call keeps that until it enters again, yields or has its reply.

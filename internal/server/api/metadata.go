@@ -20,7 +20,7 @@ func (s *Server) metadata(c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 		refusals = s.autoCreate(c, s.image(), req.Topics)
 	}
 	if partitionsAskedFor(s.image(), req, all) > maxQuickPartitions {
-		c.enter(s.lanes.listing)
+		c.enter(s.lanes.describing)
 	}
 	view := c.view()
 	if all {

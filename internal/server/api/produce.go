@@ -49,7 +49,7 @@ type produce struct {
 	// unready counts the acks, from the first, that are not known to be ready.
 	unready int
 
-	began        time.Time // The appends.
+	expansion
 	explanations int
 	firstRefusal error
 }
@@ -73,6 +73,7 @@ func (s *Server) produce(c *Call, body []byte) error {
 	case p.request.TransactionalID != "":
 		p.verification = p.verify(c, len(body))
 	}
+	p.expansion = expansion{began: time.Now(), requestBytes: int64(len(body))}
 	p.appendAll(c)
 	p.verification = verification{}
 	p.request.Reset()
@@ -93,12 +94,13 @@ func (s *Server) produce(c *Call, body []byte) error {
 }
 
 func (p *produce) appendAll(c *Call) {
+	defer p.endExpansion()
 	count := 0
 	for i := range p.request.Topics {
 		count += len(p.request.Topics[i].Partitions)
 	}
 	p.outcomes, p.acks = slices.Grow(p.outcomes, count), slices.Grow(p.acks, count)
-	p.unready, p.began = count, time.Now()
+	p.unready = count
 	for i := range p.request.Topics {
 		topic := &p.request.Topics[i]
 		first := len(p.outcomes)

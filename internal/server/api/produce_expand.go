@@ -14,8 +14,19 @@ import (
 // After the second its compressed batches are refused, so that it gives back its memory.
 const quickExpansion, maxExpansion = 250 * time.Millisecond, 10 * time.Second
 
-var errExpansionTooLong = wire.Errorf(kerr.RequestTimedOut,
-	"the request's batches took over %v to decompress, and this one was not stored; send fewer at once", maxExpansion)
+var (
+	errExpansionTooLong = wire.Errorf(kerr.RequestTimedOut,
+		"the request's batches took over %v to decompress, and this one was not stored; send fewer at once", maxExpansion)
+	errNoRoomToExpand = wire.Errorf(kerr.RequestTimedOut,
+		"too many requests are waiting for large batches to be decompressed, and this one was not stored; try again")
+)
+
+// expansion is how far a Produce has come with decompressing its batches.
+type expansion struct {
+	began        time.Time
+	requestBytes int64
+	roomBytes    int64 // What it holds of the lane's room.
+}
 
 // validate checks a batch under quick rules if it can, and otherwise in the lane for expanding.
 func (p *produce) validate(c *Call, sent record.Batch, rules *record.Rules) (record.Batch, error) {
@@ -34,13 +45,27 @@ func (p *produce) validate(c *Call, sent record.Batch, rules *record.Rules) (rec
 	return coder.Validate(sent, &patient, nowMillis)
 }
 
-// awaitExpansion waits for the turn of one batch, unless the request's time is up.
+// awaitExpansion waits for the turn of one batch, unless there is no room to wait or the request's time is up.
 func (p *produce) awaitExpansion(c *Call) error {
+	lanes := &p.server.lanes
+	if p.roomBytes == 0 {
+		size := min(p.requestBytes, lanes.expandingRoomBytes) // The largest get their turn when they are alone.
+		if !lanes.expandingRoom.TryAcquire(size) {
+			return errNoRoomToExpand
+		}
+		p.roomBytes = size
+	}
 	if time.Since(p.began) < maxExpansion {
-		c.enter(p.server.lanes.expanding)
+		c.enter(lanes.expanding)
 	}
 	if time.Since(p.began) >= maxExpansion {
 		return errExpansionTooLong
 	}
 	return nil
+}
+
+func (p *produce) endExpansion() {
+	if p.roomBytes > 0 {
+		p.server.lanes.expandingRoom.Release(p.roomBytes)
+	}
 }

@@ -96,7 +96,7 @@ func NewServer(opts Options) *Server {
 		apis:          indexByKey(table()),
 		entries:       semaphore.NewWeighted(maxOpenEntries),
 		waitingRoom:   semaphore.NewWeighted(opts.Config.QueuedMaxResponseBytes / waitingRoomDivisor),
-		lanes:         newLanes(),
+		lanes:         newLanes(opts.Config.QueuedMaxRequestBytes),
 		fetchSessions: newFetchSessionCache(opts.Config.FetchSessionSlots),
 		shareSessions: newShareSessions(opts.Deliveries),
 		producerIDs:   producerIDs{turn: make(chan struct{}, 1)},

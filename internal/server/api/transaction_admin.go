@@ -52,9 +52,9 @@ func (s *Server) listTransactions(c *Call, req *kmsg.ListTransactionsRequest) km
 		return resp
 	}
 	c.Yield()
+	c.enter(s.lanes.listing)
 	listed, err := s.transactions.List(c.Context(), filter)
 	resp.ErrorCode = codeFor(err)
-	c.enter(s.lanes.listing)
 	for _, d := range listed {
 		if !c.may(c.api.needs, d.ID) {
 			continue
