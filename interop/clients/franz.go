@@ -65,11 +65,7 @@ func (f Franz) Produce(ctx context.Context, topic, codec string, records []Recor
 func (f Franz) Consume(ctx context.Context, topic, group string, emit func(Record)) error {
 	return f.with(func(c *kgo.Client) error {
 		for ctx.Err() == nil {
-			fetches := c.PollFetches(ctx)
-			fetches.EachRecord(func(r *kgo.Record) { emit(FromFranz(r)) })
-			// The client reports a lost session, and then joins again by itself.
-			err := fetches.Err()
-			if _, rejoins := errors.AsType[*kgo.ErrGroupSession](err); err != nil && !rejoins && ctx.Err() == nil {
+			if err := poll(ctx, c, emit); err != nil && ctx.Err() == nil {
 				return err
 			}
 		}
@@ -79,6 +75,17 @@ func (f Franz) Consume(ctx context.Context, topic, group string, emit func(Recor
 		}
 		return c.CommitUncommittedOffsets(context.WithoutCancel(ctx))
 	}, f.membership(topic, group)...)
+}
+
+// poll passes over a lost session, which the client reports and then mends by itself.
+func poll(ctx context.Context, c *kgo.Client, emit func(Record)) error {
+	fetches := c.PollFetches(ctx)
+	fetches.EachRecord(func(r *kgo.Record) { emit(FromFranz(r)) })
+	err := fetches.Err()
+	if _, rejoins := errors.AsType[*kgo.ErrGroupSession](err); rejoins {
+		return nil
+	}
+	return err
 }
 
 func (f Franz) membership(topic, group string) []kgo.Opt {

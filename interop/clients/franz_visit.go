@@ -23,7 +23,7 @@ func franzVisit(ctx context.Context, v Visit) error {
 		return err
 	}
 	f := Franz{Addr: v.Addr}
-	opts := append(f.membership(v.Topic, v.Topic), kgo.DialTLSConfig(config))
+	opts := append(f.membership(v.Topic, v.Topic), kgo.DialTLSConfig(config), kgo.DisableAutoCommit())
 	if v.Mechanism != "" {
 		opts = append(opts, kgo.SASL(map[string]sasl.Mechanism{
 			Plain:       plain.Auth{User: v.User, Pass: v.Password}.AsMechanism(),
@@ -38,10 +38,11 @@ func franzVisit(ctx context.Context, v Visit) error {
 			return err
 		}
 		err := v.repeat(func() error {
-			if err := c.ProduceSync(ctx, &kgo.Record{Topic: v.Topic, Value: []byte(v.User)}).FirstErr(); err != nil {
-				return err
+			sent, err := c.ProduceSync(ctx, &kgo.Record{Topic: v.Topic, Value: []byte(v.User)}).First()
+			for read := int64(-1); err == nil && read < sent.Offset; {
+				err = poll(ctx, c, func(r Record) { read = r.Offset })
 			}
-			return c.PollFetches(ctx).Err()
+			return err
 		})
 		if err != nil {
 			return err

@@ -31,7 +31,8 @@ final class Visitor {
   }
 
   private static String failureOf(Visit visit) {
-    try (var producer = new KafkaProducer<>(login(visit), new StringSerializer(), new StringSerializer())) {
+    try (KafkaProducer<String, String> producer =
+        new KafkaProducer<>(login(visit), new StringSerializer(), new StringSerializer())) {
       send(producer, visit);
       follow(producer, visit);
       return "";
@@ -49,16 +50,19 @@ final class Visitor {
   private static void follow(KafkaProducer<String, String> producer, Visit visit)
       throws ExecutionException, InterruptedException {
     Map<String, Object> config = login(visit);
-    config.putAll(Map.of("group.id", visit.topic(), "auto.offset.reset", "earliest"));
+    config.putAll(Map.of("group.id", visit.topic(), "auto.offset.reset", "earliest", "enable.auto.commit", false));
     try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
       consumer.subscribe(List.of(visit.topic()));
-      int read = 0;
-      while (read < visit.count()) {
-        int more = consumer.poll(Duration.ofSeconds(1)).count();
-        read += more;
-        if (more > 0 && read < visit.count()) {
+      long read = -1;
+      for (int offset = 0; offset < visit.count(); offset++) {
+        if (offset > 0) {
           Thread.sleep(visit.pauseMillis());
           send(producer, visit);
+        }
+        while (read < offset) {
+          for (var incoming : consumer.poll(Duration.ofSeconds(1))) {
+            read = incoming.offset();
+          }
         }
       }
       consumer.commitSync();

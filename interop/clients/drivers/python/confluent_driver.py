@@ -161,15 +161,15 @@ def visit(stay: Visit) -> None:
         check()
 
     send()
-    with closing(Consumer(config | {"group.id": stay["topic"], "auto.offset.reset": "earliest"})) as consumer:
+    member = {"group.id": stay["topic"], "auto.offset.reset": "earliest", "enable.auto.commit": False}
+    with closing(Consumer(config | member)) as consumer:
         consumer.subscribe([stay["topic"]])
-        for left in reversed(range(stay["count"])):
-            while (message := consumer.poll(1)) is None:
-                check()
-            checked(message)
-            if left:
+        for offset in range(stay["count"]):
+            if offset:
                 time.sleep(stay["pauseMillis"] / 1000)
                 send()
+            while (message := consumer.poll(1)) is None or checked(message).offset() != offset:
+                check()
         consumer.commit(asynchronous=False)
     check()
 

@@ -59,13 +59,13 @@ def visit(stay: Visit) -> None:
         "sasl_plain_password": stay["password"],
         "sasl_oauth_token_provider": FixedToken(stay["token"]),
     }
-    member = login | {"group_id": stay["topic"], "auto_offset_reset": "earliest"}
+    member = login | {"group_id": stay["topic"], "auto_offset_reset": "earliest", "enable_auto_commit": False}
     with closing(KafkaProducer(**login)) as producer, closing(KafkaConsumer(stay["topic"], **member)) as consumer:
-        for left in reversed(range(stay["count"])):
-            producer.send(stay["topic"], encode(stay["user"])).get()
-            next(consumer)
-            if left:
+        for offset in range(stay["count"]):
+            if offset:
                 time.sleep(stay["pauseMillis"] / 1000)
+            producer.send(stay["topic"], encode(stay["user"])).get()
+            next(message for message in consumer if message.offset == offset)
         consumer.commit()
 
 
