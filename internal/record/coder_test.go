@@ -45,6 +45,18 @@ func TestBatchThatExpandsWithoutBoundIsRefusedInLittleMemory(t *testing.T) {
 	})
 }
 
+func TestQuickRulesGiveUpOnlyOnLargeBatches(t *testing.T) {
+	eachCodec(t, compressedCodecs, func(t *testing.T, codec Codec) {
+		coder, quick := NewCoder(), &Rules{Quick: true}
+		if _, err := coder.Validate(pack(oneValue(make([]byte, 2*minScratchBytes)), codec), quick, now); err != nil {
+			t.Errorf("a batch that outgrows the first buffer got %v", err)
+		}
+		if _, err := coder.Validate(withPayload(stamped(now), codec, bomb(codec)), quick, now); !errors.Is(err, ErrSlow) {
+			t.Errorf("a batch that outgrows the last got %v", err)
+		}
+	})
+}
+
 func TestClaimedSizesAreNotAllocated(t *testing.T) {
 	const zstdMagic, emptyLastBlock = "\x28\xb5\x2f\xfd", "\x01\x00\x00"
 	for name, b := range map[string]Batch{

@@ -111,7 +111,7 @@ func (g *group) growthBy(c *Commit, producer *Producer) int {
 	if exists {
 		size = max(size-old.weight(), 0)
 	}
-	if pending := g.pendingOffsets[c.TopicPartition]; producer != nil && !(exists && len(pending) == 0) {
+	if pending := g.pendingOffsets[c.TopicPartition]; producer != nil && (!exists || len(pending) > 0) {
 		size += c.pendingWeight(c.Topic)
 		if i := indexOfProducer(pending, producer.ID); i >= 0 {
 			size = max(c.weight()-pending[i].weight(), 0)

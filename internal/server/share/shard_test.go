@@ -58,6 +58,7 @@ func (w *world) step(input any) (reply any) {
 		w.check(replayed.Replay(record.Record{Key: []byte(key), Value: w.log[key]}))
 	}
 	equal(w.T, "the replayed states", []any{replayed.groups, replayed.topics, replayed.states}, []any{w.shard.groups, w.shard.topics, w.shard.states})
+	equal(w.T, "the replayed bytes", replayed.Bytes(), w.shard.Bytes())
 	return reply
 }
 

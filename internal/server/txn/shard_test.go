@@ -183,6 +183,18 @@ func TestIDsAreBounded(t *testing.T) {
 	w.want(w.ask(w.initRequest(NoProducer)), kerr.PolicyViolation)
 }
 
+func TestExpiredIDGivesBackItsMemory(t *testing.T) {
+	w := newWorld(t)
+	w.want(w.ask(w.initRequest(NoProducer)), nil)
+	if live, replayed := w.shard.Bytes(), w.replayed(w.log).Bytes(); live == 0 || live != replayed {
+		t.Errorf("an id takes %d bytes, and %d once replayed", live, replayed)
+	}
+	w.advance(testConfig.IDExpiration)
+	if live, replayed := w.shard.Bytes(), w.replayed(w.log).Bytes(); live != 0 || replayed != 0 {
+		t.Errorf("an expired id takes %d bytes, and %d once replayed", live, replayed)
+	}
+}
+
 func TestListFilters(t *testing.T) {
 	w := newWorld(t)
 	p := w.begin()

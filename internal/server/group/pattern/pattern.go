@@ -80,6 +80,7 @@ type Pattern struct {
 
 	next     uint64 // The serial of the first name that it has not tried.
 	removals uint64
+	caughtUp bool // At any time.
 	// It last worked at this time, on the image with this index.
 	workedAt time.Time
 	index    uint64
@@ -95,7 +96,8 @@ func (c *Catalog) Compile(text string) (*Pattern, error) {
 }
 
 // Topics returns the matching names that it has found, in order, and a version that changes if they do and is never 0.
-// They must not be changed. They are the same for the same image and time. Unless it may grow, it looks for no more.
+// They must not be changed. They are the same for the same image and time.
+// Unless it may grow, it looks for no more than it had to find at first, as after a load.
 func (p *Pattern) Topics(image *metadata.Image, now time.Time, mayGrow bool) (names []string, version uint64) {
 	c := p.catalog
 	if p.index == image.Index && p.workedAt.Equal(now) {
@@ -106,7 +108,7 @@ func (p *Pattern) Topics(image *metadata.Image, now time.Time, mayGrow bool) (na
 		p.topics, p.removals = slices.DeleteFunc(slices.Clone(p.topics), c.lacks), c.removals
 		p.version++
 	}
-	if mayGrow && p.Behind() {
+	if (mayGrow || !p.caughtUp) && p.Behind() {
 		c.refill(now)
 		if found := p.catchUp(); len(found) > 0 {
 			found = append(found, p.topics...)
@@ -115,6 +117,7 @@ func (p *Pattern) Topics(image *metadata.Image, now time.Time, mayGrow bool) (na
 			p.version++
 		}
 	}
+	p.caughtUp = p.caughtUp || !p.Behind()
 	return p.topics, p.version
 }
 

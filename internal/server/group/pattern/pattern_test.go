@@ -75,11 +75,11 @@ func TestCostlyPatternFallsBehindAndHoldsUpNoOther(t *testing.T) {
 	if got, _ := cheap.Topics(image, start, true); !slices.Equal(got, names) {
 		t.Errorf("the cheap pattern has found %d topics", len(got))
 	}
-	if got, _ := costly.Topics(image, start.Add(time.Second), false); len(got) != 1 {
-		t.Errorf("with no room, the costly pattern has found %d topics", len(got))
-	}
-	if got, _ := costly.Topics(image, start.Add(2*time.Second), true); !slices.Equal(got, names) || costly.Behind() {
+	if got, _ := costly.Topics(image, start.Add(time.Second), false); !slices.Equal(got, names) || costly.Behind() {
 		t.Errorf("later, the costly pattern has found %d topics", len(got))
+	}
+	if got, _ := cheap.Topics(toggled(t, image, "0new"), start.Add(time.Second), false); !slices.Equal(got, names) {
+		t.Error("a pattern that had caught up has grown without room")
 	}
 }
 
