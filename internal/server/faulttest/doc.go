@@ -3,7 +3,7 @@
 //
 //	go test ./internal/server/faulttest -run PowerLoss -seeds 1000 [-first-seed 1]
 //	go test ./internal/server/faulttest -run Kill -kills 200
-//	go test ./internal/server/faulttest -run Limit -full -parallel 1 -v
+//	go test ./internal/server/faulttest -run TestLimit -full -parallel 1 -v
 //	go test ./internal/server/faulttest -run '^$' -fuzz FuzzAnyRequest
 //
 // A seed fixes the workload and the faults, but not Go's scheduling, so a run that fails also saves its history.

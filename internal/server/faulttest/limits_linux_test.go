@@ -153,7 +153,9 @@ func (s *siege) awaitCoordinator(kind int8) {
 func onceLoaded(request func(net.Conn, int) error) func(net.Conn, int) error {
 	return func(conn net.Conn, n int) error {
 		err := request(conn, n)
-		loading := func() bool { return errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.NotCoordinator) }
+		loading := func() bool {
+			return errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.NotCoordinator)
+		}
 		for deadline := time.Now().Add(patience); loading() && time.Now().Before(deadline); {
 			time.Sleep(10 * time.Millisecond)
 			err = request(conn, n)
@@ -308,7 +310,7 @@ func TestLimitOfTimeToDecompress(t *testing.T) {
 	}
 	const partitions = 200
 	s, req := startSiege(t, partitions, rig.Options{}), produceToMany(partitions, bomb(t))
-	s.withstand(600, func() {
+	s.withstand(1000, func() {
 		s.want(s.press(16, 16, func(conn net.Conn, _ int) error {
 			resp, err := exchange[*kmsg.ProduceResponse](conn, req)
 			if err != nil {
