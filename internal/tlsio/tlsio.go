@@ -1,11 +1,13 @@
 // Package tlsio is crypto/tls for connections that move a lot of data. By itself, that makes a record of each
-// write however small, and a system call of each record, which holds at most 16 KiB.
+// write however small, a system call of each record, which holds at most 16 KiB, and a read of each record too.
 package tlsio
 
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"net"
+	"os"
 	"sync"
 )
 
@@ -21,7 +23,7 @@ var (
 	batchPool  = sync.Pool{New: func() any { return new([batchBytes]byte) }}
 )
 
-// Conn is a TLS connection. One goroutine at a time may write to it.
+// Conn is a TLS connection. One goroutine at a time may read it, and one may write.
 type Conn struct {
 	*tls.Conn
 	socket batcher
@@ -42,6 +44,24 @@ func wrap(side func(net.Conn, *tls.Config) *tls.Conn, raw net.Conn, cfg *tls.Con
 // Close closes the socket at once. It sends no closing alert, which could wait for the peer: frames have
 // lengths, so neither side can take a cut for an end.
 func (c *Conn) Close() error { return c.socket.Close() }
+
+// Read waits for one record, and adds those that came with it. So its caller sees at once all the requests that
+// a peer has sent ahead, as it does without TLS, and can answer them together.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil {
+		return n, err
+	}
+	c.socket.drained = true
+	defer func() { c.socket.drained = false }()
+	for more := 0; err == nil && n < len(p); n += more {
+		more, err = c.Conn.Read(p[n:])
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = nil
+	}
+	return n, err
+}
 
 // Write writes all of p, or fails. After a failure the connection is of no more use.
 func (c *Conn) Write(p []byte) (int, error) {
@@ -103,11 +123,19 @@ func (c *Conn) writeRecords(parts [][]byte) error {
 // batcher is the socket as crypto/tls sees it. Between hold and release it gathers records.
 type batcher struct {
 	net.Conn
+	drained bool // Reads time out at once, which crypto/tls survives in the middle of a record too.
 
 	// A reader writes too, though seldom: an alert, or the answer to a change of keys.
 	mu     sync.Mutex
 	batch  *[batchBytes]byte // Nil unless it holds.
 	filled int
+}
+
+func (b *batcher) Read(p []byte) (int, error) {
+	if b.drained {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return b.Conn.Read(p)
 }
 
 func (b *batcher) hold() {

@@ -91,3 +91,29 @@ func TestCloseDoesNotWaitForAPeerThatDoesNotRead(t *testing.T) {
 		}
 	})
 }
+
+func TestAReadTakesEveryWholeRecordThatHasArrivedAndWaitsForNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server, socket := connect(t)
+		go func() { _ = server.Handshake() }()
+		if err := client.Handshake(); err != nil {
+			t.Fatal(err)
+		}
+		client.socket.hold()
+		for _, word := range []string{"one ", "two ", "three"} {
+			_, _ = io.WriteString(client, word)
+		}
+		records := client.socket.batch[:client.socket.filled]
+		go func() {
+			cut := len(records) - 3
+			_, _ = socket.Write(records[:cut])
+			_, _ = socket.Write(records[cut:])
+		}()
+		for _, want := range []string{"one two ", "three"} {
+			got := make([]byte, 100)
+			if n, err := server.Read(got); err != nil || string(got[:n]) != want {
+				t.Fatalf("read %q, %v; want %q", got[:n], err, want)
+			}
+		}
+	})
+}
