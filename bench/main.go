@@ -70,7 +70,7 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 		"; with -secure, " + harness.Join(secureWorkloads())
 	opts.Command, err = harness.Parse(args, progress, choices, func(flags *flag.FlagSet) {
 		flags.BoolVar(&opts.clustered, "cluster", false, "measure three nodes that each hold a replica, instead of one")
-		flags.BoolVar(&opts.secure, "secure", false, "measure one node over TLS, with SCRAM, 1,000 ACLs and quotas")
+		flags.BoolVar(&opts.secure, "secure", false, "measure one node over TLS, with SCRAM and 1,000 ACLs")
 		flags.StringVar(&systemNames, "systems", harness.Join(allSystems), "what to measure it on")
 		flags.BoolVar(&quick, "quick", false, "leave Kafka out of the systems")
 		flags.IntVar(&opts.inFlight, "in-flight", 5, "Produce or OffsetCommit requests in flight on a connection, from 1 to 5")

@@ -167,7 +167,7 @@ func (t *trial) produceLoad(ctx context.Context, s shape) (usage, error) {
 	}
 	// Kafka makes the files with the topic. klamm makes each when a partition's records first outgrow their place in memory.
 	var bytes float64
-	if t.system == klamm {
+	if t.system == klamm || t.system == klammGuarded {
 		bytes = float64(s.partitions) * 80e3
 	}
 	if err := t.fill(producers, bytes); err != nil {

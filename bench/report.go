@@ -19,7 +19,7 @@ func report(opts options, r results) string {
 		setting = fmt.Sprintf("%d nodes and replicas, and min.insync.replicas=%d", clusterNodes, minInSyncReplicas)
 	}
 	if opts.secure {
-		setting = fmt.Sprintf("TLS 1.3, SCRAM-SHA-256, %d ACLs, and quotas that are not reached", aclCount)
+		setting = fmt.Sprintf("TLS 1.3, SCRAM-SHA-256 and %d ACLs", aclCount)
 	}
 	modes := []system{klamm, klammCached, kafka, kafkaFlushing}
 	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
@@ -28,7 +28,7 @@ func report(opts options, r results) string {
 		r.table("Workload", loadRows, modes, all) +
 		r.table("Transactions and groups", coordinatorRows, modes, all) +
 		r.table("Workload", secureRows, modes, all) +
-		r.table("ACLs and quotas", guardedRows, withAndWithoutGuards, []comparison{{"Guarded", klammGuarded, klammCached}}) +
+		r.table("ACLs and quotas", guardedRows, withAndWithoutGuards, guardedComparisons) +
 		r.table("Measure", lifecycleRows, defaults, all[:1]) +
 		r.table("Workload", clusterRows, modes, all) +
 		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, all[:1]) +

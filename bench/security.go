@@ -38,11 +38,13 @@ var (
 
 	secureRows = []metric{secureSmallRate, secureBulkRate, secureCatchUpRate}
 
-	// These compare klammGuarded with klammCached, by their first target.
-	guardedSmallRate = metric{"Small, with ACLs and quotas that refuse nothing", records, targets{times(0.95)}}
-	guardedBulkRate  = metric{"Bulk, with the same", bandwidth, targets{times(0.95)}}
+	// The rows below compare klamm with itself.
+	guardedComparisons = []comparison{{"Defaults", klammGuarded, klamm}, {"Cached", klammCachedGuarded, klammCached}}
+
+	guardedSmallRate = metric{"Small, with ACLs and quotas that refuse nothing", records, targets{times(0.95), times(0.95)}}
+	guardedBulkRate  = metric{"Bulk, with the same", bandwidth, targets{times(0.95), times(0.95)}}
 	neighbourP50     = metric{"Send to arrival beside a throttled producer, p50", elapsed, targets{}}
-	neighbourP99     = metric{"The same, p99", elapsed, targets{times(0.5)}}
+	neighbourP99     = metric{"The same, p99", elapsed, targets{times(0.5), times(0.5)}}
 	noisyRate        = metric{"That producer, whose quota is 10 MB/s of requests", bandwidth, targets{}}
 
 	guardedRows = []metric{guardedSmallRate, guardedBulkRate, neighbourP50, neighbourP99, noisyRate}
@@ -60,8 +62,9 @@ func secureWorkloads() []workload {
 
 // besideThrottled measures latency. On a guarded broker, another user meanwhile sends Bulk as fast as it is let.
 func besideThrottled(ctx context.Context, t *trial) (err error) {
+	t.duration *= 5 // At that pace, it takes this long to see a checkpoint.
 	measure := latency(neighbourP50, neighbourP99)
-	if t.system != klammGuarded {
+	if t.system.process() != klammGuarded {
 		return measure(ctx, t)
 	}
 	noisy, noisyBroker := *t, *t.broker
@@ -77,7 +80,7 @@ func besideThrottled(ctx context.Context, t *trial) (err error) {
 	for _, p := range producers {
 		group.Go(func() error { return p.produce(&m, t.inFlight, math.MaxInt) })
 	}
-	err = sleep(ctx, t.duration) // For it to use up what a quota allows at first.
+	err = sleep(ctx, t.duration) // For it to use up its burst, and for the journal to grow to its load.
 	stop, before := t.startStopwatch(), m.done.Load()
 	err = errors.Join(err, measure(ctx, t))
 	requests := stop(m.done.Load()-before).perSecond / float64(bulk.requestRecords())
@@ -138,30 +141,36 @@ func (c *conn) logIn(ctx context.Context, m sasl.Mechanism) error {
 	})
 }
 
-// setRules creates the ACLs and the quotas, through a listener whose clients are super users.
-func setRules(ctx context.Context, addr string) error {
+// setRules creates the ACLs, and quotas if they are wanted, through a listener whose clients are super users.
+func setRules(ctx context.Context, addr string, withQuotas bool) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	c, err := access{}.dial(ctx, addr)
 	if err != nil {
 		return err
 	}
-	const unreachable = 1e12
-	quotas, err := call[*kmsg.AlterClientQuotasResponse](c, &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{
-		quotaOf(loadUser, unreachable, "producer_byte_rate", "consumer_byte_rate", "request_percentage"),
-		quotaOf(noisyUser, noisyBytesPerSecond, "producer_byte_rate"),
-	}})
-	for _, entry := range quotas.Entries {
-		err = errors.Join(err, codeError(kmsg.AlterClientQuotas, entry.ErrorCode))
-	}
-	if err != nil {
-		return err
+	if withQuotas {
+		if err := c.setQuotas(); err != nil {
+			return err
+		}
 	}
 	created, err := call[*kmsg.CreateACLsResponse](c, &kmsg.CreateACLsRequest{Creations: acls()})
 	for _, result := range created.Results {
 		err = errors.Join(err, codeError(kmsg.CreateACLs, result.ErrorCode))
 	}
 	return errors.Join(err, sleep(ctx, 100*time.Millisecond)) // Kafka's broker hears of them just after its controller.
+}
+
+func (c *conn) setQuotas() error {
+	const unreachable = 1e12
+	resp, err := call[*kmsg.AlterClientQuotasResponse](c, &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{
+		quotaOf(loadUser, unreachable, "producer_byte_rate", "consumer_byte_rate", "request_percentage"),
+		quotaOf(noisyUser, noisyBytesPerSecond, "producer_byte_rate"),
+	}})
+	for _, entry := range resp.Entries {
+		err = errors.Join(err, codeError(kmsg.AlterClientQuotas, entry.ErrorCode))
+	}
+	return err
 }
 
 func quotaOf(user string, value float64, keys ...string) (entry kmsg.AlterClientQuotasRequestEntry) {

@@ -18,18 +18,21 @@ type system string
 const (
 	klamm         system = "klamm"
 	klammCached   system = "klamm-cached"
-	klammGuarded  system = "klamm-guarded" // Cached, with SCRAM, ACLs and quotas.
 	kafka         system = "kafka"
 	kafkaFlushing system = "kafka-flushing"
+
+	// These two have SCRAM, ACLs and quotas.
+	klammGuarded       system = "klamm-guarded"
+	klammCachedGuarded system = "klamm-cached-guarded"
 )
 
 // allSystems alternates the brokers, so that a drift in the machine's speed favours neither.
-var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing, klammGuarded}
+var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing, klammGuarded, klammCachedGuarded}
 
 var everyPromise = []system{klamm, kafka, klammCached, kafkaFlushing}
 
 // withAndWithoutGuards is for what ACLs and quotas cost.
-var withAndWithoutGuards = []system{klammCached, klammGuarded}
+var withAndWithoutGuards = []system{klamm, klammGuarded, klammCached, klammCachedGuarded}
 
 var defaults = []system{klamm, kafka}
 
@@ -44,15 +47,15 @@ func (s system) isKafka() bool { return s == kafka || s == kafkaFlushing }
 
 // process returns the system whose process serves s.
 func (s system) process() system {
-	return cmp.Or(map[system]system{klammCached: klamm, kafkaFlushing: kafka}[s], s)
+	return cmp.Or(map[system]system{klammCached: klamm, kafkaFlushing: kafka, klammCachedGuarded: klammGuarded}[s], s)
 }
 
 // topicConfigs sets the promise by topic, so that one warm process serves both of its broker's systems.
 func (s system) topicConfigs() map[string]string {
 	return map[system]map[string]string{
-		klammCached:   {"write.caching": "true"},
-		klammGuarded:  {"write.caching": "true"},
-		kafkaFlushing: {flushMessages: "1"},
+		klammCached:        {"write.caching": "true"},
+		klammCachedGuarded: {"write.caching": "true"},
+		kafkaFlushing:      {flushMessages: "1"},
 	}[s]
 }
 
@@ -78,8 +81,11 @@ func (o options) startBroker(ctx context.Context, s system) (*broker, error) {
 		start, startCluster = rig.StartKafka, rig.StartKafkaCluster
 		// Otherwise a deleted topic keeps its files for a minute, and the disk fills.
 		opts.Settings = map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "1000"}
+		if o.secure { // What Go chooses. Java would choose AES-256, which costs more.
+			opts.Settings["ssl.cipher.suites"] = "TLS_AES_128_GCM_SHA256"
+		}
 	}
-	if o.secure || s == klammGuarded {
+	if o.secure || s.process() == klammGuarded {
 		return startGuarded(ctx, start, opts, o.secure)
 	}
 	if !o.clustered {
@@ -110,7 +116,7 @@ func startGuarded(ctx context.Context, start func(context.Context, rig.Options) 
 		return nil, err
 	}
 	b := &broker{access: access, addrs: []string{process.Secured[listener]}, processes: []*rig.Broker{process}, dir: opts.Dir}
-	if err := setRules(ctx, process.Addr); err != nil {
+	if err := setRules(ctx, process.Addr, !withTLS); err != nil {
 		return nil, errors.Join(err, b.discard())
 	}
 	return b, nil
