@@ -42,10 +42,11 @@ func (s *Store) noteChangedLog() {
 func (s *Store) runCheckpointer() {
 	due := time.NewTimer(checkpointInterval)
 	defer due.Stop()
-	for failing, shedAt := false, time.Now(); s.await(s.checkpointWanted, due.C); {
+	began := time.Now()
+	for failing, shedAt := false, began; s.await(s.checkpointWanted, due.C); {
 		if time.Since(shedAt) >= checkpointInterval {
 			shedAt = time.Now()
-			s.shedProducers()
+			s.shedProducers(shedAt.Sub(began))
 		}
 		var err error
 		if s.changed.Load() || s.allowance.Load() < 0 || s.journal.hasSurplus() || s.tails.Load() > 0 {

@@ -68,6 +68,7 @@ func (l *Log) checkProducer(b record.Batch, verifiedAt int64) (original *produce
 		return nil, err
 	}
 	if original := p.original(b); original != nil {
+		p.renew()
 		return original, nil
 	}
 	if b.IsTransactional() {

@@ -3,6 +3,7 @@ package storage
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -72,16 +73,39 @@ func (l *Log) expireProducers(cutoffMs int64) {
 	}
 }
 
-// shedProducers expires the longest idle producers early, while there are too many.
-func (s *Store) shedProducers() {
+// renew begins the idle time anew, of a producer that has written nothing more but may be retrying.
+func (p *producer) renew() {
+	if p.idleSinceMs != 0 {
+		p.idleSinceMs = time.Now().UnixMilli()
+	}
+}
+
+// renewUnanswered renews the producers whose last batch is not committed. While a partition has too few replicas,
+// their retries are refused before they reach the log.
+func (l *Log) renewUnanswered() {
+	committed := l.committed.Load()
+	if committed >= l.end {
+		return
+	}
+	for _, p := range l.producers {
+		if p.count > 0 && p.batches[p.count-1].endOffset > committed {
+			p.renew()
+		}
+	}
+}
+
+// shedProducers expires the longest idle producers early, while there are too many. Those that were retrying while
+// the node was down first get the time to come back.
+func (s *Store) shedProducers(uptime time.Duration) {
 	for _, idle := range earlyExpirations {
-		if s.producerStates.Load() <= s.config.MaxProducerStates/2 {
+		if s.producerStates.Load() <= s.config.MaxProducerStates/2 || uptime < slices.Min(earlyExpirations) {
 			break
 		}
 		cutoffMs := time.Now().Add(-idle).UnixMilli()
 		for _, l := range s.Logs() {
 			l.mu.Lock()
 			if l.writable() == nil {
+				l.renewUnanswered()
 				l.expireProducers(cutoffMs)
 			}
 			l.mu.Unlock()

@@ -24,9 +24,7 @@ func transactionFrom(producerID int64) record.Batch {
 
 func (f *fixture) crowdedLog(topic string) *Log {
 	f.store.config.MaxProducerStates = fewProducerStates
-	l := f.store.Log(testID(topic, 1))
-	l.Configure(topicConfig(nil), false)
-	return l
+	return f.log(topic, nil)
 }
 
 // inventProducers appends under new ids until one is refused, and returns how many were not.
@@ -65,6 +63,43 @@ func TestFloodOfProducersCostsNoOtherItsState(t *testing.T) {
 			f.Errorf("%d new producers were taken, and the open transaction's is known: %t", taken, flooded.HasProducer(inTransaction))
 		}
 	})
+}
+
+func TestProducerThatMayBeRetryingDoesNotExpireEarly(t *testing.T) {
+	const retrying = 1000
+	for name, wait := range map[string]func(*fixture, *Log){
+		"its retries reach the log": func(f *fixture, l *Log) {
+			for range 10 {
+				time.Sleep(time.Minute)
+				_, err := l.Append(batchFrom(retrying, 0), 0)
+				must(f, err)
+			}
+		},
+		"its batch is not committed": func(_ *fixture, l *Log) {
+			l.SetCommitted(0)
+			time.Sleep(10 * time.Minute)
+		},
+		"the node was down": func(f *fixture, _ *Log) {
+			must(f, f.store.Close())
+			time.Sleep(time.Hour)
+			f.open()
+			f.crowdedLog("a")
+			time.Sleep(time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withStore(t, defaultLimits(), func(f *fixture) {
+				l := f.crowdedLog("a")
+				_, err := l.Append(batchFrom(retrying, 0), 0)
+				must(f, err)
+				f.inventProducers(l, 0)
+				wait(f, l)
+				if again, err := f.crowdedLog("a").Append(batchFrom(retrying, 0), 0); err != nil || again.BaseOffset != 0 {
+					f.Errorf("the retry got %+v and %v, want the original", again, err)
+				}
+			})
+		})
+	}
 }
 
 func TestProducersAreCountedThroughRestartAndDeletion(t *testing.T) {
