@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -29,6 +30,7 @@ func recount(s *Shard) (total int) {
 			total += m.Identity.weight() + m.profile.weight()
 		}
 		if c := g.modern; c != nil {
+			total += partitionBytes * c.vacated
 			for _, m := range c.members {
 				total += m.weight()
 			}
@@ -71,5 +73,20 @@ func TestExhaustedBudgetRefusesOnlyGrowth(t *testing.T) {
 		commit("old", 0, "", &Producer{ID: 2}), commit("old", 0, strings.Repeat("x", 100), nil), commit("old", 1, "", nil), commit("new", 0, "", nil))
 	if want := "NONE NONE NONE " + strings.Repeat("INVALID_COMMIT_OFFSET_SIZE ", 3) + "POLICY_VIOLATION\n"; got != want {
 		t.Errorf("got %swant %s", got, want)
+	}
+}
+
+func TestExhaustedBudgetLetsMembersTakeOverFromOneThatLeft(t *testing.T) {
+	w := runAll("records off", "create-topic x partitions=4", "beat a", "beat b")
+	w.advance(time.Second)
+	w.run("beat a")
+	w.budget = machine.NewBudget(1)
+	w.reload()
+	w.run("beat b epoch=-1")
+	w.advance(time.Second)
+	w.run("beat a")
+	c := w.shard.groups["g"].modern
+	if members := c.sortedMembers(); len(members) != 1 || len(members[0].target) != 4 || c.vacated != 0 {
+		t.Errorf("the one that stayed is not to have all four partitions:\n%s", w.story())
 	}
 }

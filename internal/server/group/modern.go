@@ -37,6 +37,9 @@ type modernGroup struct {
 	support     map[string]int // How many of those offer each protocol.
 	memberBytes int
 	weight      int // The sum of what they have weighed.
+	// vacated counts the partitions that the target gave to members who have gone. Their memory stays claimed, so that
+	// the others can take them over whatever the budget.
+	vacated int
 
 	imageIndex uint64 // That of the image from which timing and topicsHash come.
 	timing     timing
@@ -282,6 +285,7 @@ func (c *modernGroup) keepAlive(m *modernMember) {
 
 // remove takes a member out, and frees its partitions. The caller sees to a downgrade.
 func (c *modernGroup) remove(m *modernMember) {
+	c.vacated += len(m.target)
 	c.forget(m)
 	c.follow(true)
 	c.eraseMember(m)

@@ -107,6 +107,7 @@ func (c *modernGroup) readEpoch(r *kbin.Reader) {
 
 // writeTargetEpoch says that the members' targets are those of the group's epoch.
 func (c *modernGroup) writeTargetEpoch() {
+	c.vacated = 0
 	c.targetEpoch, c.assignedAtMs = c.epoch, c.shard.turn.Now.UnixMilli()
 	b := appendTag(kbin.AppendInt32(newValue(), c.targetEpoch), kbin.AppendInt64(nil, c.assignedAtMs))
 	c.write(&c.stored, targetEpochRecord, "", b)

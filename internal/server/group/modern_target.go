@@ -154,7 +154,7 @@ func (c *modernGroup) retarget() error {
 	members := c.sortedMembers()
 	targets, work := c.plan(members)
 	c.nextTarget = turn.Now.Add(max(c.timing.assignment, min(time.Duration(work-freeWork)*pausePerWork, maxPause)))
-	added := 0
+	added := -c.vacated
 	for i, m := range members {
 		if c.noTarget = c.checkFits(m, targets[i]); c.noTarget != nil {
 			return c.noTarget

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"testing"
@@ -20,9 +21,10 @@ var (
 // world is a shard whose log is compacted and replayed after every step.
 type world struct {
 	*testing.T
-	shard *Shard
-	image *metadata.Image
-	log   map[string][]byte
+	shard  *Shard
+	image  *metadata.Image
+	log    map[string][]byte
+	budget *machine.Budget
 }
 
 func newWorld(t *testing.T) *world {
@@ -49,7 +51,7 @@ func (w *world) change(r metadata.Record) {
 }
 
 func (w *world) step(input any) (reply any) {
-	var turn machine.Turn
+	turn := machine.Turn{Memory: machine.Account{Budget: w.budget}}
 	turn.Begin(t0, w.image, 1<<20)
 	w.shard.Step(&turn, 1, input)
 	w.check(turn.End(w.append, func(r machine.Reply) { reply = r.Value }))
@@ -101,6 +103,25 @@ func TestOnlyTheLastToLoadAStateCanSaveIt(t *testing.T) {
 	equal(t, "successor", w.load(orders, successor, NoOffset), Loaded{State: state})
 	equal[error](t, "a deposed save", w.save(again, 0, State{}), kerr.FencedLeaderEpoch)
 	equal(t, "a deposed load", w.load(orders, Fence{3, 9}, 0), Loaded{Err: kerr.FencedLeaderEpoch})
+}
+
+func TestExhaustedBudgetRefusesOnlyNewStatesAndManyRuns(t *testing.T) {
+	w, fence, successor := newWorld(t), Fence{3, 1}, Fence{4, 1}
+	withRuns := func(count int64) (state State) {
+		for n := range count {
+			state.Runs = append(state.Runs, Run{n, n + 1, Exhausted, 5})
+		}
+		return state
+	}
+	w.load(orders, fence, 0)
+	w.budget = machine.NewBudget(1)
+	equal(t, "a few runs", w.save(fence, 1, withRuns(32)), nil)
+	for _, err := range []error{w.save(fence, 2, withRuns(33)), w.load(payments, fence, 0).Err} {
+		if !errors.Is(err, kerr.PolicyViolation) {
+			t.Errorf("growth got %v", err)
+		}
+	}
+	equal(t, "a successor", w.load(orders, successor, NoOffset), Loaded{State: withRuns(32)})
 }
 
 func TestAlterAndDeleteFenceTheLeader(t *testing.T) {

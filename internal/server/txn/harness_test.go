@@ -33,6 +33,7 @@ type world struct {
 	now           time.Time
 	image         *metadata.Image
 	maxBatchBytes int
+	budget        *machine.Budget
 
 	log      []record.Record
 	markers  []*Markers // Emitted, and not yet written.
@@ -50,7 +51,7 @@ func newWorld(t tester) *world {
 }
 
 func (w *world) step(call machine.Call, input any) {
-	var turn machine.Turn
+	turn := machine.Turn{Memory: machine.Account{Budget: w.budget}}
 	turn.Begin(w.now, w.image, w.maxBatchBytes)
 	w.shard.Step(&turn, call, input)
 	if err := turn.End(w.append, w.receive); err != nil {

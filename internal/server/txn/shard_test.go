@@ -195,6 +195,24 @@ func TestExpiredIDGivesBackItsMemory(t *testing.T) {
 	}
 }
 
+func TestExhaustedBudgetRefusesOnlyNewIDsAndLongLists(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	w.budget = machine.NewBudget(1)
+	w.want(w.ask(&Init{ID: "new", Timeout: timeout, Producer: NoProducer, UnusedID: w.newID()}), kerr.PolicyViolation)
+	w.want(w.ask(addRequest(p, 0)), nil)
+	all := make([]int32, 100)
+	for n := range all {
+		all[n] = int32(n)
+	}
+	w.want(w.ask(addRequest(p, all...)), kerr.CoordinatorNotAvailable)
+	if got := w.shard.transactions[id].partitions; len(got) != 1 {
+		t.Errorf("a refusal left the transaction with %v", got)
+	}
+	w.want(w.ask(w.endRequest(p, true, true)), nil)
+	w.begin() // A successor takes over.
+}
+
 func TestListFilters(t *testing.T) {
 	w := newWorld(t)
 	p := w.begin()
