@@ -66,9 +66,13 @@ func askController[Request, Outcome any](
 
 // askEach returns ask's answer for each of n things. It asks about many at once, so that their syncs overlap.
 func askEach[Answer any](c *Call, n int, ask func(ctx context.Context, i int) Answer) []Answer {
-	const maxAtOnce = 64
 	c.Yield()
-	ctx := c.Context()
+	return askTogether(c.Context(), n, ask)
+}
+
+// askTogether is askEach for a call that has yielded.
+func askTogether[Answer any](ctx context.Context, n int, ask func(ctx context.Context, i int) Answer) []Answer {
+	const maxAtOnce = 64
 	if n == 1 {
 		return []Answer{ask(ctx, 0)}
 	}

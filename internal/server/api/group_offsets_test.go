@@ -273,3 +273,29 @@ func TestRequestsAboutManyGroupsAnswerEachOnceAndInOrder(t *testing.T) {
 		n.wantLines("ListGroups", n.list(nil, nil))
 	})
 }
+
+func TestOnlyAFewFetchTheOffsetsOfWholeGroupsAtOnce(t *testing.T) {
+	const atOnce, commitTimeout = 4, 5 * time.Second
+	for _, version := range []int16{7, 8} {
+		onGroupNode(t, nil, func(n *groupNode) {
+			nodetest.Ask[*kmsg.OffsetCommitResponse](n.conn, offsetCommitOf(7, "g", 1, "x"))
+			slowRecordSyncs(n.Machine, time.Minute) // Each fetch then takes until it gives up on the next commit.
+			n.conn.Send(offsetCommitOf(7, "g", 2, "x"))
+			whole := &kmsg.OffsetFetchRequest{Version: version, Group: "g", Groups: []kmsg.OffsetFetchRequestGroup{{Group: "g"}}}
+			synctest.Wait()
+			for range atOnce {
+				n.Dial().Send(whole)
+			}
+			synctest.Wait()
+			start, last := time.Now(), n.Dial()
+			last.Send(whole)
+			nodetest.Ask[*kmsg.OffsetFetchResponse](n.Dial(), &kmsg.OffsetFetchRequest{
+				Version: 7, Group: "g", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "x", Partitions: []int32{0}}},
+			})
+			wantElapsed(n.t, start, commitTimeout)
+			nodetest.Reply[*kmsg.OffsetFetchResponse](last, whole)
+			wantElapsed(n.t, start, 2*commitTimeout)
+			time.Sleep(time.Minute)
+		})
+	}
+}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -34,7 +35,17 @@ func (s *Server) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Respons
 		reply.ErrorCode = codeFor(err)
 		return reply
 	}
-	return &kmsg.OffsetFetchResponse{Groups: askEach(c, len(asked), fetch)}
+	s.yieldToFetch(c, asked...)
+	return &kmsg.OffsetFetchResponse{Groups: askTogether(c.Context(), len(asked), fetch)}
+}
+
+// yieldToFetch also waits for a lane if a whole group is asked for, since the request's size then says nothing of
+// the reply's.
+func (s *Server) yieldToFetch(c *Call, asked ...kmsg.OffsetFetchRequestGroup) {
+	c.Yield()
+	if slices.ContainsFunc(asked, func(g kmsg.OffsetFetchRequestGroup) bool { return g.Topics == nil }) {
+		c.enter(s.lanes.exporting)
+	}
 }
 
 func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
@@ -45,7 +56,7 @@ func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kms
 			asked.Topics[i].Topic, asked.Topics[i].Partitions = t.Topic, t.Partitions
 		}
 	}
-	c.Yield()
+	s.yieldToFetch(c, asked)
 	topics, err := s.fetchGroupOffsets(c.Context(), c, asked, req.RequireStable)
 	if err != nil && req.Version < firstOffsetFetchWithGroupError {
 		for _, t := range asked.Topics {

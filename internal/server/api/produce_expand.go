@@ -26,6 +26,7 @@ type expansion struct {
 	began        time.Time
 	requestBytes int64
 	roomBytes    int64 // What it holds of the lane's room.
+	keepsTurn    bool
 }
 
 // validate checks a batch under quick rules if it can, and otherwise in the lane for expanding.
@@ -46,6 +47,9 @@ func (p *produce) validate(c *Call, sent record.Batch, rules *record.Rules) (rec
 }
 
 // awaitExpansion waits for the turn of one batch, unless there is no room to wait or the request's time is up.
+//
+// A restore stores all of a partition's batches or none. Several that took turns could all run out of time, at every
+// try, so one keeps its first turn, and its time counts from then.
 func (p *produce) awaitExpansion(c *Call) error {
 	lanes := &p.server.lanes
 	if p.roomBytes == 0 {
@@ -55,11 +59,14 @@ func (p *produce) awaitExpansion(c *Call) error {
 		}
 		p.roomBytes = size
 	}
-	if time.Since(p.began) < maxExpansion {
+	if !p.keepsTurn && time.Since(p.began) < maxExpansion {
 		c.enter(lanes.expanding)
 	}
 	if time.Since(p.began) >= maxExpansion {
 		return errExpansionTooLong
+	}
+	if !p.keepsTurn && p.request.Acks == wire.AcksRestore {
+		p.keepsTurn, p.began = true, time.Now()
 	}
 	return nil
 }

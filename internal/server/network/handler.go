@@ -108,6 +108,15 @@ func (r *Request) Yield() {
 	}
 }
 
+// ReleaseSlot gives back the request's handler slot, and nothing else. It is for a handler that has long work to do
+// on its frame, and bounds by other means how many do so at once.
+func (r *Request) ReleaseSlot() {
+	if r.hasSlot {
+		r.hasSlot = false
+		r.processor.server.requests.handlers.release()
+	}
+}
+
 // Reply returns the buffer to append the reply to.
 func (r *Request) Reply() *wire.Buffer {
 	r.replied = true

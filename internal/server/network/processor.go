@@ -207,15 +207,8 @@ func (p *Processor) acquireSlot() error {
 	return p.server.requests.admit(p.alive)
 }
 
-func (p *Processor) releaseSlot() {
-	if p.request.hasSlot {
-		p.request.hasSlot = false
-		p.server.requests.handlers.release()
-	}
-}
-
 func (p *Processor) yield() {
-	p.releaseSlot()
+	p.request.ReleaseSlot()
 	p.frames.disown()
 	p.request.Frame = nil
 	if !p.request.replied { // Otherwise the handler has the buffer.
@@ -226,7 +219,7 @@ func (p *Processor) yield() {
 
 // endRequest gives back all that the request holds, however far it got, and queues its deferred reply.
 func (p *Processor) endRequest() {
-	p.releaseSlot()
+	p.request.ReleaseSlot()
 	p.frames.release()
 	if p.request.yielded {
 		p.server.replies.add(&p.socket.claim, -p.request.kept)
