@@ -34,6 +34,7 @@ func sized[T any](lowered, atFull T) T {
 func lowering(key string, value int) rig.Options {
 	return rig.Options{Settings: sized(map[string]string{
 		key: strconv.Itoa(value), "offsets.topic.num.partitions": "2", "transaction.state.log.num.partitions": "2",
+		"offsets.commit.timeout.ms": "3600000", // So that a slow disk cannot pass for a refusal.
 	}, nil)}
 }
 
@@ -283,7 +284,9 @@ func TestLimitOfProducerIDs(t *testing.T) {
 
 func TestLimitOfFetchSessionsLeavesSomeForOtherPrincipals(t *testing.T) {
 	opts, partitions := lowering("max.incremental.fetch.session.cache.slots", 10), sized[int32](10, widePartitions)
-	opts.Security = withUser
+	if opts.Security = withUser; !*full {
+		opts.Settings["connections.max.login.ms"] = "3600000"
+	}
 	s, errDeclined := startSiege(t, partitions, opts), errors.New("the session was declined")
 	topic := kmsg.FetchRequestTopic{Topic: targetTopic}
 	for n := range partitions {
