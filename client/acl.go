@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -41,8 +42,17 @@ func aclsFor(principal string, permission Permission, on Resource, operations []
 const wildcard = "*"
 
 // String returns a form such as: Allow User:alice Read on Topic orders from *.
+// A name with a space or anything unusual in it is quoted, so that no two ACLs read alike.
 func (a ACL) String() string {
-	return fmt.Sprintf("%s %s %s on %v from %s", a.Permission, a.Principal, a.Operation, a.Resource, cmp.Or(a.Host, wildcard))
+	return fmt.Sprintf("%s %s %s on %v from %s", a.Permission, word(a.Principal), a.Operation, a.Resource, word(cmp.Or(a.Host, wildcard)))
+}
+
+// word quotes a name that could pass for several, or for something else.
+func word(name string) string {
+	if quoted := strconv.Quote(name); strings.Contains(name, " ") || quoted != `"`+name+`"` {
+		return quoted
+	}
+	return name
 }
 
 // Filter returns the filter that matches this ACL and no other, if the ACL is complete.
@@ -91,9 +101,9 @@ func (r Resource) Prefixed() Resource {
 // String returns a form such as "Topic orders" or "Topic prefix orders.".
 func (r Resource) String() string {
 	if r.Prefix {
-		return fmt.Sprintf("%s prefix %s", r.Type, r.Name)
+		return fmt.Sprintf("%s prefix %s", r.Type, word(r.Name))
 	}
-	return fmt.Sprintf("%s %s", r.Type, r.Name)
+	return fmt.Sprintf("%s %s", r.Type, word(r.Name))
 }
 
 func (r Resource) pattern() Pattern {

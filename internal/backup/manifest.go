@@ -219,6 +219,11 @@ func (m *manifest) check() error {
 			return fmt.Errorf("%q cannot have the offsets %d to %d in %d bytes", p.TopicPartition, p.Start, p.End, p.Bytes)
 		}
 	}
+	for i, a := range m.ACLs {
+		if a.Host == "" { // To Kafka that is no host, and to the client it is any.
+			return fmt.Errorf(`ACL %d has no host; remove it, or give "*" for any`, i+1)
+		}
+	}
 	ends := m.ends()
 	for _, g := range m.Groups {
 		for _, offsets := range []byPartition[int64]{g.Offsets, g.ShareOffsets} {

@@ -245,6 +245,7 @@ func TestSlipInTheManifestIsRefusedWithItsCause(t *testing.T) {
 			{`"name": "a"`, `"name": "c"`, `group "readers" has an offset in "a-0"`},
 			{`"0": 0`, `"0": -5`, `group "readers" has an offset in "a-0"`},
 			{"readers", "lecteurs\xe9", "not in UTF-8"},
+			{`"version": 1,`, `"version": 1, "acls": [{"principal": "User:a", "host": ""}],`, "ACL 1 has no host"},
 			{`"version": 1,`, `"version": 1,,`, "line 2"},
 			{`"version": 1,`, `"version": 2, "more": 0,`, "format version 2"},
 		} {
