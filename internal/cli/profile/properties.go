@@ -13,6 +13,8 @@ import (
 	"github.com/klamm-io/klamm/internal/server/config"
 )
 
+const protocolKey, jaasKey = "security.protocol", "sasl.jaas.config"
+
 // propertyKeys has Java's names for the settings, and then librdkafka's.
 var propertyKeys = map[string]key{
 	"bootstrap.servers":                     brokers,
@@ -96,12 +98,13 @@ func readProperties(path string) (settings, error) {
 }
 
 func parseProperties(properties map[string]string) (settings, error) {
-	const protocolKey, jaasKey = "security.protocol", "sasl.jaas.config"
 	s := settings{}
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
 		v := value{text: strings.TrimSpace(properties[name]), origin: name, inFile: strings.HasSuffix(name, ".location")}
 		switch k, known := propertyKeys[name]; {
+		case !strings.HasSuffix(name, jaasKey) && holdsSetting(v.text):
+			errs = append(errs, errRunOn(name))
 		case name == protocolKey || name == jaasKey || v.text == "" && k != hostCheck:
 		case known:
 			errs = append(errs, s.add(k, v))
@@ -124,6 +127,22 @@ func parseProperties(properties map[string]string) (settings, error) {
 		return nil, errors.New("it has neither bootstrap.servers nor security.protocol; each line must be KEY=VALUE")
 	}
 	return s, nil
+}
+
+// holdsSetting reports whether a value has swallowed the line after it. That setting would be lost, and its secret
+// quoted in an error or sent as part of the value.
+func holdsSetting(text string) bool {
+	text = strings.ReplaceAll(text, " ", "")
+	return slices.ContainsFunc(append(slices.Collect(maps.Keys(propertyKeys)), protocolKey, jaasKey), func(name string) bool {
+		return securityWord.MatchString(name) && strings.Contains(text, name+"=")
+	})
+}
+
+func errRunOn(name string) error {
+	if !quotable.MatchString(name) {
+		name = "a key"
+	}
+	return fmt.Errorf(`the value of %s has a security setting in it; give each a line of its own, with no \ at its end`, name)
 }
 
 // add takes a value in any of the forms that clients have for it.

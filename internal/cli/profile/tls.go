@@ -15,7 +15,7 @@ import (
 )
 
 // impliesTLS lists the settings that have no use without TLS.
-var impliesTLS = []key{ca, cert, privateKey, serverName}
+var impliesTLS = []key{ca, cert, privateKey, serverName, caPassword, keyPassword}
 
 func (s settings) wantsTLS() (bool, error) {
 	implied, wanted := s.first(impliesTLS...)
