@@ -48,8 +48,8 @@ func TestATypedPasswordIsNotShown(t *testing.T) {
 
 func TestNamesInTablesAreShownAsText(t *testing.T) {
 	s := newShell(t)
-	s.run("quota set --client-id \x1b[2Jé\u202e --produce 1MB", "")
-	if got := s.run("quota list", ""); !strings.Contains(got, ` \x1b[2Jé\u202e `) {
+	s.run("quota set --client-id \x1b[2Jé\u202e\xff --produce 1MB", "")
+	if got := s.run("quota list", ""); !strings.Contains(got, ` \x1b[2Jé\u202e\xff `) {
 		t.Errorf("the list is %q", got)
 	}
 }
