@@ -40,7 +40,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "forget producers on a follower", file: "storage/append.go",
-		right: "if l.producers.remember(b, l.start > 0);", wrong: "if l.begun != noEpoch { l.producers.remember(b, l.start > 0) }; if",
+		right: "if l.rememberProducer(b);", wrong: "if l.begun != noEpoch { l.rememberProducer(b) }; if",
 	},
 	{
 		name: "skip a truncation", file: "replica/subscription.go",
