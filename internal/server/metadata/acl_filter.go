@@ -65,7 +65,7 @@ func (s *ACLs) Matching(f ACLFilter) iter.Seq[ACL] {
 		first.Pattern = Pattern{f.Resource, f.Type, *f.Name}
 	}
 	return func(yield func(ACL) bool) {
-		s.grants.Ascend(first, func(g Grant) bool {
+		grantsIn(s.grants).Ascend(first, func(g Grant) bool {
 			if !passes(f.Principal, g.Principal) {
 				return false
 			}

@@ -18,9 +18,9 @@ type ACLs struct {
 	// Count is the number of ACLs, and TextBytes the sum of their [ACL.TextBytes].
 	Count, TextBytes int
 
-	grants btree.BTreeG[Grant]
+	grants sealedTree
 	// patterns has a Grant with no principal for each pattern in use, which counts those in grants.
-	patterns btree.BTreeG[Grant]
+	patterns sealedTree
 }
 
 // Grant holds all the ACLs that have one principal and one pattern.
@@ -28,7 +28,7 @@ type Grant struct {
 	Principal string
 	Pattern
 	rules   []parsedRule
-	holders int // Only in ACLs.patterns.
+	holders int // Only in ACLgrantsIn(s.patterns).
 }
 
 type parsedRule struct {
@@ -66,9 +66,12 @@ func lessGrant(a, b Grant) bool {
 
 var noACLs = &ACLs{grants: newGrantTree(), patterns: newGrantTree()}
 
-func newGrantTree() btree.BTreeG[Grant] {
-	return *btree.NewBTreeGOptions(lessGrant, btree.Options{NoLocks: true})
+func newGrantTree() sealedTree {
+	return btree.NewBTreeGOptions(lessGrant, btree.Options{NoLocks: true})
 }
+
+//go:noinline
+func grantsIn(tree sealedTree) *btree.BTreeG[Grant] { return tree.(*btree.BTreeG[Grant]) }
 
 // ACLs returns the cluster's ACLs.
 func (im *Image) ACLs() *ACLs {
@@ -80,7 +83,7 @@ func (im *Image) ACLs() *ACLs {
 
 func (s *ACLs) grantOf(acl ACL) Grant {
 	key := Grant{Principal: acl.Principal, Pattern: acl.Pattern}
-	if grant, ok := s.grants.Get(key); ok {
+	if grant, ok := grantsIn(s.grants).Get(key); ok {
 		return grant
 	}
 	return key
@@ -94,19 +97,19 @@ func (s *ACLs) Has(acl ACL) (has bool, alike int) {
 
 // GrantsOf calls visit with each grant of exactly that principal on a type of resource, until it returns false.
 func (s *ACLs) GrantsOf(principal string, resource kmsg.ACLResourceType, visit func(Grant) bool) {
-	s.grants.Ascend(Grant{Principal: principal, Pattern: Pattern{Resource: resource}}, func(g Grant) bool {
+	grantsIn(s.grants).Ascend(Grant{Principal: principal, Pattern: Pattern{Resource: resource}}, func(g Grant) bool {
 		return g.Principal == principal && g.Resource == resource && visit(g)
 	})
 }
 
 // Covering calls visit with each grant of exactly that principal that takes in all of a pattern.
 func (s *ACLs) Covering(principal string, p Pattern, visit func(Grant)) {
-	covering(&s.grants, Grant{Principal: principal, Pattern: p}, visit)
+	covering(grantsIn(s.grants), Grant{Principal: principal, Pattern: p}, visit)
 }
 
 // Guards reports whether any ACL, of any principal, takes in all of a pattern.
 func (s *ACLs) Guards(p Pattern) (guarded bool) {
-	covering(&s.patterns, Grant{Pattern: p}, func(Grant) { guarded = true })
+	covering(grantsIn(s.patterns), Grant{Pattern: p}, func(Grant) { guarded = true })
 	return guarded
 }
 
@@ -148,10 +151,10 @@ func commonPrefix(a, b string) string {
 	return a[:n]
 }
 
-// copyAt returns a set that may be changed without affecting s. See [Image.clone] for the two steps.
+// copyAt returns a set that may be changed without affecting s.
 func (s *ACLs) copyAt(index uint64) *ACLs {
-	next := *s
-	next.Revision, next.grants, next.patterns = index, *next.grants.Copy(), *next.patterns.Copy()
+	next, grants, patterns := *s, *grantsIn(s.grants), *grantsIn(s.patterns) // Copy also writes to its receiver.
+	next.Revision, next.grants, next.patterns = index, grants.Copy(), patterns.Copy()
 	return &next
 }
 
@@ -165,7 +168,7 @@ func (s *ACLs) add(acl ACL) error {
 	}
 	hosts, _ := acl.Hosts()
 	grant.rules = slices.Concat(grant.rules, []parsedRule{{acl.Rule, hosts}})
-	s.grants.Set(grant)
+	grantsIn(s.grants).Set(grant)
 	s.Count, s.TextBytes = s.Count+1, s.TextBytes+acl.TextBytes()
 	return nil
 }
@@ -177,9 +180,9 @@ func (s *ACLs) remove(acl ACL) error {
 		return fmt.Errorf("an ACL of %.100q on %.100q is removed, but is not there", acl.Principal, acl.Name)
 	}
 	if grant.rules = slices.Concat(grant.rules[:i], grant.rules[i+1:]); len(grant.rules) > 0 {
-		s.grants.Set(grant)
+		grantsIn(s.grants).Set(grant)
 	} else {
-		s.grants.Delete(grant)
+		grantsIn(s.grants).Delete(grant)
 		s.countHolders(acl.Pattern, -1)
 	}
 	s.Count, s.TextBytes = s.Count-1, s.TextBytes-acl.TextBytes()
@@ -187,10 +190,10 @@ func (s *ACLs) remove(acl ACL) error {
 }
 
 func (s *ACLs) countHolders(p Pattern, change int) {
-	entry, _ := s.patterns.Get(Grant{Pattern: p})
+	entry, _ := grantsIn(s.patterns).Get(Grant{Pattern: p})
 	if entry = (Grant{Pattern: p, holders: entry.holders + change}); entry.holders > 0 {
-		s.patterns.Set(entry)
+		grantsIn(s.patterns).Set(entry)
 	} else {
-		s.patterns.Delete(entry)
+		grantsIn(s.patterns).Delete(entry)
 	}
 }

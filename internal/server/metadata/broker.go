@@ -58,7 +58,7 @@ func (r *BrokerRecord) code(c *codec) {
 func (r *BrokerRecord) apply(d *draft) error {
 	broker := r.Broker
 	broker.Epoch = cmp.Or(broker.Epoch, d.Index)
-	d.brokers.Set(broker.ID, &broker)
+	d.brokers.set(brokerKey(broker.ID), &broker)
 	d.brokersTouched = true
 	return nil
 }
@@ -71,7 +71,7 @@ func (*RemoveBrokerRecord) kind() kind { return removeBrokerV0 }
 func (r *RemoveBrokerRecord) code(c *codec) { c.int32(&r.ID) }
 
 func (r *RemoveBrokerRecord) apply(d *draft) error {
-	d.brokers.Delete(r.ID)
+	d.brokers.delete(brokerKey(r.ID))
 	d.brokersTouched = true
 	return nil
 }

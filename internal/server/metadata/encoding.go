@@ -57,13 +57,13 @@ func (im *Image) Snapshot() []byte {
 	for broker := range im.Brokers() {
 		records = append(records, &BrokerRecord{*broker})
 	}
-	for id, configs := range im.brokerConfigs.Scan {
-		records = append(records, &BrokerConfigsRecord{BrokerID: id, Configs: configs})
+	for key, configs := range im.brokerConfigs.all {
+		records = append(records, &BrokerConfigsRecord{BrokerID: brokerOf(key), Configs: configs})
 	}
-	for id, configs := range im.groupConfigs.Scan {
+	for id, configs := range im.groupConfigs.all {
 		records = append(records, &GroupConfigsRecord{GroupID: id, Configs: configs})
 	}
-	for name, level := range im.features.Scan {
+	for name, level := range im.features.all {
 		records = append(records, &FeatureRecord{Name: name, Level: level})
 	}
 	for acl := range im.ACLs().All() {

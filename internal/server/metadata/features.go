@@ -36,7 +36,7 @@ func FindFeature(name string) (Feature, bool) {
 
 // Feature returns the level at which a feature is finalized. Zero means that it is off, or unknown.
 func (im *Image) Feature(name string) int16 {
-	if level, ok := im.features.Get(name); ok {
+	if level, ok := im.features.get(name); ok {
 		return level
 	}
 	feature, _ := FindFeature(name)
@@ -60,6 +60,6 @@ func (r *FeatureRecord) apply(d *draft) error {
 	if r.Level < 0 {
 		return fmt.Errorf("feature %.100q cannot have the level %d", r.Name, r.Level)
 	}
-	d.features.Set(r.Name, r.Level)
+	d.features.set(r.Name, r.Level)
 	return nil
 }

@@ -10,8 +10,6 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/tidwall/btree"
-
 	"github.com/klamm-io/klamm/internal/server/config"
 )
 
@@ -26,19 +24,19 @@ type Image struct {
 	// Version says which records the log may hold. It rises only once every member can read them.
 	Version uint64
 
-	topicsByName btree.Map[string, *Topic]
-	topicsByID   btree.Map[string, *Topic]
+	topicsByName table[*Topic]
+	topicsByID   table[*Topic]
 	// topicsByMetric holds only the topics that have a '.' or '_' in their names.
-	topicsByMetric btree.Map[string, *Topic]
+	topicsByMetric table[*Topic]
 	partitions     int
 
-	members       btree.Map[uint64, *Member]
-	brokers       btree.Map[int32, *Broker]
-	brokerConfigs btree.Map[int32, map[string]string]
-	groupConfigs  btree.Map[string, map[string]string]
-	features      btree.Map[string, int16] // Only those that a record has set.
-	acls          *ACLs                    // Nil until there has been one.
-	users         btree.Map[string, []Credential]
+	members       table[*Member]
+	brokers       table[*Broker]
+	brokerConfigs table[map[string]string]
+	groupConfigs  table[map[string]string]
+	features      table[int16] // Only those that a record has set.
+	acls          *ACLs        // Nil until there has been one.
+	users         table[[]Credential]
 	saltKey       string
 	quotas        *Quotas
 }
@@ -48,13 +46,13 @@ func Empty() *Image { return new(Image) }
 
 // Topic returns the named topic, or nil.
 func (im *Image) Topic(name string) *Topic {
-	topic, _ := im.topicsByName.Get(name)
+	topic, _ := im.topicsByName.get(name)
 	return topic
 }
 
 // TopicByID returns the topic with that id, or nil.
 func (im *Image) TopicByID(id [16]byte) *Topic {
-	topic, _ := im.topicsByID.Get(string(id[:]))
+	topic, _ := im.topicsByID.get(string(id[:]))
 	return topic
 }
 
@@ -63,7 +61,7 @@ func (im *Image) TopicByMetricName(name string) *Topic {
 	if !hasSeparator(name) {
 		return im.Topic(name)
 	}
-	topic, _ := im.topicsByMetric.Get(MetricName(name))
+	topic, _ := im.topicsByMetric.get(MetricName(name))
 	return topic
 }
 
@@ -73,35 +71,35 @@ func (im *Image) Topics() iter.Seq[*Topic] { return im.TopicsFrom("") }
 // TopicsFrom yields the topics whose names do not sort before first, in order of name.
 func (im *Image) TopicsFrom(first string) iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) {
-		im.topicsByName.Ascend(first, func(_ string, topic *Topic) bool { return yield(topic) })
+		im.topicsByName.from(first, func(_ string, topic *Topic) bool { return yield(topic) })
 	}
 }
 
 // TopicCount returns the number of topics.
-func (im *Image) TopicCount() int { return im.topicsByName.Len() }
+func (im *Image) TopicCount() int { return im.topicsByName.len() }
 
 // PartitionCount returns the number of partitions in all topics together.
 func (im *Image) PartitionCount() int { return im.partitions }
 
 // Broker returns the registration of a broker, or nil.
 func (im *Image) Broker(id int32) *Broker {
-	broker, _ := im.brokers.Get(id)
+	broker, _ := im.brokers.get(brokerKey(id))
 	return broker
 }
 
 // Brokers yields every registered broker, in order of id.
 func (im *Image) Brokers() iter.Seq[*Broker] {
 	return func(yield func(*Broker) bool) {
-		im.brokers.Scan(func(_ int32, broker *Broker) bool { return yield(broker) })
+		im.brokers.all(func(_ string, broker *Broker) bool { return yield(broker) })
 	}
 }
 
 // BrokerCount returns the number of registered brokers.
-func (im *Image) BrokerCount() int { return im.brokers.Len() }
+func (im *Image) BrokerCount() int { return im.brokers.len() }
 
 // BrokerConfigs returns the settings that were changed at run time for one broker, or for [AllBrokers].
 func (im *Image) BrokerConfigs(id int32) map[string]string {
-	configs, _ := im.brokerConfigs.Get(id)
+	configs, _ := im.brokerConfigs.get(brokerKey(id))
 	return configs
 }
 
@@ -112,37 +110,37 @@ func (im *Image) DynamicConfig(id int32) config.Dynamic {
 
 // clone returns an image that may be changed without affecting im.
 func (im *Image) clone() *Image {
-	// Copy also writes to its receiver, so it is called on the new image's trees, never on the shared ones.
 	next := *im
-	next.topicsByName = *next.topicsByName.Copy()
-	next.topicsByID = *next.topicsByID.Copy()
-	next.topicsByMetric = *next.topicsByMetric.Copy()
-	next.members = *next.members.Copy()
-	next.brokers = *next.brokers.Copy()
-	next.brokerConfigs = *next.brokerConfigs.Copy()
-	next.groupConfigs = *next.groupConfigs.Copy()
-	next.features = *next.features.Copy()
-	next.users = *next.users.Copy()
+	next.topicsByName.fork()
+	next.topicsByID.fork()
+	next.topicsByMetric.fork()
+	next.members.fork()
+	next.brokers.fork()
+	next.brokerConfigs.fork()
+	next.groupConfigs.fork()
+	next.features.fork()
+	next.users.fork()
 	return &next
 }
 
 // putTopic adds a topic, or replaces the one with its id.
 func (im *Image) putTopic(topic *Topic) {
-	if old, replaced := im.topicsByID.Set(string(topic.ID[:]), topic); replaced {
+	if old := im.TopicByID(topic.ID); old != nil {
 		im.partitions -= len(old.Partitions)
 	}
+	im.topicsByID.set(string(topic.ID[:]), topic)
 	im.partitions += len(topic.Partitions)
-	im.topicsByName.Set(topic.Name, topic)
+	im.topicsByName.set(topic.Name, topic)
 	if hasSeparator(topic.Name) {
-		im.topicsByMetric.Set(MetricName(topic.Name), topic)
+		im.topicsByMetric.set(MetricName(topic.Name), topic)
 	}
 }
 
 func (im *Image) removeTopic(topic *Topic) {
 	im.partitions -= len(topic.Partitions)
-	im.topicsByID.Delete(string(topic.ID[:]))
-	im.topicsByName.Delete(topic.Name)
-	im.topicsByMetric.Delete(MetricName(topic.Name))
+	im.topicsByID.delete(string(topic.ID[:]))
+	im.topicsByName.delete(topic.Name)
+	im.topicsByMetric.delete(MetricName(topic.Name))
 }
 
 func hasSeparator(name string) bool { return strings.ContainsAny(name, "._") }

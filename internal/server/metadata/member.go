@@ -25,14 +25,14 @@ type Member struct {
 
 // Member returns the member with that Raft id, or nil.
 func (im *Image) Member(raftID uint64) *Member {
-	member, _ := im.members.Get(raftID)
+	member, _ := im.members.get(numberKey(raftID))
 	return member
 }
 
 // Members yields every member, in order of Raft id.
 func (im *Image) Members() iter.Seq[*Member] {
 	return func(yield func(*Member) bool) {
-		im.members.Scan(func(_ uint64, member *Member) bool { return yield(member) })
+		im.members.all(func(_ string, member *Member) bool { return yield(member) })
 	}
 }
 
@@ -54,7 +54,7 @@ func (r *MemberRecord) code(c *codec) {
 }
 
 func (r *MemberRecord) apply(d *draft) error {
-	d.members.Set(r.RaftID, new(r.Member))
+	d.members.set(numberKey(r.RaftID), new(r.Member))
 	return nil
 }
 
@@ -66,7 +66,7 @@ func (*RemoveMemberRecord) kind() kind { return removeMemberV0 }
 func (r *RemoveMemberRecord) code(c *codec) { c.uint64(&r.RaftID) }
 
 func (r *RemoveMemberRecord) apply(d *draft) error {
-	d.members.Delete(r.RaftID)
+	d.members.delete(numberKey(r.RaftID))
 	return nil
 }
 

@@ -6,8 +6,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-
-	"github.com/tidwall/btree"
 )
 
 // QuotaKey is what a quota limits. Its values are stored, so new ones go last.
@@ -67,7 +65,7 @@ func (e QuotaEntity) String() string {
 
 // Quotas are all the quotas of a cluster. Nil is the empty set.
 type Quotas struct {
-	byEntity btree.Map[string, *QuotaRecord]
+	byEntity table[*QuotaRecord]
 }
 
 // Quotas returns the same pointer from one image to the next until a quota changes, and nil if there are none.
@@ -76,7 +74,7 @@ func (im *Image) Quotas() *Quotas { return im.quotas }
 // Of returns the quotas that are set for exactly this entity.
 func (q *Quotas) Of(entity QuotaEntity) QuotaValues {
 	if q != nil {
-		if r, ok := q.byEntity.Get(entity.String()); ok {
+		if r, ok := q.byEntity.get(entity.String()); ok {
 			return r.Values
 		}
 	}
@@ -88,14 +86,14 @@ func (q *Quotas) Len() int {
 	if q == nil {
 		return 0
 	}
-	return q.byEntity.Len()
+	return q.byEntity.len()
 }
 
 // All yields the quotas of each entity that has any, in a fixed order.
 func (q *Quotas) All() iter.Seq[*QuotaRecord] {
 	return func(yield func(*QuotaRecord) bool) {
 		if q != nil {
-			q.byEntity.Scan(func(_ string, r *QuotaRecord) bool { return yield(r) })
+			q.byEntity.all(func(_ string, r *QuotaRecord) bool { return yield(r) })
 		}
 	}
 }
@@ -130,12 +128,12 @@ func (r *QuotaRecord) apply(d *draft) error {
 	next := new(Quotas)
 	if d.quotas != nil {
 		*next = *d.quotas
-		next.byEntity = *next.byEntity.Copy()
+		next.byEntity.fork()
 	}
 	if r.Values == (QuotaValues{}) {
-		next.byEntity.Delete(r.Entity.String())
+		next.byEntity.delete(r.Entity.String())
 	} else {
-		next.byEntity.Set(r.Entity.String(), r)
+		next.byEntity.set(r.Entity.String(), r)
 	}
 	if d.quotas = next; next.Len() == 0 {
 		d.quotas = nil

@@ -230,9 +230,9 @@ func (r *BrokerConfigsRecord) code(c *codec) {
 
 func (r *BrokerConfigsRecord) apply(d *draft) error {
 	if len(r.Configs) == 0 {
-		d.brokerConfigs.Delete(r.BrokerID)
+		d.brokerConfigs.delete(brokerKey(r.BrokerID))
 	} else {
-		d.brokerConfigs.Set(r.BrokerID, r.Configs)
+		d.brokerConfigs.set(brokerKey(r.BrokerID), r.Configs)
 	}
 	d.brokerConfigsTouched = true
 	return nil

@@ -37,19 +37,19 @@ func (u User) Credential(mechanism string) (Credential, bool) {
 
 // User returns the named user, who has no credentials if there is none.
 func (im *Image) User(name string) User {
-	credentials, _ := im.users.Get(name)
+	credentials, _ := im.users.get(name)
 	return User{name, credentials}
 }
 
 // Users yields every user, in order of name.
 func (im *Image) Users() iter.Seq[User] {
 	return func(yield func(User) bool) {
-		im.users.Scan(func(name string, credentials []Credential) bool { return yield(User{name, credentials}) })
+		im.users.all(func(name string, credentials []Credential) bool { return yield(User{name, credentials}) })
 	}
 }
 
 // UserCount returns the number of users.
-func (im *Image) UserCount() int { return im.users.Len() }
+func (im *Image) UserCount() int { return im.users.len() }
 
 // HasHadUsers reports whether the cluster has ever had a user, even if all have been deleted since.
 func (im *Image) HasHadUsers() bool { return im.saltKey != "" }
@@ -106,9 +106,9 @@ func (r *UserRecord) apply(d *draft) error {
 	case !d.HasHadUsers():
 		return fmt.Errorf("user %q comes before the key for made-up salts", r.Name)
 	case len(r.Credentials) == 0:
-		d.users.Delete(r.Name)
+		d.users.delete(r.Name)
 	default:
-		d.users.Set(r.Name, r.Credentials)
+		d.users.set(r.Name, r.Credentials)
 	}
 	return nil
 }
