@@ -54,8 +54,10 @@ func (c *Conn) Read(p []byte) (int, error) {
 	}
 	c.socket.drained = true
 	defer func() { c.socket.drained = false }()
-	for more := 0; err == nil && n < len(p); n += more {
+	for err == nil && n < len(p) {
+		var more int
 		more, err = c.Conn.Read(p[n:])
+		n += more
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = nil
