@@ -197,8 +197,9 @@ var samples = map[kmsg.Key]func(f fixture, version int16) kmsg.Request{
 
 	kmsg.ConsumerGroupHeartbeat: func(f fixture, _ int16) kmsg.Request { return &f.newConsumer(f.newGroup(), f.topic).join },
 	kmsg.ConsumerGroupDescribe: func(f fixture, _ int16) kmsg.Request {
-		f.newConsumer(f.group, f.topic).enter().awaitOwning(1)
-		return &kmsg.ConsumerGroupDescribeRequest{Groups: []string{f.group}, IncludeAuthorizedOperations: true}
+		group := f.newGroup() // In the last version's, a member that has gone still holds the partition.
+		f.newConsumer(group, f.topic).enter().awaitOwning(1)
+		return &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}, IncludeAuthorizedOperations: true}
 	},
 
 	kmsg.ShareGroupHeartbeat: func(f fixture, _ int16) kmsg.Request { return &f.newSharer(f.newGroup(), f.topic).join },

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"math"
@@ -67,6 +68,7 @@ type fixture struct {
 	*testing.T
 	disk       *memfs.FS
 	limits     limits
+	config     *config.Config // For the next start, if it is set.
 	store      *Store
 	fatal      chan error
 	beforeLoss func() error
@@ -84,7 +86,7 @@ func withStore(t *testing.T, lim limits, test func(*fixture)) {
 
 func (f *fixture) tryOpen() error {
 	opts := testOptions(f.disk, func(err error) { f.fatal <- err })
-	opts.BeforeLoss = f.beforeLoss
+	opts.Config, opts.BeforeLoss = cmp.Or(f.config, opts.Config), f.beforeLoss
 	store, err := open(opts, f.limits)
 	if err == nil {
 		f.store = store

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
 )
 
 const fewProducerStates = 100
@@ -22,9 +23,14 @@ func transactionFrom(producerID int64) record.Batch {
 	return b
 }
 
-func (f *fixture) crowdedLog(topic string) *Log {
-	f.store.config.MaxProducerStates = fewProducerStates
-	return f.log(topic, nil)
+func withCrowdedStore(t *testing.T, test func(*fixture)) {
+	t.Helper()
+	withStore(t, defaultLimits(), func(f *fixture) {
+		f.config = config.Default()
+		f.config.MaxProducerStates = fewProducerStates
+		f.restart()
+		test(f)
+	})
 }
 
 // inventProducers appends under new ids until one is refused, and returns how many were not.
@@ -42,9 +48,9 @@ func (f *fixture) inventProducers(l *Log, firstID int64) (taken int64) {
 }
 
 func TestFloodOfProducersCostsNoOtherItsState(t *testing.T) {
-	withStore(t, defaultLimits(), func(f *fixture) {
+	withCrowdedStore(t, func(f *fixture) {
 		const busy, inTransaction = 1, 2
-		flooded, quiet := f.crowdedLog("flooded"), f.crowdedLog("quiet")
+		flooded, quiet := f.log("flooded", nil), f.log("quiet", nil)
 		_, err := flooded.AppendVerified(transactionFrom(inTransaction), 0, 0)
 		must(f, err)
 		var taken int64
@@ -83,18 +89,18 @@ func TestProducerThatMayBeRetryingDoesNotExpireEarly(t *testing.T) {
 			must(f, f.store.Close())
 			time.Sleep(time.Hour)
 			f.open()
-			f.crowdedLog("a")
+			f.log("a", nil)
 			time.Sleep(time.Minute)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withStore(t, defaultLimits(), func(f *fixture) {
-				l := f.crowdedLog("a")
+			withCrowdedStore(t, func(f *fixture) {
+				l := f.log("a", nil)
 				_, err := l.Append(batchFrom(retrying, 0), 0)
 				must(f, err)
 				f.inventProducers(l, 0)
 				wait(f, l)
-				if again, err := f.crowdedLog("a").Append(batchFrom(retrying, 0), 0); err != nil || again.BaseOffset != 0 {
+				if again, err := f.log("a", nil).Append(batchFrom(retrying, 0), 0); err != nil || again.BaseOffset != 0 {
 					f.Errorf("the retry got %+v and %v, want the original", again, err)
 				}
 			})
@@ -103,23 +109,23 @@ func TestProducerThatMayBeRetryingDoesNotExpireEarly(t *testing.T) {
 }
 
 func TestProducersAreCountedThroughRestartAndDeletion(t *testing.T) {
-	withStore(t, defaultLimits(), func(f *fixture) {
-		taken := f.inventProducers(f.crowdedLog("a"), 0)
+	withCrowdedStore(t, func(f *fixture) {
+		taken := f.inventProducers(f.log("a", nil), 0)
 		f.restart()
-		if more := f.inventProducers(f.crowdedLog("a"), 1000); more != 0 {
+		if more := f.inventProducers(f.log("a", nil), 1000); more != 0 {
 			f.Errorf("a restart made room for %d", more)
 		}
-		f.store.Delete(f.crowdedLog("a"))
-		if again := f.inventProducers(f.crowdedLog("b"), 0); again != taken {
+		f.store.Delete(f.log("a", nil))
+		if again := f.inventProducers(f.log("b", nil), 0); again != taken {
 			f.Errorf("a deletion made room for %d, want %d", again, taken)
 		}
 	})
 }
 
 func TestStrangersMarkerTakesNoRoomButVoidsVerifications(t *testing.T) {
-	withStore(t, defaultLimits(), func(f *fixture) {
+	withCrowdedStore(t, func(f *fixture) {
 		const stranger = 1000
-		l := f.crowdedLog("a")
+		l := f.log("a", nil)
 		verifiedAt := f.inventProducers(l, 0)
 		_, err := l.WriteMarker(record.Marker{ProducerID: stranger}, 0, 0)
 		must(f, err)
