@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -251,7 +252,10 @@ func FuzzReply(f *testing.F) {
 					_, _ = conn.Write(data)
 				}
 			})
-			resp, err := w.Do(w.Context(), to, transport.Request{Request: req, Max: int16(version)})
+			// A peer that hangs up after set-up, before the request has left, is dialled again for as long as this lasts.
+			ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+			defer cancel()
+			resp, err := w.Do(ctx, to, transport.Request{Request: req, Max: int16(version)})
 			if (resp == nil) == (err == nil) || errors.Is(err, transport.ErrTimeout) || err != nil && strings.Contains(err.Error(), "panic: ") {
 				w.Fatalf("got %v, %v", resp, err)
 			}
