@@ -104,8 +104,8 @@ func (c *Call) startClock(requestBytes int) error {
 // chargeTime brings the charge for a timed request up to date, and returns the pause that is then due.
 func (c *Call) chargeTime() time.Duration {
 	if !c.runningSince.IsZero() {
-		now := time.Now()
-		c.ran, c.runningSince = c.ran+now.Sub(c.runningSince), now
+		more := time.Since(c.runningSince) // It reads one clock, where time.Now reads two.
+		c.ran, c.runningSince = c.ran+more, c.runningSince.Add(more)
 	}
 	before := c.charged
 	c.charged = quota.Percent(c.ran)

@@ -90,10 +90,25 @@ func (c *Client) lock(key metadata.QuotaKey) *bucket {
 	}
 }
 
+// skim charges an amount that leaves the bucket nearly full, and reports whether it did. That needs no refill, and so
+// no clock, which is most of what a quota costs a client that keeps within it. It adds at most 1% to a burst.
+func (m *meter) skim(amount float64) (charged bool) {
+	b := m.bucket
+	if b == nil {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if charged = !b.forgotten && b.waiters == 0 && b.burst == m.burst && b.tokens-amount >= 0.99*b.burst; charged {
+		b.tokens = min(b.tokens-amount, b.burst)
+	}
+	return charged
+}
+
 // Charge records what was used in any case, or gives back an amount below zero. Like the other methods, it returns
 // the pause after which the client's next request would not have to wait.
 func (c *Client) Charge(key metadata.QuotaKey, amount float64) (pause time.Duration) {
-	if !c.Has(key) {
+	if !c.Has(key) || c.meters[key].skim(amount) {
 		return 0
 	}
 	b := c.lock(key)
@@ -104,7 +119,7 @@ func (c *Client) Charge(key metadata.QuotaKey, amount float64) (pause time.Durat
 
 // TryTake charges an amount, unless the bucket is in debt or others wait for it.
 func (c *Client) TryTake(key metadata.QuotaKey, amount float64) (pause time.Duration, taken bool) {
-	if !c.Has(key) {
+	if !c.Has(key) || c.meters[key].skim(amount) {
 		return 0, true
 	}
 	b := c.lock(key)
