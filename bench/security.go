@@ -68,7 +68,7 @@ func besideThrottled(ctx context.Context, t *trial) (err error) {
 		return measure(ctx, t)
 	}
 	noisy, noisyBroker := *t, *t.broker
-	noisyBroker.access.login = loginAs(noisyUser)
+	noisyBroker.login = loginAs(noisyUser)
 	noisy.topic, noisy.broker = t.topic+"-noisy", &noisyBroker
 	defer func() { err = errors.Join(err, noisy.deleteTopic(context.WithoutCancel(ctx))) }()
 	producers, err := noisy.newProducers(ctx, bulk)
