@@ -241,3 +241,24 @@ func TestConnectionLetsGoOfLargeBuffers(t *testing.T) {
 		})
 	})
 }
+
+func TestAShortReplyIsNotChargedForTheLongOneBeforeIt(t *testing.T) {
+	const budget = 1 << 20
+	withRig(t, Options{ReplyBudgetBytes: budget}, func(_ *testing.T, g *rig) {
+		g.handle = func(r *Request, id int) error {
+			if id == 0 {
+				r.KeptBytes = budget / 8
+				r.Yield()
+				time.Sleep(time.Minute)
+			}
+			appendReply(r.Reply(), id, map[int]int{1: 2 * budget}[id])
+			return nil
+		}
+		g.dial(requests(ordered, 1)).wantReplies(1)
+		synctest.Wait()
+		waiting := g.dial(requests(ordered, 0))
+		synctest.Wait()
+		g.dial(requests(ordered, 2)).wantReplies(2)
+		waiting.wantReplies(0)
+	})
+}

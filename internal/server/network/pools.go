@@ -43,7 +43,15 @@ func putBytes(buf *[]byte) {
 
 var replyPool = sync.Pool{New: func() any { return new(wire.Buffer) }}
 
-func getReplies() *wire.Buffer { return replyPool.Get().(*wire.Buffer) }
+// getReplies returns an empty buffer. All of its room is charged, however short the reply, so one that has grown to
+// a large part of the budget is not used again.
+func (b *replyBudget) getReplies() *wire.Buffer {
+	buf := replyPool.Get().(*wire.Buffer)
+	if int64(memoryOf(buf)) > b.limit/32 {
+		return new(wire.Buffer)
+	}
+	return buf
+}
 
 func putReplies(buf *wire.Buffer) {
 	buf.Reset()

@@ -246,7 +246,7 @@ func (p *Processor) owe(reply owedReply) {
 
 func (p *Processor) heldReplies() *wire.Buffer {
 	if p.held == nil {
-		p.held = getReplies()
+		p.held = p.server.replies.getReplies()
 	}
 	return p.held
 }

@@ -147,7 +147,7 @@ func (q *replyQueue) pop(n int) (replies []owedReply, closed bool) {
 
 // write sends the first reply, and all those after it that are due, in one write. It returns their number.
 func (q *replyQueue) write(replies []owedReply) (n int) {
-	out, heldBytes := getReplies(), 0
+	out, heldBytes := q.server.replies.getReplies(), 0
 	for ; n == 0 || n < len(replies) && q.due(replies[n]); n++ {
 		q.finish(replies[n].deferred, out)
 		heldBytes += replies[n].heldBytes
