@@ -4,7 +4,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -12,24 +11,25 @@ import (
 )
 
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
-	for args, rows := range map[string][]metric{
-		"-recovery-gb 0.001 -backlog-gb 0.005": slices.Concat(loadRows, coordinatorRows, guardedRows, lifecycleRows, diskRows),
-		"-secure -backlog-gb 0.005":            secureRows,
-		"-cluster":                             slices.Concat(clusterRows, failoverRows),
-	} {
-		dir := t.TempDir()
-		var out strings.Builder
-		if err := run(t.Context(), append(strings.Fields(args+" -quick -rounds 1 -duration 20ms -prefault-gb 0"), "-dir", dir), &out, t.Output()); err != nil {
-			t.Fatal(err)
-		}
-		for _, m := range rows {
-			if !strings.Contains(out.String(), "| "+m.name+" |") {
-				t.Errorf("%s: the report has no row %q:\n%s", args, m.name, &out)
+	for _, s := range allSuites() {
+		t.Run(s.name, func(t *testing.T) {
+			dir := t.TempDir()
+			args := append(strings.Fields("-quick -rounds 1 -duration 20ms -prefault-gb 0 -scale 0.001"), "-suites", s.name, "-dir", dir)
+			var out strings.Builder
+			if err := run(t.Context(), args, &out, t.Output()); err != nil {
+				t.Fatal(err)
 			}
-		}
-		if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
-			t.Errorf("%s: the run left %v, %v", args, left, err)
-		}
+			for _, table := range s.tables {
+				for _, m := range table.rows {
+					if !strings.Contains(out.String(), "| "+m.name+" |") {
+						t.Errorf("the report has no row %q:\n%s", m.name, &out)
+					}
+				}
+			}
+			if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+				t.Errorf("the run left %v, %v", left, err)
+			}
+		})
 	}
 }
 
@@ -72,22 +72,22 @@ func TestReportComparesMediansWithTargets(t *testing.T) {
 | Bulk | 180 MB/s |  | 300 MB/s | 0.60x (0.5x) |  |
 | Send to arrival, p50 | 250 µs | 100 µs | 300 µs | 1.20x (1x) | 3.00x (2x) |
 `
-	if got := report(options{}, r); !strings.Contains(got, want) {
+	if got := report(options{}, nodeSuite(), r); !strings.Contains(got, want) {
 		t.Errorf("got:\n%s\nwant it to hold:%s", got, want)
 	}
 }
 
 func TestBadFlagsNameTheRemedy(t *testing.T) {
 	for args, want := range map[string]string{
-		"-workloads smal":          "choose from small,",
-		"-systems klamm,other":     "choose from klamm,",
-		"-quick -systems kafka":    "nothing is left to measure",
-		"-rounds 0":                "above zero",
-		"-in-flight 6":             "from 1 to 5",
-		"-cluster -workloads wide": "choose from small,bulk,latency,",
-		"-cluster -addr :1":        "leave out -addr",
-		"-pid 1":                   "needs -addr",
-		"small":                    "with -workloads",
+		"-workloads smal":                 "choose from small,",
+		"-systems klamm,other":            "choose from klamm,",
+		"-quick -systems kafka":           "nothing is left to measure",
+		"-rounds 0":                       "above zero",
+		"-in-flight 6":                    "from 1 to 5",
+		"-suites cluster -workloads wide": "choose from small,bulk,latency,",
+		"-suites cluster -addr :1":        "nothing is left",
+		"-pid 1":                          "needs -addr",
+		"small":                           "with -workloads",
 	} {
 		if _, err := parseFlags(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -38,6 +38,14 @@ var (
 	failoverRows = []metric{killTime, killControllerTime, stopTime, stopControllerTime}
 )
 
+func clusterSuite() suite {
+	return suite{name: "cluster", clustered: true, workloads: clusterWorkloads(), tables: []table{
+		{"Workload", clusterRows, modes, comparisons[:]},
+		{fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, comparisons[:1]},
+		diskTable,
+	}}
+}
+
 // clusterWorkloads has Small first, for the warm-up, and last those that cost Kafka a warm process.
 func clusterWorkloads() []workload {
 	return []workload{

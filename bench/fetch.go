@@ -131,7 +131,7 @@ func (t *trial) catchUp(ctx context.Context, rate metric) error {
 	if err != nil {
 		return err
 	}
-	if err := t.fill(producers, t.backlogGB*gb); err != nil {
+	if err := t.fill(producers, t.scale*gb); err != nil {
 		return err
 	}
 	var workers []worker

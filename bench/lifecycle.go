@@ -45,7 +45,7 @@ func launch(ctx context.Context, t *trial) error {
 
 // recovery kills a broker just after it has acknowledged the last of its data, and times the next start until
 // every partition has acknowledged a record.
-func recovery(m metric, scale float64) func(context.Context, *trial) error {
+func recovery(m metric, bytes float64) func(context.Context, *trial) error {
 	s := bulk
 	s.partitions = 48
 	return func(ctx context.Context, t *trial) error {
@@ -53,7 +53,7 @@ func recovery(m metric, scale float64) func(context.Context, *trial) error {
 		if err != nil {
 			return err
 		}
-		if err := t.fill(producers, scale*t.recoveryGB*gb); err != nil {
+		if err := t.fill(producers, t.scale*bytes); err != nil {
 			return err
 		}
 		process := t.broker.processes[0]

@@ -1,9 +1,8 @@
 // Bench measures klamm beside Apache Kafka on the same machine, and prints Markdown tables.
 // Run it from this folder, on Linux, while nothing else runs:
 //
-//	go run .                          # the whole comparison of one node
-//	go run . -cluster                 # that of three nodes
-//	go run . -secure                  # one node behind TLS, SCRAM and ACLs
+//	go run .                          # the whole comparison
+//	go run . -suites cluster,tls      # some parts of it
 //	go run . -quick                   # klamm alone
 //	go run . -workloads small,wide    # some rows; -help lists them
 //	go run ./client                   # the Go client beside other libraries
@@ -27,14 +26,14 @@ import (
 
 type options struct {
 	harness.Command
-	clustered, secure bool
-	workloads         []workload
+	clustered, secure bool // Of the suite that is running.
+	suites            []suite
 	systems           []system
 
 	inFlight                  int
 	duration                  time.Duration
 	jvmWarmup, workloadWarmup time.Duration
-	recoveryGB, backlogGB     float64
+	scale                     float64 // Multiplies the size of each big input.
 	prefaultGB                float64
 	addr                      string
 	pid                       int
@@ -58,27 +57,29 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 		return err
 	}
 	r := &runner{options: opts, results: results{}, brokers: map[system]*broker{}}
-	err = r.runAll(ctx)
-	_, writeErr := io.WriteString(out, report(opts, r.results))
-	return errors.Join(err, writeErr, os.RemoveAll(opts.Dir))
+	for _, s := range opts.suites {
+		if ctx.Err() == nil {
+			err = errors.Join(err, r.runSuite(ctx, s))
+			_, writeErr := io.WriteString(out, report(opts, s, r.results))
+			err = errors.Join(err, writeErr)
+		}
+	}
+	return errors.Join(err, os.RemoveAll(opts.Dir))
 }
 
 func parseFlags(args []string, progress io.Writer) (opts options, err error) {
-	var systemNames string
+	var suiteNames, systemNames string
 	var quick bool
-	choices := harness.Join(loneWorkloads()) + "; with -cluster, " + harness.Join(clusterWorkloads()) +
-		"; with -secure, " + harness.Join(secureWorkloads())
+	choices := "those of the suites"
 	opts.Command, err = harness.Parse(args, progress, choices, func(flags *flag.FlagSet) {
-		flags.BoolVar(&opts.clustered, "cluster", false, "measure three nodes that each hold a replica, instead of one")
-		flags.BoolVar(&opts.secure, "secure", false, "measure one node over TLS, with SCRAM and 1,000 ACLs")
+		flags.StringVar(&suiteNames, "suites", harness.Join(allSuites()), "the parts of the comparison to run")
 		flags.StringVar(&systemNames, "systems", harness.Join(allSystems), "what to measure it on")
 		flags.BoolVar(&quick, "quick", false, "leave Kafka out of the systems")
 		flags.IntVar(&opts.inFlight, "in-flight", 5, "Produce or OffsetCommit requests in flight on a connection, from 1 to 5")
 		flags.DurationVar(&opts.duration, "duration", 2*time.Second, "the length of one measurement")
 		flags.DurationVar(&opts.jvmWarmup, "jvm-warmup", 70*time.Second, "the load on a new Kafka before anything is measured, for each node")
 		flags.DurationVar(&opts.workloadWarmup, "warmup", 25*time.Second, "the further load on Kafka before each workload")
-		flags.Float64Var(&opts.recoveryGB, "recovery-gb", 2, "the data in the broker when it is killed; recovery-10x has ten times as much")
-		flags.Float64Var(&opts.backlogGB, "backlog-gb", 1, "the data that catch-up reads over and over")
+		flags.Float64Var(&opts.scale, "scale", 1, "the size of the big inputs, as a multiple of the usual")
 		flags.Float64Var(&opts.prefaultGB, "prefault-gb", 4, "the memory to touch and free before a heavy load; a light one gets an eighth")
 		flags.StringVar(&opts.addr, "addr", "", "a running one-node broker to use, as klamm unless -systems names only Kafka's modes")
 		flags.IntVar(&opts.pid, "pid", 0, "the process at -addr, for its CPU time and memory")
@@ -86,7 +87,7 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	if err != nil {
 		return options{}, err
 	}
-	if opts.workloads, err = harness.Choose("workload", opts.allWorkloads(), opts.WorkloadNames); err != nil {
+	if opts.suites, err = harness.Choose("suite", allSuites(), suiteNames); err != nil {
 		return options{}, err
 	}
 	if opts.systems, err = harness.Choose("system", allSystems, systemNames); err != nil {
@@ -95,20 +96,27 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	if quick || opts.addr != "" && opts.hasKlamm() {
 		opts.systems = slices.DeleteFunc(opts.systems, system.isKafka)
 	}
-	if opts.addr != "" {
-		opts.workloads = slices.DeleteFunc(opts.workloads, func(w workload) bool { return w.ownBroker || slices.Contains(w.systems, klammGuarded) })
+	if err := opts.narrowSuites(); err != nil {
+		return options{}, err
 	}
 	return opts, opts.check()
 }
 
-func (o options) allWorkloads() []workload {
-	switch {
-	case o.clustered:
-		return clusterWorkloads()
-	case o.secure:
-		return secureWorkloads()
+// narrowSuites keeps the workloads that were named and can run, and the suites that still have some.
+func (o *options) narrowSuites() error {
+	var all []workload
+	for _, s := range o.suites {
+		all = append(all, s.workloads...)
 	}
-	return loneWorkloads()
+	named, err := harness.Choose("workload", all, o.WorkloadNames)
+	for i, s := range o.suites {
+		o.suites[i].workloads = slices.DeleteFunc(s.workloads, func(w workload) bool {
+			startsBroker := s.clustered || s.secure || w.ownBroker || slices.Contains(w.systems, klammGuarded)
+			return o.addr != "" && startsBroker || !slices.ContainsFunc(named, func(n workload) bool { return n.name == w.name })
+		})
+	}
+	o.suites = slices.DeleteFunc(o.suites, func(s suite) bool { return len(s.workloads) == 0 })
+	return err
 }
 
 func (o options) hasKlamm() bool {
@@ -117,16 +125,12 @@ func (o options) hasKlamm() bool {
 
 func (o options) check() error {
 	switch {
-	case len(o.systems) == 0 || len(o.workloads) == 0:
+	case len(o.systems) == 0 || len(o.suites) == 0:
 		return errors.New("nothing is left to measure: -quick leaves out Kafka, and -addr the workloads that start a broker")
-	case o.duration <= 0 || o.recoveryGB <= 0 || o.backlogGB <= 0:
-		return errors.New("-duration, -recovery-gb and -backlog-gb must be above zero")
+	case o.duration <= 0 || o.scale <= 0:
+		return errors.New("-duration and -scale must be above zero")
 	case o.inFlight < 1 || o.inFlight > 5:
 		return errors.New("-in-flight must be from 1 to 5, which is the most that an idempotent producer may have")
-	case o.clustered && o.addr != "":
-		return errors.New("-cluster starts its own nodes, so leave out -addr")
-	case o.secure && (o.clustered || o.addr != ""):
-		return errors.New("-secure starts its own lone node, so leave out -cluster and -addr")
 	case o.pid != 0 && o.addr == "":
 		return errors.New("-pid needs -addr")
 	}

@@ -10,29 +10,24 @@ import (
 )
 
 // report returns the results as Markdown.
-func report(opts options, r results) string {
+func report(opts options, s suite, r results) string {
 	if len(r) == 0 {
 		return ""
 	}
-	all, setting := comparisons[:], fmt.Sprintf("%g GB at the kill", opts.recoveryGB)
-	if opts.clustered {
+	setting := "one node"
+	if s.clustered {
 		setting = fmt.Sprintf("%d nodes and replicas, and min.insync.replicas=%d", clusterNodes, minInSyncReplicas)
 	}
-	if opts.secure {
+	if s.secure {
 		setting = fmt.Sprintf("TLS 1.3, SCRAM-SHA-256 and %d ACLs", aclCount)
 	}
-	modes := []system{klamm, klammCached, kafka, kafkaFlushing}
-	return fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
+	text := fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
 		"In brackets are the CPU time of all brokers for each record, fetch or commit, and the target for each ratio.\n",
-		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting) +
-		r.table("Workload", loadRows, modes, all) +
-		r.table("Transactions and groups", coordinatorRows, modes, all) +
-		r.table("Workload", secureRows, modes, all) +
-		r.table("ACLs and quotas", guardedRows, withAndWithoutGuards, guardedComparisons) +
-		r.table("Measure", lifecycleRows, defaults, all[:1]) +
-		r.table("Workload", clusterRows, modes, all) +
-		r.table(fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, all[:1]) +
-		r.table("Without a broker", diskRows, []system{disk}, nil)
+		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting)
+	for _, t := range s.tables {
+		text += r.table(t.title, t.rows, t.systems, t.compared)
+	}
+	return text + "\n"
 }
 
 // table has a column for each system, and one for each comparison, which a metric's targets follow in order.

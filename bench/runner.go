@@ -20,10 +20,11 @@ type runner struct {
 	brokers map[system]*broker // By process. The others are idle while one is measured.
 }
 
-// runAll goes on after a workload fails, since the rest of a long run is still worth having.
-func (r *runner) runAll(ctx context.Context) error {
+// runSuite goes on after a workload fails, since the rest of a long run is still worth having.
+func (r *runner) runSuite(ctx context.Context, s suite) error {
+	r.clustered, r.secure, r.results = s.clustered, s.secure, results{}
 	var errs []error
-	for _, w := range r.workloads {
+	for _, w := range s.workloads {
 		if w.ownBroker {
 			errs = append(errs, r.discardBrokers())
 		}
@@ -86,7 +87,7 @@ func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error
 		return err
 	}
 	if !b.warm {
-		if err := r.exercise(ctx, r.allWorkloads()[0], systems, r.jvmWarmup*time.Duration(len(b.addrs))); err != nil {
+		if err := r.exercise(ctx, workload{name: "small", run: producing(small)}, systems, r.jvmWarmup*time.Duration(len(b.addrs))); err != nil {
 			return err
 		}
 		b.warm = true
@@ -121,7 +122,7 @@ func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err err
 	}
 	if r.addr != "" {
 		b = &broker{addrs: []string{r.addr}, foreignPID: r.pid}
-	} else if b, err = r.startBroker(ctx, s); err != nil {
+	} else if b, err = r.startBroker(ctx, s, nil); err != nil {
 		return nil, err
 	}
 	r.brokers[s.process()] = b
@@ -133,7 +134,7 @@ func (r *runner) runTrial(ctx context.Context, w workload, t *trial) (err error)
 		if err := harness.Settle(0); err != nil {
 			return err
 		}
-		if t.broker, err = r.startBroker(ctx, t.system); err != nil {
+		if t.broker, err = r.startBroker(ctx, t.system, w.settings); err != nil {
 			return err
 		}
 		return errors.Join(t.run(ctx, w), t.broker.discard())

@@ -50,6 +50,10 @@ var (
 	guardedRows = []metric{guardedSmallRate, guardedBulkRate, neighbourP50, neighbourP99, noisyRate}
 )
 
+func securitySuite() suite {
+	return suite{name: "tls", secure: true, workloads: secureWorkloads(), tables: []table{{"Workload", secureRows, modes, comparisons[:]}}}
+}
+
 // secureWorkloads has Small first, for the warm-up.
 func secureWorkloads() []workload {
 	writers := []system{klamm, kafka, klammCached}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -33,6 +34,9 @@ var everyPromise = []system{klamm, kafka, klammCached, kafkaFlushing}
 
 // withAndWithoutGuards is for what ACLs and quotas cost.
 var withAndWithoutGuards = []system{klamm, klammGuarded, klammCached, klammCachedGuarded}
+
+// modes is everyPromise in the order of a table's columns.
+var modes = []system{klamm, klammCached, kafka, kafkaFlushing}
 
 var defaults = []system{klamm, kafka}
 
@@ -70,21 +74,22 @@ type broker struct {
 	warm       bool
 }
 
-func (o options) startBroker(ctx context.Context, s system) (*broker, error) {
+func (o options) startBroker(ctx context.Context, s system, settings map[string]string) (*broker, error) {
 	dir, err := os.MkdirTemp(o.Dir, "broker-")
 	if err != nil {
 		return nil, err
 	}
-	opts := rig.Options{Dir: dir, Benchmark: true}
+	opts := rig.Options{Dir: dir, Benchmark: true, Settings: map[string]string{}}
 	start, startCluster := rig.StartKlamm, rig.StartKlammCluster
 	if s.isKafka() {
 		start, startCluster = rig.StartKafka, rig.StartKafkaCluster
 		// Otherwise a deleted topic keeps its files for a minute, and the disk fills.
-		opts.Settings = map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "1000"}
+		opts.Settings["log.segment.delete.delay.ms"], opts.Settings["log.initial.task.delay.ms"] = "100", "1000"
 		if o.secure { // What Go chooses. Java would choose AES-256, which costs more.
 			opts.Settings["ssl.cipher.suites"] = "TLS_AES_128_GCM_SHA256"
 		}
 	}
+	maps.Copy(opts.Settings, settings)
 	if o.secure || s.process() == klammGuarded {
 		return startGuarded(ctx, start, opts, o.secure)
 	}

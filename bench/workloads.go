@@ -62,16 +62,17 @@ var (
 	diskRows        = []metric{diskRate, diskSyncP50, diskSyncP99}
 )
 
-type workload struct {
-	name      string
-	run       func(context.Context, *trial) error
-	systems   []system
-	needsDisk bool // A target depends on the disk's speed, so that is measured in the same rounds.
-	oneShot   bool // It times one event, so there is no load to warm Kafka up with.
-	ownBroker bool // Each trial gets a new process.
-}
+var diskTable = table{"Without a broker", diskRows, []system{disk}, nil}
 
-func (w workload) String() string { return w.name }
+func nodeSuite() suite {
+	return suite{name: "node", workloads: loneWorkloads(), tables: []table{
+		{"Workload", loadRows, modes, comparisons[:]},
+		{"Transactions and groups", coordinatorRows, modes, comparisons[:]},
+		{"ACLs and quotas", guardedRows, withAndWithoutGuards, guardedComparisons},
+		{"Measure", lifecycleRows, defaults, comparisons[:1]},
+		diskTable,
+	}}
+}
 
 // loneWorkloads has Small first, for the warm-up, and last those that need the machine without the shared brokers.
 func loneWorkloads() []workload {
@@ -97,8 +98,8 @@ func loneWorkloads() []workload {
 		{name: "wide", run: producing(wide, wideRate), systems: everyPromise},
 		{name: "partitions", run: manyPartitions, systems: defaults, oneShot: true},
 		{name: "launch", run: launch, systems: defaults, ownBroker: true},
-		{name: "recovery", run: recovery(recoveryTime, 1), systems: defaults, ownBroker: true},
-		{name: "recovery-10x", run: recovery(bigRecoveryTime, 10), systems: []system{klamm}, ownBroker: true},
+		{name: "recovery", run: recovery(recoveryTime, 2*gb), systems: defaults, ownBroker: true},
+		{name: "recovery-10x", run: recovery(bigRecoveryTime, 20*gb), systems: []system{klamm}, ownBroker: true},
 	}
 }
 

@@ -1,0 +1,3 @@
+package main
+
+func strainSuites() []suite { return nil }
