@@ -4,6 +4,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,6 +14,9 @@ import (
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
 	for _, s := range allSuites() {
 		t.Run(s.name, func(t *testing.T) {
+			if slices.ContainsFunc(s.workloads, func(w workload) bool { return w.external }) {
+				t.Skip("it needs other programs")
+			}
 			dir := t.TempDir()
 			args := append(strings.Fields("-quick -rounds 1 -duration 20ms -prefault-gb 0 -scale 0.001"), "-suites", s.name, "-dir", dir)
 			var out strings.Builder

@@ -120,14 +120,14 @@ func (c *consumer) readInCircles(m *meter) error {
 	return nil
 }
 
-// catchUp has four consumers share a backlog that Bulk has left in the page cache.
-func catchUp(rate metric) func(context.Context, *trial) error {
-	return func(ctx context.Context, t *trial) error { return t.catchUp(ctx, rate) }
+// catchUp has four consumers share a backlog that a load has left in the page cache.
+func catchUp(s shape, rate metric) func(context.Context, *trial) error {
+	return func(ctx context.Context, t *trial) error { return t.catchUp(ctx, s, rate) }
 }
 
-func (t *trial) catchUp(ctx context.Context, rate metric) error {
+func (t *trial) catchUp(ctx context.Context, s shape, rate metric) error {
 	const consumers = 4
-	producers, err := t.newProducers(ctx, bulk)
+	producers, err := t.newProducers(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (t *trial) catchUp(ctx context.Context, rate metric) error {
 	}
 	var workers []worker
 	for i := range consumers {
-		share := bulk.partitions / consumers
+		share := s.partitions / consumers
 		c, err := t.newConsumer(ctx, producers[0], i*share, share)
 		if err != nil {
 			return err
@@ -148,7 +148,7 @@ func (t *trial) catchUp(ctx context.Context, rate metric) error {
 	}
 	u, err := t.measure(ctx, workers...)
 	if err == nil {
-		t.record(rate, u.reading(bulk.recordBytes))
+		t.record(rate, u.reading(s.recordBytes))
 	}
 	return err
 }

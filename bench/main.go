@@ -27,6 +27,7 @@ import (
 type options struct {
 	harness.Command
 	clustered, secure bool // Of the suite that is running.
+	quick             bool
 	suites            []suite
 	systems           []system
 
@@ -69,12 +70,11 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 
 func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	var suiteNames, systemNames string
-	var quick bool
 	choices := "those of the suites"
 	opts.Command, err = harness.Parse(args, progress, choices, func(flags *flag.FlagSet) {
 		flags.StringVar(&suiteNames, "suites", harness.Join(allSuites()), "the parts of the comparison to run")
 		flags.StringVar(&systemNames, "systems", harness.Join(allSystems), "what to measure it on")
-		flags.BoolVar(&quick, "quick", false, "leave Kafka out of the systems")
+		flags.BoolVar(&opts.quick, "quick", false, "leave out Kafka, and the workloads that run other programs")
 		flags.IntVar(&opts.inFlight, "in-flight", 5, "Produce or OffsetCommit requests in flight on a connection, from 1 to 5")
 		flags.DurationVar(&opts.duration, "duration", 2*time.Second, "the length of one measurement")
 		flags.DurationVar(&opts.jvmWarmup, "jvm-warmup", 70*time.Second, "the load on a new Kafka before anything is measured, for each node")
@@ -93,7 +93,7 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	if opts.systems, err = harness.Choose("system", allSystems, systemNames); err != nil {
 		return options{}, err
 	}
-	if quick || opts.addr != "" && opts.hasKlamm() {
+	if opts.quick || opts.addr != "" && opts.hasKlamm() {
 		opts.systems = slices.DeleteFunc(opts.systems, system.isKafka)
 	}
 	if err := opts.narrowSuites(); err != nil {
@@ -111,8 +111,8 @@ func (o *options) narrowSuites() error {
 	named, err := harness.Choose("workload", all, o.WorkloadNames)
 	for i, s := range o.suites {
 		o.suites[i].workloads = slices.DeleteFunc(s.workloads, func(w workload) bool {
-			startsBroker := s.clustered || s.secure || w.ownBroker || slices.Contains(w.systems, klammGuarded)
-			return o.addr != "" && startsBroker || !slices.ContainsFunc(named, func(n workload) bool { return n.name == w.name })
+			startsBroker := s.clustered || s.secure || w.ownBroker || w.needsProcess || slices.Contains(w.systems, klammGuarded)
+			return o.quick && w.external || o.addr != "" && startsBroker || !slices.ContainsFunc(named, func(n workload) bool { return n.name == w.name })
 		})
 	}
 	o.suites = slices.DeleteFunc(o.suites, func(s suite) bool { return len(s.workloads) == 0 })

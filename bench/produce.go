@@ -61,10 +61,12 @@ func encodeProduce(topic string, partitions []int32, batch record.Batch) encoded
 	return e
 }
 
-// newProducers creates the trial's topic, and connects the producers of a shape.
+// newProducers creates the trial's topic unless it has one, and connects the producers of a shape.
 func (t *trial) newProducers(ctx context.Context, s shape) ([]*producer, error) {
-	if err := t.prepareTopic(ctx, s.partitions); err != nil {
-		return nil, err
+	if !t.hasTopic {
+		if err := t.prepareTopic(ctx, s.partitions); err != nil {
+			return nil, err
+		}
 	}
 	batch, err := s.newBatch()
 	if err != nil {

@@ -60,7 +60,7 @@ func secureWorkloads() []workload {
 	return []workload{
 		{name: "small", run: producing(small, secureSmallRate), systems: writers},
 		{name: "bulk", run: producing(bulk, secureBulkRate), systems: writers},
-		{name: "catch-up", run: catchUp(secureCatchUpRate), systems: defaults},
+		{name: "catch-up", run: catchUp(bulk, secureCatchUpRate), systems: defaults},
 	}
 }
 

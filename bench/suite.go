@@ -7,7 +7,7 @@ import (
 
 // suite is a part of the comparison whose workloads share a setting.
 type suite struct {
-	name              string
+	name, title       string // For -suites, and for a heading.
 	clustered, secure bool
 	workloads         []workload
 	tables            []table
@@ -24,13 +24,15 @@ type table struct {
 }
 
 type workload struct {
-	name      string
-	run       func(context.Context, *trial) error
-	systems   []system
-	needsDisk bool              // A target depends on the disk's speed, so that is measured in the same rounds.
-	oneShot   bool              // It times one event, so there is no load to warm Kafka up with.
-	ownBroker bool              // Each trial gets a new process.
-	settings  map[string]string // For that process, whether it is klamm or Kafka.
+	name         string
+	run          func(context.Context, *trial) error
+	systems      []system
+	needsDisk    bool              // A target depends on the disk's speed, so that is measured in the same rounds.
+	oneShot      bool              // It times one event, so there is no load to warm Kafka up with.
+	ownBroker    bool              // Each trial gets a new process.
+	needsProcess bool              // It uses the broker's process or files, which -addr does not give.
+	external     bool              // It runs programs other than klamm, so -quick leaves it out.
+	settings     map[string]string // For an own broker, whether it is klamm or Kafka.
 }
 
 func (w workload) String() string { return w.name }

@@ -82,7 +82,7 @@ func loneWorkloads() []workload {
 		{name: "large", run: producing(large, largeRate), systems: everyPromise, needsDisk: true},
 		{name: "lz4", run: producing(bulkIn(record.LZ4), lz4Rate), systems: everyPromise},
 		{name: "zstd", run: producing(bulkIn(record.Zstd), zstdRate), systems: everyPromise},
-		{name: "catch-up", run: catchUp(catchUpRate), systems: defaults},
+		{name: "catch-up", run: catchUp(bulk, catchUpRate), systems: defaults},
 		{name: "follow", run: follow, systems: everyPromise},
 		{name: "latency", run: latency(latencyP50, latencyP99), systems: everyPromise, needsDisk: true},
 		{name: "commits", run: commits, systems: neverCached},

@@ -1,37 +1,31 @@
 package harness
 
 import (
-	"bytes"
 	"fmt"
 	"math"
 	"os"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
 // CPUSeconds returns the user and system time of a process, or NaN if that is unknown.
 func CPUSeconds(pid int) float64 {
-	const userField, systemField, ticksPerSecond = 11, 12, 100 // Counted from after the command's name.
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	return (number(fields, userField) + number(fields, systemField)) / ticksPerSecond
+	const schedulerClock = 2
+	var used unix.Timespec // From the clock that clock_getcpuclockid(3) names, since /proc counts in ticks of 10 ms.
+	if pid <= 0 || unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) != nil {
+		return math.NaN()
+	}
+	return float64(used.Nano()) / 1e9
 }
 
 // ResidentBytes returns the resident memory of a process, or NaN if that is unknown.
 func ResidentBytes(pid int) float64 {
 	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-	return number(strings.Fields(string(statm)), 1) * float64(os.Getpagesize())
-}
-
-func number(fields []string, i int) float64 {
-	if i < len(fields) {
-		if n, err := strconv.ParseFloat(fields[i], 64); err == nil {
-			return n
-		}
+	var size, resident float64
+	if _, err := fmt.Sscan(string(statm), &size, &resident); err != nil {
+		return math.NaN()
 	}
-	return math.NaN()
+	return resident * float64(os.Getpagesize())
 }
 
 // Settle writes out what earlier work left dirty, and then touches and frees some memory. A virtual machine
