@@ -29,12 +29,13 @@ func Write(ctx context.Context, opts Options) (Summary, error) {
 	if err := folder.Mkdir(topicsFolder, folderMode); err != nil { // Of two backups into one folder, only one gets past this.
 		return Summary{}, err
 	}
-	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder()}
-	// Groups come before the bounds of partitions, so that what they have read is within those.
-	for _, step := range []func(context.Context) error{
-		b.checkContact, b.listTopics, b.readConfigs, b.readACLs, b.readQuotas, b.readUsers,
-		b.readGroups, b.readBounds, b.copyRecords, b.copyTransactions, b.sealFiles, b.addGroups, b.checkTopics, b.writeManifest,
-	} {
+	b := &backup{Options: opts, folder: folder, leaders: newLeaders(opts.Admin), coder: record.NewCoder(), groups: groupSet{}}
+	steps := []func(context.Context) error{b.checkContact, b.listTopics, b.readConfigs, b.readACLs, b.readQuotas, b.readUsers, b.makeTopicFolders}
+	if !opts.NoRecords {
+		// Groups come before the bounds of partitions, so that what they have read is within those.
+		steps = append(steps, b.readGroups, b.readBounds, b.copyRecords, b.copyTransactions, b.sealFiles)
+	}
+	for _, step := range append(steps, b.addGroups, b.checkTopics, b.writeManifest) {
 		if err := step(ctx); err != nil {
 			return Summary{}, errors.Join(err, folder.RemoveAll(manifestName), folder.RemoveAll(topicsFolder))
 		}
@@ -180,13 +181,17 @@ func (b *backup) readBounds(ctx context.Context) error {
 	return err
 }
 
-func (b *backup) copyRecords(ctx context.Context) error {
+func (b *backup) makeTopicFolders(context.Context) error {
 	for _, t := range b.manifest.Topics {
 		// This also fails where the file system cannot tell two names apart by case.
 		if err := b.folder.Mkdir(filepath.Join(topicsFolder, t.Name), folderMode); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+func (b *backup) copyRecords(ctx context.Context) error {
 	return eachPart(ctx, b.manifest.parts(), b.Progress, b.copyStable)
 }
 

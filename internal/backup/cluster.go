@@ -37,6 +37,8 @@ type Options struct {
 	Dir   string
 	// Topics, if any are named, are the only ones copied, and the cluster's own configs, ACLs and quotas are then left out.
 	Topics []string
+	// NoRecords leaves out the records, and the groups' offsets in them. What is left can be restored into Apache Kafka too.
+	NoRecords bool
 	// NoGroups leaves out the groups' settings and offsets. The offsets cannot be read while a coordinator is missing.
 	NoGroups bool
 	// NoACLs and NoQuotas leave those out.

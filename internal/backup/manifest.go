@@ -1,5 +1,5 @@
 // Package backup copies a running cluster's topics, configs, group offsets, ACLs and quotas to a folder, and back.
-// It reaches the cluster through the public client. docs/cli.md describes the folder. Invariants:
+// It reaches the cluster through the public client. docs/backup.md describes the folder. Invariants:
 //   - Every record keeps its offset, its timestamp and its compression.
 //   - A transaction is in a backup with all its records and group offsets, or with none, unless a warning says otherwise.
 //   - A folder is a backup only once it has its manifest, which is written last, when all else is on disk.
@@ -103,6 +103,16 @@ func (m *manifest) ends() client.Offsets {
 		ends[p.TopicPartition] = p.End
 	}
 	return ends
+}
+
+// dropRecords leaves each partition as if it was never written to, and each group with only its settings.
+func (m *manifest) dropRecords() {
+	for _, t := range m.Topics {
+		clear(t.Partitions)
+	}
+	for i := range m.Groups {
+		m.Groups[i].keepOnly(nil)
+	}
 }
 
 func namesOf(topics []*topic) (names []string) {

@@ -13,8 +13,11 @@ import (
 	"github.com/klamm-io/klamm/client"
 )
 
-// maxNewPartitions is how many partitions a cluster lets one request add.
-const maxNewPartitions = 10_000
+const (
+	// maxNewPartitions is how many partitions a cluster lets one request add.
+	maxNewPartitions = 10_000
+	minInSync        = "min.insync.replicas"
+)
 
 // Restore copies a backup into a klamm cluster, and gives configs to each topic that it creates, over its own.
 // A topic that exists keeps its settings, and its partitions must be empty or hold only what the backup does.
@@ -60,6 +63,9 @@ type restore struct {
 func (r *restore) choose(context.Context) error {
 	if r.NoGroups {
 		r.manifest.Groups = nil
+	}
+	if r.NoRecords {
+		r.manifest.dropRecords()
 	}
 	if len(r.Topics) == 0 {
 		return nil
@@ -126,6 +132,10 @@ func (r *restore) setConfigs(ctx context.Context) error {
 	}
 	if err := r.Admin.AlterBrokerConfigs(ctx, client.AllBrokers, changes...); err != nil {
 		return errRefusedSetting(err)
+	}
+	if _, had := kept[minInSync]; !had && r.manifest.Configs[minInSync] == "1" {
+		r.warnings.add(fmt.Sprintf("the backup has set %s=1 for the cluster, as Kafka 4.4 does by itself, so a write may be acknowledged "+
+			`with one copy; to undo that, run "klamm config reset --cluster %[1]s"`, minInSync))
 	}
 	return nil
 }

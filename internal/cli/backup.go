@@ -50,6 +50,7 @@ func addBackupRun(cmd *cobra.Command, verb string, run func(backup.Options) (bac
 		}
 		return nil
 	})
+	cmd.Flags().BoolVar(&opts.NoRecords, "no-records", false, "leave out the records and the groups' offsets")
 	cmd.Flags().BoolVar(&opts.NoGroups, "no-groups", false, "leave out the groups' offsets and settings")
 	cmd.Flags().BoolVar(&opts.NoACLs, "no-acls", false, "leave out the ACLs")
 	cmd.Flags().BoolVar(&opts.NoQuotas, "no-quotas", false, "leave out the quotas")
