@@ -24,3 +24,13 @@ func TestTheCommandsForTopicsSettingsAndProfilesWorkAsPrinted(t *testing.T) {
 		return nil
 	})
 }
+
+func TestTheBackupsCommandsWorkAsPrinted(t *testing.T) {
+	script := "echo first | klamm produce orders\n" + shellBlock.FindStringSubmatch(page(t, "backup.md"))[1] + "klamm consume orders --exit"
+	withBroker(nil, func(_ context.Context, brokers []string) error {
+		if out := runShell(t, t.TempDir(), script, brokers[0]); !strings.HasSuffix(out, "\nfirst\n") {
+			t.Errorf("the commands print this, which does not end with the restored record:\n%s", out)
+		}
+		return nil
+	})
+}

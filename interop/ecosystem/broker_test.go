@@ -54,15 +54,21 @@ func startCluster(t *testing.T) (*brokers, *rig.Cluster) {
 
 func connect(t *testing.T, processes ...*rig.Broker) *brokers {
 	t.Helper()
-	b := &brokers{t: t}
+	var addrs []string
 	for _, process := range processes {
-		b.addrs = append(b.addrs, process.Addr)
+		addrs = append(addrs, process.Addr)
 		t.Cleanup(func() {
 			if t.Failed() {
 				t.Logf("The log of the broker at %s ends:\n%s", process.Addr, process.Log())
 			}
 		})
 	}
+	return connectTo(t, addrs...)
+}
+
+func connectTo(t *testing.T, addrs ...string) *brokers {
+	t.Helper()
+	b := &brokers{t: t, addrs: addrs}
 	b.client = b.newClient(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.UnknownTopicRetries(-1))
 	b.admin = kadm.NewClient(b.client)
 	t.Cleanup(b.client.Close)

@@ -7,6 +7,8 @@
 //
 // With -artifacts, the logs of the brokers and of the programs are kept.
 //
+// They also follow docs/moving.md. Its way with a backup is quick, and runs without -slow.
+//
 // A scenario must pass on Kafka before it may judge klamm. Every listener is bound to 127.0.0.1.
 //
 // The tests need a JDK (17 or later), Maven, PostgreSQL with pg_config, and Burrow. Each
