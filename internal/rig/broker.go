@@ -38,6 +38,8 @@ type Options struct {
 	Security Security
 	// Env holds NAME=value pairs to add to the broker's environment.
 	Env []string
+	// HTTP makes klamm serve its metrics and its console, at [Broker.HTTPAddr].
+	HTTP bool
 	// KafkaVersion is the release of Kafka to run; empty means [KafkaVersion].
 	KafkaVersion string
 	// Benchmark gives Kafka the JVM flags of a production broker. Otherwise it
@@ -53,6 +55,8 @@ type Broker struct {
 	// Secured has the addresses of the listeners that Options.Security gave it:
 	// some of [SSL], [SASLPlaintext] and [SASLSSL].
 	Secured map[string]string
+	// HTTPAddr is klamm's http.listener: "off", unless Options.HTTP asked for one.
+	HTTPAddr string
 	// DataDir holds the partition folders.
 	DataDir string
 	// Launched is when the current process was started: after any download,
@@ -112,12 +116,19 @@ func newBroker(opts Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	httpAddr := "off" // The default port could be one that has just been picked for another broker.
+	if opts.HTTP {
+		if httpAddr, err = FreeAddr(); err != nil {
+			return nil, err
+		}
+	}
 	return &Broker{
-		Addr:    addr,
-		Secured: secured,
-		DataDir: filepath.Join(dir, "data"),
-		env:     opts.Env,
-		logPath: filepath.Join(dir, "broker.log"),
+		Addr:     addr,
+		Secured:  secured,
+		HTTPAddr: httpAddr,
+		DataDir:  filepath.Join(dir, "data"),
+		env:      opts.Env,
+		logPath:  filepath.Join(dir, "broker.log"),
 	}, nil
 }
 
@@ -162,8 +173,7 @@ func (b *Broker) Launch() error {
 		}
 	}
 	cmd := exec.CommandContext(context.Background(), b.argv[0], b.argv[1:]...)
-	// The default HTTP port could be one that has just been picked for another broker.
-	cmd.Env = slices.Concat(os.Environ(), []string{"KLAMM_HTTP_LISTENER=off"}, b.env)
+	cmd.Env = slices.Concat(os.Environ(), []string{"KLAMM_HTTP_LISTENER=" + b.HTTPAddr}, b.env)
 	cmd.Stdout, cmd.Stderr = log, log
 	b.Launched = time.Now()
 	process, err := StartProcess(cmd)
