@@ -14,7 +14,7 @@ import (
 func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
 	for _, s := range allSuites() {
 		t.Run(s.name, func(t *testing.T) {
-			if slices.ContainsFunc(s.workloads, func(w workload) bool { return w.external }) {
+			if s.program != nil || slices.ContainsFunc(s.workloads, func(w workload) bool { return w.external }) {
 				t.Skip("it needs other programs")
 			}
 			dir := t.TempDir()
@@ -34,6 +34,19 @@ func TestEveryWorkloadRunsOnKlamm(t *testing.T) {
 				t.Errorf("the run left %v, %v", left, err)
 			}
 		})
+	}
+}
+
+func TestAProgramsOutputIsAPartOfTheReport(t *testing.T) {
+	var out strings.Builder
+	args := append(strings.Fields("-suites cli -quick -rounds 1 -prefault-gb 0 -scale 0.00001 -dir"), t.TempDir())
+	if err := run(t.Context(), args, &out, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{" targets are met.\n", "\n## The commands and the console\n\n`-suites cli` took ", "| Produce |"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("the report lacks %q:\n%s", want, &out)
+		}
 	}
 }
 
@@ -83,15 +96,20 @@ func TestReportComparesMediansWithTargets(t *testing.T) {
 
 func TestBadFlagsNameTheRemedy(t *testing.T) {
 	for args, want := range map[string]string{
-		"-workloads smal":                 "choose from small,",
-		"-systems klamm,other":            "choose from klamm,",
-		"-quick -systems kafka":           "nothing is left to measure",
-		"-rounds 0":                       "above zero",
-		"-in-flight 6":                    "from 1 to 5",
-		"-suites cluster -workloads wide": "choose from small,bulk,latency,",
-		"-suites cluster -addr :1":        "nothing is left",
-		"-pid 1":                          "needs -addr",
-		"small":                           "with -workloads",
+		"-workloads smal":                   "choose from small,",
+		"-systems klamm,other":              "choose from klamm,",
+		"-quick -systems kafka":             "nothing is left to measure",
+		"-rounds 0":                         "above zero",
+		"-in-flight 6":                      "from 1 to 5",
+		"-suites cluster -workloads wide":   "choose from small,bulk,latency",
+		"-suites cluster -addr :1":          "nothing is left",
+		"-pid 1":                            "needs -addr",
+		"-update -workloads small":          "leave out -workloads",
+		"-update -quick":                    "leave out -quick",
+		"-update -rounds 2":                 "leave out -rounds",
+		"-update -warmup 1s":                "leave out -warmup",
+		"-suites client -workloads produce": "run ./client",
+		"small":                             "with -workloads",
 	} {
 		if _, err := parseFlags(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

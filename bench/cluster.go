@@ -33,30 +33,28 @@ var (
 	killControllerTime = metric{"After `kill -9` of the controller's node", elapsed, targets{times(20)}}
 	stopTime           = metric{"After SIGSTOP of a node", elapsed, targets{times(2)}}
 	stopControllerTime = metric{"After SIGSTOP of the controller's node", elapsed, targets{times(2)}}
-
-	clusterRows  = []metric{clusterSmallRate, clusterBulkRate, clusterLatencyP50, clusterLatencyP99}
-	failoverRows = []metric{killTime, killControllerTime, stopTime, stopControllerTime}
 )
 
 func clusterSuite() suite {
-	return suite{name: "cluster", clustered: true, workloads: clusterWorkloads(), tables: []table{
-		{"Workload", clusterRows, modes, comparisons[:]},
-		{fmt.Sprintf("Until all %d partitions take writes", failoverPartitions), failoverRows, defaults, comparisons[:1]},
+	return suite{name: "cluster", title: "Three nodes", clustered: true, workloads: []workload{
+		{name: "small", run: producing(small, clusterSmallRate), systems: everyPromise},
+		{name: "bulk", run: producing(clusterBulk, clusterBulkRate), systems: everyPromise, needsDisk: true},
+		{name: "latency", run: latency(clusterLatencyP50, clusterLatencyP99), systems: everyPromise, needsDisk: true},
+	}, tables: []table{
+		{"Workload", []metric{clusterSmallRate, clusterBulkRate, clusterLatencyP50, clusterLatencyP99}, modes, comparisons[:]},
 		diskTable,
 	}}
 }
 
-// clusterWorkloads has Small first, for the warm-up, and last those that cost Kafka a warm process.
-func clusterWorkloads() []workload {
-	return []workload{
-		{name: "small", run: producing(small, clusterSmallRate), systems: everyPromise},
-		{name: "bulk", run: producing(clusterBulk, clusterBulkRate), systems: everyPromise, needsDisk: true},
-		{name: "latency", run: latency(clusterLatencyP50, clusterLatencyP99), systems: everyPromise, needsDisk: true},
+// failoverSuite has last the workloads that cost Kafka a warm process.
+func failoverSuite() suite {
+	title := fmt.Sprintf("Until all %d partitions take writes", failoverPartitions)
+	return suite{name: "failover", title: "Failover", clustered: true, workloads: []workload{
 		{name: "stop", run: failover{metric: stopTime}.run, systems: defaults, oneShot: true},
 		{name: "stop-controller", run: failover{metric: stopControllerTime, controller: true}.run, systems: defaults, oneShot: true},
 		{name: "kill", run: failover{metric: killTime, kill: true}.run, systems: defaults, oneShot: true},
 		{name: "kill-controller", run: failover{metric: killControllerTime, kill: true, controller: true}.run, systems: defaults, oneShot: true},
-	}
+	}, tables: []table{{title, []metric{killTime, killControllerTime, stopTime, stopControllerTime}, defaults, comparisons[:1]}}}
 }
 
 // replicatedTopic has a replica on every node, and the nodes take turns to lead, whatever a broker would choose.

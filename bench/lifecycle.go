@@ -43,31 +43,49 @@ func launch(ctx context.Context, t *trial) error {
 	return nil
 }
 
-// recovery kills a broker just after it has acknowledged the last of its data, and times the next start until
+const recoveryBytes = 2 * gb
+
+func recovery(ctx context.Context, t *trial) error { return t.crashAfter(ctx, recoveryBytes) }
+
+// tenfoldRecovery writes most of its data once. Each later round adds as much as a round of recovery writes.
+func tenfoldRecovery(ctx context.Context, t *trial) error {
+	bytes := 10 * recoveryBytes
+	for range t.Rounds {
+		if err := t.crashAfter(ctx, bytes); err != nil {
+			return err
+		}
+		bytes = recoveryBytes
+	}
+	return nil
+}
+
+// crashAfter kills a broker just after it has acknowledged the last of some data, and times the next start until
 // every partition has acknowledged a record.
-func recovery(m metric, bytes float64) func(context.Context, *trial) error {
+func (t *trial) crashAfter(ctx context.Context, bytes float64) error {
 	s := bulk
 	s.partitions = 48
-	return func(ctx context.Context, t *trial) error {
-		producers, err := t.newProducers(ctx, s)
-		if err != nil {
-			return err
-		}
-		if err := t.fill(producers, t.scale*bytes); err != nil {
-			return err
-		}
-		process := t.broker.processes[0]
-		process.Kill()
-		if err := process.Restart(ctx); err != nil {
-			return err
-		}
-		if t.admin, err = t.dial(ctx); err != nil {
-			return err
-		}
-		if err := t.admin.writeToEach(ctx, t.topic, s.partitions); err != nil {
-			return err
-		}
-		t.record(m, since(process.Launched))
-		return t.expectRecords(ctx, acknowledged(producers)+int64(s.partitions))
+	producers, err := t.newProducers(ctx, s)
+	if err != nil {
+		return err
 	}
+	before, err := t.admin.countRecords(t.topic, span(0, s.partitions))
+	if err != nil {
+		return err
+	}
+	if err := t.fill(producers, t.scale*bytes); err != nil {
+		return err
+	}
+	process := t.broker.processes[0]
+	process.Kill()
+	if err := process.Restart(ctx); err != nil {
+		return err
+	}
+	if t.admin, err = t.dial(ctx); err != nil {
+		return err
+	}
+	if err := t.admin.writeToEach(ctx, t.topic, s.partitions); err != nil {
+		return err
+	}
+	t.record(recoveryTime, since(process.Launched))
+	return t.expectRecords(ctx, before+acknowledged(producers)+int64(s.partitions))
 }

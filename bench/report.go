@@ -9,44 +9,42 @@ import (
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
-// report returns the results as Markdown.
+// report returns a suite's results as Markdown.
 func report(opts options, s suite, r results) string {
-	if len(r) == 0 {
-		return ""
+	text := "Measured on " + harness.DescribeMachine()
+	for key := range r {
+		if key.system.isKafka() {
+			text += fmt.Sprintf(", beside Kafka %s (warmed for %v a node and %v a load)", rig.KafkaVersion, opts.jvmWarmup, opts.workloadWarmup)
+			break
+		}
 	}
-	setting := "one node"
-	if s.clustered {
-		setting = fmt.Sprintf("%d nodes and replicas, and min.insync.replicas=%d", clusterNodes, minInSyncReplicas)
+	text += fmt.Sprintf(".\nMedians of %d rounds. By default a load lasts %v, with %d requests in flight.", opts.Rounds, opts.duration, opts.inFlight)
+	if opts.scale != 1 {
+		text += fmt.Sprintf(" The big inputs are %g times the size that the rows name.", opts.scale)
 	}
-	if s.secure {
-		setting = fmt.Sprintf("TLS 1.3, SCRAM-SHA-256 and %d ACLs", aclCount)
-	}
-	text := fmt.Sprintf("Measured on %s. Kafka is %s. Medians of %d rounds of %v, with %d requests in flight; %s.\n"+
-		"In brackets are the CPU time of all brokers for each record, fetch or commit, and the target for each ratio.\n",
-		harness.DescribeMachine(), rig.KafkaVersion, opts.Rounds, opts.duration, opts.inFlight, setting)
+	text += "\n"
 	for _, t := range s.tables {
-		text += r.table(t.title, t.rows, t.systems, t.compared)
+		text += r.table(t)
 	}
-	return text + "\n"
+	return text
 }
 
-// table has a column for each system, and one for each comparison, which a metric's targets follow in order.
-// It leaves out the rows and columns in which nothing was measured.
-func (r results) table(title string, metrics []metric, systems []system, compared []comparison) string {
-	header := []string{title}
-	for _, s := range systems {
+// table leaves out the rows and columns in which nothing was measured.
+func (r results) table(t table) string {
+	header := []string{t.title}
+	for _, s := range t.systems {
 		header = append(header, s.String())
 	}
-	for _, c := range compared {
+	for _, c := range t.compared {
 		header = append(header, c.name)
 	}
 	var rows [][]string
-	for _, m := range metrics {
+	for _, m := range t.rows {
 		row := []string{m.name}
-		for _, s := range systems {
+		for _, s := range t.systems {
 			row = append(row, m.format(r.median(m, s)))
 		}
-		for i, c := range compared {
+		for i, c := range t.compared {
 			row = append(row, r.verdict(m, c, m.targets[i]))
 		}
 		if strings.Join(row[1:], "") != "" {

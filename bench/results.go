@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"strings"
 
 	"github.com/klamm-io/klamm/bench/internal/harness"
 )
@@ -51,12 +52,12 @@ func (m metric) format(r reading) string {
 	return m.unit.format(r.value)
 }
 
-// advantage returns how many times better ours is than theirs.
+// advantage returns how many times better ours is than theirs. Only of a rate is more better.
 func (m metric) advantage(ours, theirs float64) float64 {
-	if m.unit == elapsed || m.unit == memory {
-		return theirs / ours
+	if strings.HasSuffix(string(m.unit), "/s") {
+		return ours / theirs
 	}
-	return ours / theirs
+	return theirs / ours
 }
 
 type resultKey struct {
@@ -73,11 +74,11 @@ func (r results) add(m metric, s system, got reading) {
 
 // median takes each figure's median by itself. The figures of what was not measured are NaN.
 func (r results) median(m metric, s system) reading {
-	var values, brokerCPU []float64
-	for _, got := range r[resultKey{m.name, s}] {
-		values, brokerCPU = append(values, got.value), append(brokerCPU, got.brokerCPU)
+	rounds := r[resultKey{m.name, s}]
+	return reading{
+		value:     harness.Median(rounds, func(r reading) float64 { return r.value }),
+		brokerCPU: harness.Median(rounds, func(r reading) float64 { return r.brokerCPU }),
 	}
-	return reading{value: harness.Quantile(values, 0.5), brokerCPU: harness.Quantile(brokerCPU, 0.5)}
 }
 
 type comparison struct {

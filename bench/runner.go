@@ -16,18 +16,17 @@ const warmupSlice = 5 * time.Second
 // runner takes the workloads in turn. Within each, the systems take turns, round after round.
 type runner struct {
 	options
+	suite   suite
 	results results
 	brokers map[system]*broker // By process. The others are idle while one is measured.
+	warm    bool               // Whether Kafka has been readied for this suite.
 }
 
 // runSuite goes on after a workload fails, since the rest of a long run is still worth having.
-func (r *runner) runSuite(ctx context.Context, s suite) error {
-	r.clustered, r.secure, r.results = s.clustered, s.secure, results{}
+func (r *runner) runSuite(ctx context.Context, s suite) (string, error) {
+	r.results, r.warm = results{}, false
 	var errs []error
 	for _, w := range s.workloads {
-		if w.ownBroker {
-			errs = append(errs, r.discardBrokers())
-		}
 		if err := r.runWorkload(ctx, w); err != nil {
 			err = fmt.Errorf("%s: %w", w, err)
 			r.Logf("%v", err)
@@ -37,7 +36,7 @@ func (r *runner) runSuite(ctx context.Context, s suite) error {
 			break
 		}
 	}
-	return errors.Join(append(errs, r.discardBrokers())...)
+	return report(r.options, s, r.results), errors.Join(errs...)
 }
 
 func (r *runner) discardBrokers() (err error) {
@@ -45,21 +44,30 @@ func (r *runner) discardBrokers() (err error) {
 		err = errors.Join(err, b.discard())
 	}
 	clear(r.brokers)
+	r.warm = false
 	return err
 }
 
 func (r *runner) runWorkload(ctx context.Context, w workload) error {
-	systems := slices.DeleteFunc(slices.Clone(r.systems), func(s system) bool { return !slices.Contains(w.systems, s) })
+	systems := r.systemsOf(w)
 	if err := r.warmUp(ctx, w, systems); err != nil {
 		return fmt.Errorf("warm Kafka up: %w", err)
 	}
-	for range r.Rounds {
+	opts := r.options
+	if w.adjust != nil {
+		w.adjust(&opts)
+	}
+	trials := opts.Rounds
+	if w.ownRounds {
+		trials = 1
+	}
+	for round := range trials {
 		if w.needsDisk {
 			if err := r.measureDisk(ctx); err != nil {
 				return err
 			}
 		}
-		for _, s := range systems {
+		for _, s := range harness.Turns(round, systems) {
 			record := func(m metric, got reading) {
 				r.results.add(m, s, got)
 				line := m.format(got)
@@ -68,7 +76,7 @@ func (r *runner) runWorkload(ctx context.Context, w workload) error {
 				}
 				r.Logf("%-14s  %s: %s", s, m.name, line)
 			}
-			if err := r.runTrial(ctx, w, &trial{options: r.options, system: s, record: record}); err != nil {
+			if err := r.runTrial(ctx, w, &trial{options: opts, system: s, record: record}); err != nil {
 				return fmt.Errorf("%s: %w", s, err)
 			}
 		}
@@ -86,11 +94,12 @@ func (r *runner) warmUp(ctx context.Context, w workload, systems []system) error
 	if err != nil {
 		return err
 	}
-	if !b.warm {
-		if err := r.exercise(ctx, workload{name: "small", run: producing(small)}, systems, r.jvmWarmup*time.Duration(len(b.addrs))); err != nil {
+	if !r.warm { // A node that a suite restarts stays cold until the next.
+		cold := slices.DeleteFunc(b.pids(), func(pid int) bool { return slices.Contains(b.warmed, pid) })
+		if err := r.exercise(ctx, workload{name: "small", run: producing(small)}, systems, r.jvmWarmup*time.Duration(len(cold))); err != nil {
 			return err
 		}
-		b.warm = true
+		r.warm, b.warmed = true, b.pids()
 	}
 	if w.oneShot {
 		return nil
@@ -122,7 +131,7 @@ func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err err
 	}
 	if r.addr != "" {
 		b = &broker{addrs: []string{r.addr}, foreignPID: r.pid}
-	} else if b, err = r.startBroker(ctx, s, nil); err != nil {
+	} else if b, err = r.startBroker(ctx, s, r.suite.settings); err != nil {
 		return nil, err
 	}
 	r.brokers[s.process()] = b
@@ -131,30 +140,31 @@ func (r *runner) sharedBroker(ctx context.Context, s system) (b *broker, err err
 
 func (r *runner) runTrial(ctx context.Context, w workload, t *trial) (err error) {
 	if w.ownBroker {
-		if err := harness.Settle(0); err != nil {
+		if err := r.settleFor(1.0 / 8); err != nil {
 			return err
 		}
-		if t.broker, err = r.startBroker(ctx, t.system, w.settings); err != nil {
+		if t.broker, err = r.startBroker(ctx, t.system, r.suite.settings, w.settings); err != nil {
 			return err
 		}
-		return errors.Join(t.run(ctx, w), t.broker.discard())
+		return errors.Join(r.runProfiled(ctx, w, t), t.broker.discard())
 	}
 	if t.broker, err = r.sharedBroker(ctx, t.system); err != nil {
 		return err
 	}
-	return errors.Join(t.run(ctx, w), t.deleteTopic(context.WithoutCancel(ctx)))
+	return errors.Join(r.runProfiled(ctx, w, t), t.deleteTopic(context.WithoutCancel(ctx)))
 }
 
 func (r *runner) measureDisk(ctx context.Context) error {
 	const blockBytes, pageBytes = 1 << 20, 4096
-	if err := harness.Settle(int(r.prefaultGB * gb / 2)); err != nil {
+	if err := r.settleFor(0.5); err != nil {
 		return err
 	}
-	appends, err := timeSyncedWrites(ctx, r.Dir, blockBytes, blockBytes, r.duration/2)
+	appends, err := timeSyncedWrites(ctx, r.Dir, blockBytes, blockBytes, 0, r.duration/2)
 	if err != nil {
 		return err
 	}
-	overwrites, err := timeSyncedWrites(ctx, r.Dir, pageBytes, 0, r.duration/8)
+	// The latency workload pauses between its records, and a disk that has been idle is slower to answer.
+	overwrites, err := timeSyncedWrites(ctx, r.Dir, pageBytes, 0, thinkTime, r.duration/4)
 	if err != nil {
 		return err
 	}

@@ -19,12 +19,10 @@ const scaleTopicPartitions = 1000
 
 // BenchmarkFailoverAtScale shows how failover grows with the number of partitions. Thirty nodes run in this
 // process, on disks and a network in memory. One is killed, and the real time is taken until every partition
-// that it held has acknowledged a write. Each iteration kills another node:
-//
-//	go test -run '^$' -bench FailoverAtScale -benchtime 5x
+// that it held has acknowledged a write. Each iteration kills another node. It is the suite failover-scale.
 func BenchmarkFailoverAtScale(b *testing.B) {
 	const nodes, few, many = 30, 5, 50
-	medians := map[int]float64{}
+	medians, kills := map[int]float64{}, 0
 	for _, topics := range []int{few, many} {
 		b.Run(fmt.Sprint("partitions=", topics*scaleTopicPartitions), func(b *testing.B) {
 			s := startScaled(b, nodes, topics)
@@ -32,14 +30,19 @@ func BenchmarkFailoverAtScale(b *testing.B) {
 			for b.Loop() {
 				seconds = append(seconds, s.timeFailover(int32(nodes-len(seconds)%nodes)).Seconds())
 			}
-			medians[topics] = harness.Quantile(seconds, 0.5)
+			medians[topics], kills = harness.Quantile(seconds, 0.5), len(seconds)
 			b.ReportMetric(0, "ns/op") // That would count the recovery between the kills.
 			b.ReportMetric(medians[topics]*1e3, "median-ms")
-			if topics == many && medians[few] > 0 {
-				b.ReportMetric(medians[many]/medians[few], "times-as-long")
-			}
 		})
 	}
+	growth := medians[many] / medians[few]
+	size := func(topics int) string { return fmt.Sprint(topics*scaleTopicPartitions, " partitions") }
+	fmt.Printf("Measured on %s. Medians of %d kills.\n%s", harness.DescribeMachine(), kills, harness.Markdown(
+		[]string{fmt.Sprint(nodes, " nodes in one process, in memory"), size(few), size(many), "Times as long", "Target"},
+		[][]string{{
+			"From a kill until all that the node held take writes", harness.Seconds(medians[few]), harness.Seconds(medians[many]),
+			harness.ThreeDigits(growth), harness.Limit(fmt.Sprint(many/few), growth < many/few),
+		}}))
 }
 
 func TestFailoverAtScaleRuns(t *testing.T) {

@@ -36,41 +36,43 @@ var (
 	secureBulkRate    = metric{"Bulk over TLS", bandwidth, targets{nil, times(2)}}
 	secureCatchUpRate = metric{"Catch-up read over TLS", bandwidth, targets{}}
 
-	secureRows = []metric{secureSmallRate, secureBulkRate, secureCatchUpRate}
-
 	// The rows below compare klamm with itself.
-	guardedComparisons = []comparison{{"Defaults", klammGuarded, klamm}, {"Cached", klammCachedGuarded, klammCached}}
+	guardedComparisons = []comparison{{"Against unguarded", klammGuarded, klamm}, {"Cached against unguarded", klammCachedGuarded, klammCached}}
 
 	guardedSmallRate = metric{"Small, with ACLs and quotas that refuse nothing", records, targets{times(0.95), times(0.95)}}
-	guardedBulkRate  = metric{"Bulk, with the same", bandwidth, targets{times(0.95), times(0.95)}}
+	guardedBulkRate  = metric{"Bulk, with ACLs and quotas that refuse nothing", bandwidth, targets{times(0.95), times(0.95)}}
 	neighbourP50     = metric{"Send to arrival beside a throttled producer, p50", elapsed, targets{}}
-	neighbourP99     = metric{"The same, p99", elapsed, targets{times(0.5), times(0.5)}}
+	neighbourP99     = metric{"Send to arrival beside a throttled producer, p99", elapsed, targets{times(0.5), times(0.5)}}
 	noisyRate        = metric{"That producer, whose quota is 10 MB/s of requests", bandwidth, targets{}}
-
-	guardedRows = []metric{guardedSmallRate, guardedBulkRate, neighbourP50, neighbourP99, noisyRate}
 )
 
-func securitySuite() suite {
-	return suite{name: "tls", secure: true, workloads: secureWorkloads(), tables: []table{{"Workload", secureRows, modes, comparisons[:]}}}
-}
-
-// secureWorkloads has Small first, for the warm-up.
-func secureWorkloads() []workload {
+func tlsSuite() suite {
 	writers := []system{klamm, kafka, klammCached}
-	return []workload{
+	return suite{name: "tls", title: "TLS, SCRAM and ACLs", secure: true, workloads: []workload{
 		{name: "small", run: producing(small, secureSmallRate), systems: writers},
 		{name: "bulk", run: producing(bulk, secureBulkRate), systems: writers},
 		{name: "catch-up", run: catchUp(bulk, secureCatchUpRate), systems: defaults},
-	}
+	}, tables: []table{{"Workload", []metric{secureSmallRate, secureBulkRate, secureCatchUpRate}, modes, comparisons[:]}}}
+}
+
+func guardSuite() suite {
+	// The machine's speed drifts by more than the guards cost, so the systems take more and shorter turns.
+	finely := func(o *options) { o.Rounds, o.duration, o.prefaultGB = 4*o.Rounds, o.duration/4, o.prefaultGB/4 }
+	rows := []metric{guardedSmallRate, guardedBulkRate, neighbourP50, neighbourP99, noisyRate}
+	return suite{name: "guards", title: "What ACLs and quotas cost", workloads: []workload{
+		{name: "guarded-small", run: producing(small, guardedSmallRate), systems: withAndWithoutGuards, adjust: finely},
+		{name: "guarded-bulk", run: producing(bulk, guardedBulkRate), systems: withAndWithoutGuards, adjust: finely},
+		{name: "throttled", run: besideThrottled, systems: withAndWithoutGuards},
+	}, tables: []table{{"Workload", rows, withAndWithoutGuards, guardedComparisons}}}
 }
 
 // besideThrottled measures latency. On a guarded broker, another user meanwhile sends Bulk as fast as it is let.
 func besideThrottled(ctx context.Context, t *trial) (err error) {
-	t.duration *= 5 // At that pace, it takes this long to see a checkpoint.
 	measure := latency(neighbourP50, neighbourP99)
 	if t.system.process() != klammGuarded {
 		return measure(ctx, t)
 	}
+	t.duration *= 5 // At that pace, it takes this long to see a checkpoint.
 	noisy, noisyBroker := *t, *t.broker
 	noisyBroker.login = loginAs(noisyUser)
 	noisy.topic, noisy.broker = t.topic+"-noisy", &noisyBroker

@@ -22,13 +22,15 @@ const (
 	kafka         system = "kafka"
 	kafkaFlushing system = "kafka-flushing"
 
+	klammTenfold system = "klamm-tenfold" // With ten times the data.
+
 	// These two have SCRAM, ACLs and quotas.
 	klammGuarded       system = "klamm-guarded"
 	klammCachedGuarded system = "klamm-cached-guarded"
 )
 
 // allSystems alternates the brokers, so that a drift in the machine's speed favours neither.
-var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing, klammGuarded, klammCachedGuarded}
+var allSystems = []system{klamm, kafka, klammCached, kafkaFlushing, klammTenfold, klammGuarded, klammCachedGuarded}
 
 var everyPromise = []system{klamm, kafka, klammCached, kafkaFlushing}
 
@@ -71,10 +73,10 @@ type broker struct {
 	cluster    *rig.Cluster // Nil for one node.
 	foreignPID int
 	dir        string
-	warm       bool
+	warmed     []int // The ids of the processes whose compiler has had its time.
 }
 
-func (o options) startBroker(ctx context.Context, s system, settings map[string]string) (*broker, error) {
+func (o options) startBroker(ctx context.Context, s system, settings ...map[string]string) (*broker, error) {
 	dir, err := os.MkdirTemp(o.Dir, "broker-")
 	if err != nil {
 		return nil, err
@@ -89,7 +91,9 @@ func (o options) startBroker(ctx context.Context, s system, settings map[string]
 			opts.Settings["ssl.cipher.suites"] = "TLS_AES_128_GCM_SHA256"
 		}
 	}
-	maps.Copy(opts.Settings, settings)
+	for _, layer := range settings {
+		maps.Copy(opts.Settings, layer)
+	}
 	if o.secure || s.process() == klammGuarded {
 		return startGuarded(ctx, start, opts, o.secure)
 	}
@@ -127,13 +131,20 @@ func startGuarded(ctx context.Context, start func(context.Context, rig.Options) 
 	return b, nil
 }
 
-// total adds up a figure over the broker's processes.
-func (b *broker) total(figure func(pid int) float64) (sum float64) {
+func (b *broker) pids() (pids []int) {
 	if b.processes == nil {
-		return figure(b.foreignPID)
+		return []int{b.foreignPID}
 	}
 	for _, p := range b.processes {
-		sum += figure(p.PID())
+		pids = append(pids, p.PID())
+	}
+	return pids
+}
+
+// total adds up a figure over the broker's processes.
+func (b *broker) total(figure func(pid int) float64) (sum float64) {
+	for _, pid := range b.pids() {
+		sum += figure(pid)
 	}
 	return sum
 }

@@ -124,9 +124,9 @@ func (t *trial) settle(heavy bool) error {
 	case t.warming:
 		return nil
 	case heavy:
-		return harness.Settle(int(t.prefaultGB * gb))
+		return t.settleFor(1)
 	}
-	return harness.Settle(int(t.prefaultGB * gb / 8))
+	return t.settleFor(1.0 / 8)
 }
 
 // meter is what the workers of a load share.

@@ -40,8 +40,8 @@ var (
 	settleTime           = metric{"100 members settle on 1,000 partitions", elapsed, targets{times(2)}}
 
 	launchTime         = metric{"Launch to first acknowledged record", elapsed, targets{times(30)}}
-	recoveryTime       = metric{"The same after `kill -9`", elapsed, targets{times(30)}}
-	bigRecoveryTime    = metric{"The same with ten times the data (target: no slower)", elapsed, targets{}}
+	recoveryTime       = metric{"Restart after `kill -9` with 2 GB", elapsed, targets{times(30)}}
+	bigRecoveryTime    = metric{recoveryTime.name, elapsed, targets{times(1)}} // Against klamm itself.
 	newGroupTime       = metric{"A new group's first record", elapsed, targets{times(50)}}
 	manyPartitionsTime = metric{"Create 4,000 partitions and write to each", elapsed, targets{times(10)}}
 	idleMemory         = metric{"Resident memory, idle", memory, targets{times(12)}}
@@ -51,32 +51,13 @@ var (
 	diskRate    = metric{"Synced 1 MB appends", bandwidth, targets{}}
 	diskSyncP50 = metric{"One synced 4 KB overwrite, p50", elapsed, targets{}}
 	diskSyncP99 = metric{"One synced 4 KB overwrite, p99", elapsed, targets{}}
-
-	loadRows = []metric{
-		smallRate, wideRate, bulkRate, largeRate, lz4Rate, zstdRate, catchUpRate, followRate, latencyP50, latencyP99, commitRate,
-	}
-	lifecycleRows = []metric{
-		launchTime, recoveryTime, bigRecoveryTime, newGroupTime, manyPartitionsTime, idleMemory, smallMemory, bulkMemory,
-	}
-	coordinatorRows = []metric{transactionRate, olderTransactionRate, bulkShareRate, singleShareRate, settleTime}
-	diskRows        = []metric{diskRate, diskSyncP50, diskSyncP99}
 )
 
-var diskTable = table{"Without a broker", diskRows, []system{disk}, nil}
+var diskTable = table{"Without a broker", []metric{diskRate, diskSyncP50, diskSyncP99}, []system{disk}, nil}
 
+// nodeSuite measures memory first, before the other loads have made the processes grow.
 func nodeSuite() suite {
-	return suite{name: "node", workloads: loneWorkloads(), tables: []table{
-		{"Workload", loadRows, modes, comparisons[:]},
-		{"Transactions and groups", coordinatorRows, modes, comparisons[:]},
-		{"ACLs and quotas", guardedRows, withAndWithoutGuards, guardedComparisons},
-		{"Measure", lifecycleRows, defaults, comparisons[:1]},
-		diskTable,
-	}}
-}
-
-// loneWorkloads has Small first, for the warm-up, and last those that need the machine without the shared brokers.
-func loneWorkloads() []workload {
-	return []workload{
+	return suite{name: "node", title: "One node", workloads: []workload{
 		{name: "small", run: producing(small, smallRate, smallMemory), systems: everyPromise},
 		{name: "bulk", run: producing(bulk, bulkRate, bulkMemory), systems: everyPromise, needsDisk: true},
 		{name: "large", run: producing(large, largeRate), systems: everyPromise, needsDisk: true},
@@ -86,21 +67,39 @@ func loneWorkloads() []workload {
 		{name: "follow", run: follow, systems: everyPromise},
 		{name: "latency", run: latency(latencyP50, latencyP99), systems: everyPromise, needsDisk: true},
 		{name: "commits", run: commits, systems: neverCached},
+		{name: "wide", run: producing(wide, wideRate), systems: everyPromise},
+	}, tables: []table{
+		{"Workload", []metric{
+			smallRate, wideRate, bulkRate, largeRate, lz4Rate, zstdRate, catchUpRate, followRate, latencyP50, latencyP99, commitRate,
+		}, modes, comparisons[:]},
+		{"Measure", []metric{smallMemory, bulkMemory}, defaults, comparisons[:1]},
+		diskTable,
+	}}
+}
+
+func coordinatorSuite() suite {
+	return suite{name: "groups", title: "Transactions and groups", workloads: []workload{
 		{name: "transactions", run: transactions(transactionRate, true), systems: neverCached},
 		{name: "transactions-older", run: transactions(olderTransactionRate, false), systems: neverCached},
 		{name: "share", run: sharing(bulkShareRate, sharedInBulk), systems: defaults},
 		{name: "share-singly", run: sharing(singleShareRate, sharedOneByOne), systems: defaults},
 		{name: "rebalance", run: rebalance, systems: defaults, oneShot: true},
+	}, tables: []table{
+		{"Workload", []metric{transactionRate, olderTransactionRate, bulkShareRate, singleShareRate, settleTime}, modes, comparisons[:]},
+	}}
+}
+
+func lifecycleSuite() suite {
+	return suite{name: "lifecycle", title: "Starting and recovering", workloads: []workload{
 		{name: "new-group", run: newGroup, systems: defaults, oneShot: true},
-		{name: "guarded-small", run: producing(small, guardedSmallRate), systems: withAndWithoutGuards},
-		{name: "guarded-bulk", run: producing(bulk, guardedBulkRate), systems: withAndWithoutGuards},
-		{name: "throttled", run: besideThrottled, systems: withAndWithoutGuards},
-		{name: "wide", run: producing(wide, wideRate), systems: everyPromise},
 		{name: "partitions", run: manyPartitions, systems: defaults, oneShot: true},
 		{name: "launch", run: launch, systems: defaults, ownBroker: true},
-		{name: "recovery", run: recovery(recoveryTime, 2*gb), systems: defaults, ownBroker: true},
-		{name: "recovery-10x", run: recovery(bigRecoveryTime, 20*gb), systems: []system{klamm}, ownBroker: true},
-	}
+		{name: "recovery", run: recovery, systems: defaults, ownBroker: true},
+		{name: "recovery-10x", run: tenfoldRecovery, systems: []system{klammTenfold}, ownBroker: true, ownRounds: true},
+	}, tables: []table{
+		{"Measure", []metric{launchTime, recoveryTime, newGroupTime, manyPartitionsTime, idleMemory}, defaults, comparisons[:1]},
+		{"Against itself", []metric{bigRecoveryTime}, []system{klamm, klammTenfold}, []comparison{{"With ten times the data", klammTenfold, klamm}}},
+	}}
 }
 
 // producing measures a shape, and reports it under each metric according to that one's unit.

@@ -11,7 +11,7 @@ import (
 func TestEveryWorkloadRunsWithKlamm(t *testing.T) {
 	dir := t.TempDir()
 	var report strings.Builder
-	if err := run(t.Context(), append(strings.Fields("-alone -rounds 1 -mb 0.01 -topics 1 -prefault-gb 0 -dir"), dir), &report, io.Discard); err != nil {
+	if err := run(t.Context(), append(strings.Fields("-quick -rounds 1 -scale 0.00001 -prefault-gb 0 -dir"), dir), &report, io.Discard); err != nil {
 		t.Fatal(err)
 	}
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {

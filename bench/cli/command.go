@@ -24,11 +24,11 @@ func (r reading) String() string {
 
 // median takes each figure's median by itself.
 func median(readings []reading) reading {
-	var elapsed, cpu, brokerCPU []float64
-	for _, r := range readings {
-		elapsed, cpu, brokerCPU = append(elapsed, r.elapsed), append(cpu, r.cpu), append(brokerCPU, r.brokerCPU)
+	return reading{
+		harness.Median(readings, func(r reading) float64 { return r.elapsed }),
+		harness.Median(readings, func(r reading) float64 { return r.cpu }),
+		harness.Median(readings, func(r reading) float64 { return r.brokerCPU }),
 	}
-	return reading{harness.Quantile(elapsed, 0.5), harness.Quantile(cpu, 0.5), harness.Quantile(brokerCPU, 0.5)}
 }
 
 // klammCommand returns the words of a command that reaches the node.

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	lineBytes = 100 // With the newline.
-	separator = "="
+	inputBytes = 1e9
+	lineBytes  = 100 // With the newline.
+	separator  = "="
 )
 
 var hashSeed = maphash.MakeSeed()
@@ -39,11 +40,13 @@ func (d *digest) check(want *digest) error {
 
 func (r *runner) inputPath() string { return filepath.Join(r.Dir, "lines") }
 
-// writeInput makes the file of lines, once. Each has a key, the separator, and a value.
-func (r *runner) writeInput() error {
-	if r.lines != nil {
+// writeInput makes the file of lines, unless it has that size. Each has a key, the separator, and a value.
+func (r *runner) writeInput(bytes float64) error {
+	count := max(1, int64(bytes/lineBytes))
+	if r.lines != nil && r.lines.lines == count {
 		return nil
 	}
+	r.lines = nil
 	file, err := os.Create(r.inputPath())
 	if err != nil {
 		return err
@@ -54,7 +57,7 @@ func (r *runner) writeInput() error {
 		out    = bufio.NewWriterSize(file, 1<<20)
 		random = rand.New(rand.NewPCG(1, 1))
 	)
-	for range int(r.megabytes * 1e6 / lineBytes) {
+	for range count {
 		line = harness.AppendEvent(line[:0], random, lineBytes-1)
 		line[harness.KeyBytes] = separator[0]
 		lines.add(line)

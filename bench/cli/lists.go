@@ -19,6 +19,7 @@ import (
 )
 
 const (
+	largeTopics    = 100
 	partitionsEach = 100
 	groupsEach     = 10
 	listTarget     = 30
@@ -36,7 +37,7 @@ func listTopics(ctx context.Context, r *runner) error {
 			return err
 		}
 		commands := [][]string{r.klammCommand(n, "topic", "list"), nil}
-		if !r.alone {
+		if !r.quick {
 			java, javaErr := rig.Java()
 			classpath, err := rig.KafkaClasspath(ctx, "")
 			if err := errors.Join(javaErr, err); err != nil {
@@ -88,17 +89,18 @@ var questions = []question{
 	{"/metrics", "group-0009"},
 }
 
-func (r *runner) tenth() int { return max(r.topics/10, 1) }
+// topics returns how many are in a share of the large cluster.
+func (r *runner) topics(share float64) int { return max(1, int(math.Round(share*r.scale*largeTopics))) }
 
 // measureScale asks every question of a large cluster, and of one a tenth its size.
 func measureScale(ctx context.Context, r *runner) error {
 	rows := make([][]string, len(questions))
 	for i, q := range questions {
-		rows[i] = []string{"`" + q.asked + "`", "", "", "under 1 s"}
+		rows[i] = []string{"`" + q.asked + "`", "", "", harness.Limit("1 s", true)}
 	}
 	return r.withNode(ctx, func(n *node) error {
 		have := 0
-		for column, topics := range []int{r.tenth(), r.topics} {
+		for column, topics := range []int{r.topics(0.1), r.topics(1)} {
 			if err := n.populate(ctx, have, topics); err != nil {
 				return err
 			}
@@ -116,7 +118,7 @@ func measureScale(ctx context.Context, r *runner) error {
 				slowest := harness.Quantile(seconds, 1)
 				rows[i][1+column] = fmt.Sprintf("%s (%s)", harness.Seconds(harness.Quantile(seconds, 0.5)), harness.Seconds(slowest))
 				if slowest >= answerTarget {
-					rows[i][3] = "under 1 s, **missed**"
+					rows[i][3] = harness.Limit("1 s", false)
 				}
 			}
 		}

@@ -2,7 +2,7 @@
 // prints Markdown tables. Run it from the bench folder, on Linux, while nothing else runs:
 //
 //	go run ./cli                                          # everything
-//	go run ./cli -workloads produce,consume -mb 100       # some rows; -help lists them
+//	go run ./cli -workloads produce,consume -scale 0.1    # some rows; -help lists them
 //
 // Each measurement is one whole process, from its launch to its exit, against the same klamm with its default
 // settings. Afterwards, off the clock, the topic or the output must hold exactly the lines of the input.
@@ -25,10 +25,9 @@ import (
 type options struct {
 	harness.Command
 	workloads  []workload
-	megabytes  float64
+	scale      float64
 	prefaultGB float64
-	topics     int
-	alone      bool
+	quick      bool
 }
 
 // A workload adds its rows to the runner's tables.
@@ -40,8 +39,8 @@ type workload struct {
 func (w workload) String() string { return w.name }
 
 var allWorkloads = []workload{
-	{"produce", producePlain.run}, {"produce-keyed", produceKeyed.run}, {"produce-json", produceJSON.run},
-	{"consume", consumePlain.run}, {"consume-json", consumeJSON.run},
+	{"produce", producePlain.run}, {"produce-keyed", produceKeyed.run}, {"consume", consumePlain.run},
+	{"produce-json", produceJSON.run}, {"consume-json", consumeJSON.run},
 	{"topic-list", listTopics}, {"scale", measureScale},
 }
 
@@ -73,16 +72,15 @@ func run(ctx context.Context, args []string, out, progress io.Writer) (err error
 
 func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 	opts.Command, err = harness.Parse(args, progress, harness.Join(allWorkloads), func(flags *flag.FlagSet) {
-		flags.Float64Var(&opts.megabytes, "mb", 1000, "the size of the lines to produce and consume")
+		flags.Float64Var(&opts.scale, "scale", 1, "the size of the lines and of the large cluster, as a multiple of the usual")
 		flags.Float64Var(&opts.prefaultGB, "prefault-gb", 4, "the memory to touch before each transfer")
-		flags.IntVar(&opts.topics, "topics", 100, "the topics of the large cluster, each with 100 partitions and 10 groups")
-		flags.BoolVar(&opts.alone, "alone", false, "measure klamm without kcat and Kafka's tool")
+		flags.BoolVar(&opts.quick, "quick", false, "measure klamm without kcat and Kafka's tool")
 	})
 	if err != nil {
 		return options{}, err
 	}
-	if opts.megabytes*1e6 < lineBytes || opts.topics < 1 {
-		return options{}, errors.New("-mb and -topics must be above zero")
+	if opts.scale <= 0 {
+		return options{}, errors.New("-scale must be above zero")
 	}
 	opts.workloads, err = harness.Choose("workload", allWorkloads, opts.WorkloadNames)
 	return opts, err
@@ -91,20 +89,20 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 type runner struct {
 	options
 	klamm string  // The path of the binary.
-	lines *digest // That of the input, once it is written.
+	lines *digest // That of the input, as it was last written.
 
 	transfers, listings, scales [][]string
 }
 
 func (r *runner) report() string {
-	lines := fmt.Sprintf("%v MB of %d-byte lines, %d partitions: time (CPU of the command; of the broker)", r.megabytes, lineBytes, transferPartitions)
+	lines := fmt.Sprintf("%v MB of %d-byte lines, %d partitions: time (CPU of the command; of the broker)", r.scale*inputBytes/1e6, lineBytes, transferPartitions)
 	size := func(topics int) string {
 		return fmt.Sprintf("%d partitions, %d groups", topics*partitionsEach, topics*groupsEach)
 	}
-	return fmt.Sprintf("Measured on %s. Medians of %d rounds. Each ratio has its target in brackets.\n", harness.DescribeMachine(), r.Rounds) +
+	return fmt.Sprintf("Measured on %s. Medians of %d rounds.\n", harness.DescribeMachine(), r.Rounds) +
 		harness.Markdown([]string{lines, "klamm", "kcat", "kcat, tuned", "Against kcat", "Against tuned"}, r.transfers) +
-		harness.Markdown([]string{"Command", "klamm", "Kafka's tool", "Ratio"}, r.listings) +
-		harness.Markdown([]string{"List or page: median (slowest)", size(r.tenth()), size(r.topics), "Target"}, r.scales)
+		harness.Markdown([]string{"Command", "klamm", "Kafka's tool", "Against Kafka's tool"}, r.listings) +
+		harness.Markdown([]string{"List or page: median (slowest)", size(r.topics(0.1)), size(r.topics(1)), "Target"}, r.scales)
 }
 
 // A node is a klamm of its own for one workload.

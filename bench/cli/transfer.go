@@ -36,15 +36,23 @@ type transfer struct {
 var (
 	producePlain = transfer{title: "Produce", klamm: "produce", kcat: kcatProduce, target: 2}
 	produceKeyed = transfer{title: "Produce with keys", klamm: "produce -K " + separator, kcat: kcatProduce + " -K " + separator, target: 2}
-	produceJSON  = transfer{title: "Produce from JSON", klamm: "produce --json", json: true}
+	produceJSON  = transfer{title: "Produce from JSON, a fifth of the lines", klamm: "produce --json", json: true}
 	consumePlain = transfer{title: "Consume to a file", klamm: "consume --exit", kcat: kcatConsume, target: 2}
-	consumeJSON  = transfer{title: "Consume as JSON", klamm: "consume --exit --json", kcat: kcatConsume + " -J", json: true, target: 2}
+	consumeJSON  = transfer{title: "Consume as JSON, a fifth of the lines", klamm: "consume --exit --json", kcat: kcatConsume + " -J", json: true, target: 2}
 )
+
+// share is how much of the input it takes. JSON is slow enough that a fifth shows the rate.
+func (t transfer) share() float64 {
+	if t.json {
+		return 0.2
+	}
+	return 1
+}
 
 func (t transfer) produces() bool { return strings.HasPrefix(t.klamm, "produce") }
 
 func (t transfer) run(ctx context.Context, r *runner) error {
-	if err := r.writeInput(); err != nil {
+	if err := r.writeInput(r.scale * t.share() * inputBytes); err != nil {
 		return err
 	}
 	return r.withNode(ctx, func(n *node) error {
@@ -69,7 +77,7 @@ func (t transfer) run(ctx context.Context, r *runner) error {
 // commands returns those of klamm, kcat and tuned kcat. The topic is to follow each.
 func (t transfer) commands(r *runner, n *node) [][]string {
 	commands := [][]string{r.klammCommand(n, strings.Fields(t.klamm)...), nil, nil}
-	if t.kcat != "" && !r.alone {
+	if t.kcat != "" && !r.quick {
 		tuning := consumeTuning
 		if t.produces() {
 			tuning = produceTuning
@@ -129,13 +137,7 @@ func (r *runner) timeConsume(ctx context.Context, n *node, words []string, isJSO
 	return got, checkFile(file.Name(), r.lines, isJSON)
 }
 
-// settle is skipped along with the touching, since a sync of the whole machine is as slow.
-func (r *runner) settle() error {
-	if r.prefaultGB <= 0 {
-		return nil
-	}
-	return harness.Settle(int(r.prefaultGB * (1 << 30)))
-}
+func (r *runner) settle() error { return harness.Settle(int(r.prefaultGB * 1e9)) }
 
 func (t transfer) row(medians []reading) []string {
 	row := []string{t.title}

@@ -1,4 +1,4 @@
-// Package harness holds what the benchmarks of the broker and of the client share: their flags and records, the
+// Package harness holds what the benchmarks of the broker, the client and the commands share: their flags and records, the
 // choice of rows by name, and the form of a report.
 package harness
 

@@ -30,11 +30,12 @@ func ResidentBytes(pid int) float64 {
 
 // Settle writes out what earlier work left dirty, and then touches and frees some memory. A virtual machine
 // pays far more for the first use of a page than for a later one, which would swamp a write to the page cache.
+// With no memory to touch it does nothing, since a sync of the whole machine is slow too.
 func Settle(prefaultBytes int) error {
-	unix.Sync()
 	if prefaultBytes <= 0 {
 		return nil
 	}
+	unix.Sync()
 	memory, err := unix.Mmap(-1, 0, prefaultBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_POPULATE)
 	if err != nil {
 		return fmt.Errorf("touch %d bytes of memory: %w; lower -prefault-gb", prefaultBytes, err)

@@ -21,6 +21,15 @@ func Quantile(values []float64, q float64) float64 {
 	return low + (high-low)*(rank-math.Floor(rank))
 }
 
+// Median returns that of one figure of some readings.
+func Median[Reading any](readings []Reading, figure func(Reading) float64) float64 {
+	var values []float64
+	for _, r := range readings {
+		values = append(values, figure(r))
+	}
+	return Quantile(values, 0.5)
+}
+
 // ThreeDigits keeps three significant digits, but no more than two decimals.
 func ThreeDigits(value float64) string {
 	decimals := 0
@@ -52,17 +61,32 @@ func Rate(value float64, unit string) string {
 	return scale(value, step{1e6, "M " + unit}, step{1e3, "k " + unit}, step{1, " " + unit})
 }
 
+// The words by which a report's cells are known as targets, and as missed ones.
+const (
+	Under  = "under "
+	Missed = ", **missed**"
+)
+
 // Verdict formats a ratio and its target, either of which is NaN if there is none.
 func Verdict(got, want float64) string {
+	target := strconv.FormatFloat(math.Round(want*100)/100, 'f', -1, 64)
 	switch {
 	case math.IsNaN(got):
 		return ""
 	case math.IsNaN(want):
 		return ThreeDigits(got) + "x"
 	case got < want:
-		return fmt.Sprintf("%sx (%.2gx, **missed**)", ThreeDigits(got), want)
+		return fmt.Sprintf("%sx (%sx%s)", ThreeDigits(got), target, Missed)
 	}
-	return fmt.Sprintf("%sx (%.2gx)", ThreeDigits(got), want)
+	return fmt.Sprintf("%sx (%sx)", ThreeDigits(got), target)
+}
+
+// Limit formats a target that is not a ratio.
+func Limit(limit string, met bool) string {
+	if met {
+		return Under + limit
+	}
+	return Under + limit + Missed
 }
 
 // Markdown returns a table without its empty columns, or nothing if it has no rows.
