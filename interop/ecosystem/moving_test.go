@@ -34,6 +34,9 @@ func TestMovingByBackupAndBackToTheOldClusterWorksAsPrinted(t *testing.T) {
 	m.follow("klamm config get min.insync.replicas")
 	m.follow("klamm group reset way-back")
 	m.to.write("orders", numbers(300, 330))
+	if _, err := m.try(m.block("for side in")); err == nil || !strings.Contains(err.Error(), "old.txt new.txt differ") {
+		t.Errorf("with records on one side only, the comparison gives %v", err)
+	}
 	m.follow("klamm consume orders --group way-back")
 	m.follow("for side in")
 	m.from.awaitGroup("billing", "orders", m.from.highWatermarks("orders"))
@@ -198,11 +201,15 @@ func (m *move) start(name, prefix string) *program {
 // run returns what a script prints, and fails the test if any command of it fails.
 func (m *move) run(script string) string {
 	m.t.Helper()
-	cmd := exec.CommandContext(m.t.Context(), "sh", "-ec", script)
-	cmd.Dir = m.dir
-	out, err := rig.Output(cmd)
+	out, err := m.try(script)
 	must(m.t, err)
 	return out
+}
+
+func (m *move) try(script string) (string, error) {
+	cmd := exec.CommandContext(m.t.Context(), "sh", "-ec", script)
+	cmd.Dir = m.dir
+	return rig.Output(cmd)
 }
 
 func (m *move) save(name, text string) {
