@@ -7,7 +7,6 @@ package record
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"math"
 )
 
@@ -159,10 +158,14 @@ func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 
 // SetProducer marks a whole batch as an idempotent producer's.
 func (b Batch) SetProducer(id int64, epoch int16, baseSequence int32) {
+	b.putProducer(id, epoch, baseSequence)
+	b.seal()
+}
+
+func (b Batch) putProducer(id int64, epoch int16, baseSequence int32) {
 	b.putInt64(producerIDAt, id)
 	binary.BigEndian.PutUint16(b[producerEpochAt:], uint16(epoch))
 	b.putInt32(baseSequenceAt, baseSequence)
-	b.seal()
 }
 
 // SetTransactional marks a whole batch as part of its producer's transaction.
@@ -172,16 +175,14 @@ func (b Batch) SetTransactional() {
 }
 
 // seal makes the length and the CRC agree with the bytes.
-func (b Batch) seal() {
+func (b Batch) seal() { b.sealWith(b.checksum()) }
+
+func (b Batch) sealWith(checksum uint32) {
 	b.putInt32(lengthAt, int32(len(b)-leaderEpochAt))
-	b.putInt32(crcAt, int32(b.checksum()))
+	b.putInt32(crcAt, int32(checksum))
 }
 
-// checksum asks for the table each time: the standard library builds it once, on first use, which
-// keeps that work out of start-up.
-func (b Batch) checksum() uint32 {
-	return crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
-}
+func (b Batch) checksum() uint32 { return extendSum(0, b[attributesAt:]) }
 
 func (b Batch) attributes() uint16     { return binary.BigEndian.Uint16(b[attributesAt:]) }
 func (b Batch) setAttributes(a uint16) { binary.BigEndian.PutUint16(b[attributesAt:], a) }

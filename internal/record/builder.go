@@ -14,7 +14,13 @@ type Builder struct {
 	count         int32
 	baseTimestamp int64
 	maxTimestamp  int64
+	sum           uint32 // The CRC of the first summedBytes of the records.
+	summedBytes   int
 }
+
+// sumStepBytes is how much of a batch may await its CRC. That much is still in the cache of the core that wrote it,
+// whereas a whole batch that has waited for its request must be read again from memory.
+const sumStepBytes = 8 << 10
 
 // maxRecordOverhead is the most that a record's length, attributes, timestamp delta and offset delta take.
 const maxRecordOverhead = 5 + 1 + 10 + 5
@@ -85,7 +91,24 @@ func (b *Builder) AddWithin(e *Entry, maxBytes int) bool {
 	}
 	b.count++
 	b.maxTimestamp = max(b.maxTimestamp, e.Timestamp)
+	if end-b.summedBytes > sumStepBytes {
+		b.catchUpSum()
+	}
 	return true
+}
+
+func (b *Builder) catchUpSum() {
+	records := b.buf[HeaderSize:]
+	b.sum, b.summedBytes = extendSum(b.sum, records[b.summedBytes:]), len(records)
+}
+
+// checksum follows the writing of the header.
+func (b *Builder) checksum() uint32 {
+	if b.summedBytes == 0 {
+		return Batch(b.buf).checksum()
+	}
+	b.catchUpSum()
+	return joinSums(Batch(b.buf[:HeaderSize]).checksum(), b.sum, b.summedBytes)
 }
 
 // MoveTo copies what the batch has so far to the start of buf, and builds there from now on.
@@ -125,7 +148,8 @@ func (b *Builder) build(attributes uint16, producerID int64, epoch int16, baseSe
 	batch.putInt64(baseTimestampAt, b.baseTimestamp)
 	batch.putInt64(maxTimestampAt, b.maxTimestamp)
 	batch.putInt32(countAt, b.count)
-	batch.SetProducer(producerID, epoch, baseSequence)
+	batch.putProducer(producerID, epoch, baseSequence)
+	batch.sealWith(b.checksum())
 	return batch
 }
 
