@@ -26,13 +26,22 @@ type Decoder struct {
 
 // Decode reads one line. Only "value" is required; "topic" and "offset" are passed over.
 // The record's slices are good until the next call.
-func (d *Decoder) Decode(line []byte) (client.Record, error) {
-	d.input = *bytes.NewBuffer(line) // The one kind of reader that jsontext parses in place.
-	d.tokens.Reset(&d.input)
-	d.data, d.headers = d.data[:0], d.headers[:0]
+func (d *Decoder) Decode(line []byte) (r client.Record, _ error) {
 	if d.data == nil {
 		d.data = []byte{} // So that an empty string is not null.
 	}
+	c := compactLine{rest: line, data: d.data[:0], headers: d.headers[:0]}
+	if !c.record(&r) {
+		return d.decodeAny(line)
+	}
+	d.data, d.headers = c.data, c.headers
+	return r, nil
+}
+
+func (d *Decoder) decodeAny(line []byte) (client.Record, error) {
+	d.input = *bytes.NewBuffer(line) // The one kind of reader that jsontext parses in place.
+	d.tokens.Reset(&d.input)
+	d.data, d.headers = d.data[:0], d.headers[:0]
 	r, err := d.record()
 	if err == nil && len(bytes.Trim(line[d.tokens.InputOffset():], " \t\r\n")) > 0 {
 		err = errors.New("there is more after the record; put each on a line of its own")

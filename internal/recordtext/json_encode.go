@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"time"
 	"unicode/utf16"
@@ -92,8 +93,8 @@ func plainPrefix(data []byte) (n int) {
 	for ; n+8 <= len(data); n += 8 {
 		// A byte gets its top bit if it is below a space, above a tilde, a quote or a backslash.
 		w := binary.LittleEndian.Uint64(data[n:])
-		if (w|(w-ones*' ')|(w+ones)|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&tops != 0 {
-			break
+		if odd := (w | (w - ones*' ') | (w + ones) | ((w ^ ones*'"') - ones) | ((w ^ ones*'\\') - ones)) & tops; odd != 0 {
+			return n + bits.TrailingZeros64(odd)/8 // A carry can mark other bytes too, but only later ones.
 		}
 	}
 	for n < len(data) && data[n] >= ' ' && data[n] <= '~' && data[n] != '"' && data[n] != '\\' {
