@@ -25,6 +25,7 @@ type scanner struct {
 	pooled *[readWindow]byte
 	buffer []byte // The source's bytes from bufPos on.
 	bufPos int64
+	sparse bool // The last batch was larger than the window, so reading ahead is unlikely to reach another header.
 }
 
 func newScanner(source io.ReaderAt, pos, end, window int64) scanner {
@@ -36,7 +37,10 @@ func (s *scanner) close() { scanBuffers.Put(s.pooled) }
 
 func (s *scanner) more() bool { return s.pos < s.end }
 
-func (s *scanner) skip(b record.Batch) { s.pos += int64(b.Size()) }
+func (s *scanner) skip(b record.Batch) {
+	s.pos += int64(b.Size())
+	s.sparse = int64(b.Size()) > s.window
+}
 
 // header returns the header of the batch at the scanner's position.
 func (s *scanner) header() (record.Batch, error) {
@@ -68,6 +72,9 @@ func (s *scanner) peek(size int64) (record.Batch, error) {
 	}
 	if s.pos < s.bufPos || s.pos+size > s.bufPos+int64(len(s.buffer)) {
 		length := min(max(size, s.window), s.end-s.pos)
+		if s.sparse {
+			length = size
+		}
 		if length > int64(cap(s.buffer)) {
 			s.buffer = make([]byte, length)
 		}
