@@ -105,7 +105,7 @@ func (r results) cells(w workload, format func(reading) string) []string {
 func (r results) ratioRow(w workload, format func(reading) string, cost func(reading) float64) []string {
 	var peers []float64
 	for _, l := range allLibraries {
-		if got := cost(r.median(w, l.name)); l.name != ours && l.name != pooled && !math.IsNaN(got) {
+		if got := cost(r.median(w, l.name)); l.isPeer() && !math.IsNaN(got) {
 			peers = append(peers, got)
 		}
 	}

@@ -38,7 +38,7 @@ func (r *runner) runAll(ctx context.Context) error {
 				if ctx.Err() != nil {
 					return errors.Join(append(errs, ctx.Err())...)
 				}
-				if w.Activity != sendingInTurn || l.newSender != nil {
+				if l.can(w.Activity) {
 					errs = append(errs, r.measure(ctx, w, l))
 				}
 			}

@@ -79,10 +79,11 @@ func allWorkloads() []workload {
 }
 
 // library is one way to use one client. Nothing closes a producer, since its process ends with the measurement.
+// A function is nil if this way of use has none of its own.
 type library struct {
 	name        string
 	newProducer func(*trial, *dataset, *tally) (producer, error)
-	// newSender returns a synchronous send. It is nil if this way of use has none of its own.
+	// newSender returns a synchronous send.
 	newSender func(*trial) (func(key, value []byte) error, error)
 	// consume reads until the pass is over, and then returns a function that closes its client.
 	consume func(context.Context, *trial, *pass) (closeClient func(), _ error)
@@ -90,9 +91,16 @@ type library struct {
 
 func (l library) String() string { return l.name }
 
+func (l library) can(a activity) bool {
+	return map[activity]bool{producing: l.newProducer != nil, consuming: l.consume != nil, sendingInTurn: l.newSender != nil}[a]
+}
+
+func (l library) isPeer() bool { return l.name != ours && l.name != pooled && l.name != bare }
+
 const (
 	ours   = "klamm"
 	pooled = "franz-go-pooled"
+	bare   = "bare-socket"
 )
 
 var allLibraries = []library{
@@ -101,4 +109,5 @@ var allLibraries = []library{
 	{pooled, newPooledFranzProducer, nil, consumeWithPooledFranz},
 	{"sarama", newSaramaProducer, newSaramaSender, consumeWithSarama},
 	{"kafka-go", newKafkaGoProducer, newKafkaGoSender, consumeWithKafkaGo},
+	{bare, nil, newBareSender, nil},
 }
