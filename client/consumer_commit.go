@@ -84,7 +84,7 @@ func (c *Consumer) checkCommit() error {
 // older offset cannot overtake a newer one.
 func (c *Consumer) commit(ctx context.Context, choose func() []fetcher.Progress) error {
 	if err := c.committing.Acquire(ctx, 1); err != nil {
-		return fmt.Errorf("commit: %w", cluster.Expired(ctx, c.cluster.Network().LastError()))
+		return fmt.Errorf("commit: %w", c.cluster.Expired(ctx))
 	}
 	progress := choose()
 	err := c.store(ctx, progress)

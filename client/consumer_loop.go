@@ -63,9 +63,7 @@ func (c *Consumer) Batches(ctx context.Context) iter.Seq2[[]RawMessage, error] {
 				return
 			}
 			if ctx.Err() == nil {
-				for _, run := range l.runs {
-					run.stream.Finish(run.next)
-				}
+				l.finishBatch()
 			}
 		}
 		yield(nil, err)
@@ -122,6 +120,13 @@ func (l *loop) gather(ctx context.Context) {
 	}
 	if n := len(l.batch); n > before {
 		l.runs = append(l.runs, streamRun{l.reader.Stream(), l.batch[n-1].Offset + 1})
+	}
+}
+
+// finishBatch marks the records of the batch as finished.
+func (l *loop) finishBatch() {
+	for _, run := range l.runs {
+		run.stream.Finish(run.next)
 	}
 }
 

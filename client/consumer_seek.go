@@ -80,6 +80,6 @@ func (c *Consumer) awaitDiscovery(ctx context.Context) error {
 	case <-c.life.Done():
 		return ErrClosed
 	case <-ctx.Done():
-		return cluster.Expired(ctx, c.cluster.Network().LastError())
+		return c.cluster.Expired(ctx)
 	}
 }

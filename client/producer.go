@@ -1,15 +1,12 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/klamm-io/klamm/client/internal/accumulator"
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -88,15 +85,6 @@ func (p *Producer) run() {
 	p.closeHook(p.partitioner)
 }
 
-func (p *Producer) closeHook(hook any) {
-	defer p.survive("Close", hook)
-	if closer, ok := hook.(io.Closer); ok {
-		if err := closer.Close(); err != nil {
-			p.logHookFailure("Close", hook, err)
-		}
-	}
-}
-
 // Send copies a record into the buffer and returns. It blocks only for a new topic's metadata and
 // while the buffer is full. The ctx bounds that wait and reaches the interceptors; it never cancels
 // a record that has been buffered. Any failure, early or late, comes through the future.
@@ -120,19 +108,6 @@ type Destination interface {
 
 func (p *Producer) destination() (*Producer, *accumulator.Transaction) { return p, nil }
 
-// Partitions returns the layout of a topic. If that is not yet known it waits, as the first send
-// would, or for as long as ctx allows if MaxBlock is [Off].
-func (p *Producer) Partitions(ctx context.Context, topic string) (TopicLayout, error) {
-	if p.acc.Closed() {
-		return TopicLayout{}, ErrClosed
-	}
-	layout, err := p.awaitLayout(ctx, topic, 1, cmp.Or(p.limits.MaxBlock, accumulator.Never))
-	if err != nil {
-		return TopicLayout{}, fmt.Errorf("list the partitions of topic %q: %w", topic, err)
-	}
-	return TopicLayout{Leaders: slices.Clone(layout.Leaders), Available: slices.Clone(layout.Available)}, nil
-}
-
 // Flush sends what is buffered without lingering, and waits until each record sent before the call
 // has had its outcome. It returns an error if any record since the last Flush has failed and neither
 // a callback nor a Wait has received that failure.
@@ -148,73 +123,6 @@ func (p *Producer) Flush(ctx context.Context) error {
 	case <-flushed:
 		return p.acc.Unseen()
 	case <-ctx.Done():
-		return errors.Join(fmt.Errorf("flush: %w", cluster.Expired(ctx, p.cluster.Network().LastError())), p.acc.Unseen())
+		return errors.Join(fmt.Errorf("flush: %w", p.cluster.Expired(ctx)), p.acc.Unseen())
 	}
-}
-
-// closeGrace is the most time that Close sets aside for the callbacks of the records that it gives up.
-const closeGrace = 100 * time.Millisecond
-
-// Close refuses new sends, releases those that are blocked, delivers what is buffered and frees
-// the producer's resources. It reports unseen failures as Flush does. Later calls wait in the same
-// way, and return [ErrClosed].
-//
-// It returns by the deadline of ctx. Just before that, the records that are left fail with
-// [ErrClosed]. If ctx is cancelled they fail at once, and Close waits at most 100 ms more for their
-// callbacks. Called from a callback, it fails them and does not wait.
-func (p *Producer) Close(ctx context.Context) error {
-	first := p.acc.Close()
-	p.beginClosing()
-	var err error
-	if p.acc.InCallback() {
-		p.abort()
-	} else {
-		err = p.finish(ctx)
-	}
-	if !first {
-		err = errors.Join(ErrClosed, err)
-	}
-	return errors.Join(err, p.acc.Unseen())
-}
-
-// setGraceAside returns a context that ends early enough to leave the grace before the deadline of ctx.
-func setGraceAside(ctx context.Context) (_ context.Context, _ context.CancelFunc, grace time.Duration) {
-	deadline, ok := ctx.Deadline()
-	if !ok || ctx.Err() != nil {
-		return ctx, func() {}, closeGrace
-	}
-	grace = min(closeGrace, time.Until(deadline)/10)
-	patience, cancel := context.WithDeadline(ctx, deadline.Add(-grace))
-	return patience, cancel, grace
-}
-
-// finish waits for a closing producer to stop, and makes it stop when ctx is about to end.
-func (p *Producer) finish(ctx context.Context) error {
-	patience, cancel, grace := setGraceAside(ctx)
-	defer cancel()
-	select {
-	case <-p.closed:
-		return nil
-	case <-patience.Done():
-		return p.giveUp(grace, cluster.Expired(patience, p.cluster.Network().LastError()))
-	}
-}
-
-func (p *Producer) abort() {
-	p.sender.Abort(fmt.Errorf("%w before the record was acknowledged", ErrClosed))
-}
-
-func (p *Producer) giveUp(grace time.Duration, cause error) error {
-	p.abort()
-	timer := time.NewTimer(grace)
-	defer timer.Stop()
-	select {
-	case <-p.closed:
-	case <-timer.C:
-		return fmt.Errorf("close: callbacks, interceptors or connections are still running: %w", cause)
-	}
-	if records := p.acc.Stats().Abandoned; records > 0 {
-		return fmt.Errorf("close: gave up on %d records: %w", records, cause)
-	}
-	return nil
 }

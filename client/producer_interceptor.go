@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
-
-	"github.com/klamm-io/klamm/client/internal/accumulator"
 )
 
 // ProducerInterceptor sees each record on its way out, and then its outcome. It must be safe for
@@ -71,36 +68,7 @@ func (p *Producer) callOnSend(ctx context.Context, interceptor ProducerIntercept
 	return ctx, r, err == nil
 }
 
-// notify delivers one record's outcome to the interceptors and to its callback.
-func (p *Producer) notify(intercepted context.Context, ticket accumulator.Ticket, callback any) {
-	offset, timestamp, err := ticket.Outcome()
-	var meta Metadata
-	meta.set(ticket, offset, timestamp)
-	if intercepted != nil {
-		for _, interceptor := range p.interceptors {
-			p.callOnOutcome(intercepted, interceptor, meta, err)
-		}
-	}
-	if call, ok := callback.(func(Metadata, error)); ok {
-		defer p.survive("callback", callback)
-		call(meta, err)
-	}
-}
-
 func (p *Producer) callOnOutcome(ctx context.Context, interceptor ProducerInterceptor, meta Metadata, err error) {
 	defer p.survive("OnOutcome", interceptor)
 	interceptor.OnOutcome(ctx, meta, err)
-}
-
-// survive, when deferred, logs a panic in the user's code and goes on.
-func (p *Producer) survive(hook string, owner any) {
-	if cause := recover(); cause != nil {
-		p.logHookFailure(hook, owner, hookPanic(cause))
-	}
-}
-
-func hookPanic(cause any) error { return fmt.Errorf("panic: %v\n%s", cause, debug.Stack()) }
-
-func (p *Producer) logHookFailure(hook string, owner any, err error) {
-	p.logger.Error("a producer's hook failed", "hook", hook, "type", fmt.Sprintf("%T", owner), "error", err)
 }

@@ -1,5 +1,7 @@
 package client
 
+import "fmt"
+
 // Partitioner chooses the partition of each record that does not name its own. It is asked once for
 // each record, on the goroutine that sends it, so it must be safe for concurrent use. If it is also an
 // [io.Closer], closing the producer closes it.
@@ -31,3 +33,34 @@ type TopicLayout struct {
 
 // Count is the number of partitions, with or without a leader.
 func (t TopicLayout) Count() int32 { return int32(len(t.Leaders)) }
+
+func (p *Producer) choosePartition(s *sending, r *Record) (err error) {
+	choice := r.Partition
+	if !choice.set && p.partitioner != nil {
+		if choice, err = p.askPartitioner(s, r); err != nil {
+			return err
+		}
+	}
+	if choice.set {
+		s.Partition = choice.number
+	} else if r.Key != nil && !p.ignoreKeys {
+		s.Partition = s.layout.PartitionOf(r.Key)
+	}
+	return nil
+}
+
+func (p *Producer) askPartitioner(s *sending, r *Record) (choice Partition, err error) {
+	layout := TopicLayout{Leaders: s.layout.Leaders, Available: s.layout.Available}
+	if p.valuePartitioner != nil {
+		choice, err = p.valuePartitioner.PartitionValue(s.typedKey, s.typedValue, *r, layout)
+	} else {
+		choice, err = p.partitioner.Partition(*r, layout)
+	}
+	switch {
+	case err != nil:
+		return choice, fmt.Errorf("choose a partition: %w", err)
+	case choice.number < 0 || choice.number >= layout.Count():
+		return choice, fmt.Errorf("the partitioner chose partition %d, but the topic has 0 to %d", choice.number, layout.Count()-1)
+	}
+	return choice, nil
+}

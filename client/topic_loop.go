@@ -74,9 +74,7 @@ func (l *typedLoop[K, V]) yieldBatch(ctx context.Context, yield func([]Message[K
 	if ctx.Err() != nil {
 		return true // The next wait reports it.
 	}
-	for _, run := range l.runs {
-		run.stream.Finish(run.next)
-	}
+	l.finishBatch()
 	if err == nil {
 		return true
 	}

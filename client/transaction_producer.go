@@ -115,7 +115,7 @@ func (p *TransactionalProducer) bound(ctx context.Context) (context.Context, con
 var errDeliveryTimeout = errors.New("DeliveryTimeout has passed")
 
 func (p *TransactionalProducer) expired(ctx context.Context) error {
-	return cluster.Expired(ctx, p.producer.cluster.Network().LastError())
+	return p.producer.cluster.Expired(ctx)
 }
 
 // Partitions is [Producer.Partitions].

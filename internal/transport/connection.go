@@ -5,16 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/notify"
-	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// drainTimeout is how long the replies that came before a failed write may take to be read.
-const drainTimeout = time.Second
 
 // inFlight is a request whose outcome is not yet known.
 type inFlight struct {
@@ -136,162 +131,6 @@ func (c *connection) ready() bool {
 		return false
 	}
 	return c.err == nil && c.writing.call == nil && c.throttledUntil.IsZero() && c.load() < c.cfg.MaxInFlight
-}
-
-// start makes call the one that is being written. The caller holds mu, and then calls write.
-func (c *connection) start(call *Call) {
-	now := time.Now()
-	f := inFlight{header: c.nextHeader(call.Key, call.Version), call: call, noReply: call.NoReply, wait: call.Wait, sentAt: now}
-	f.bytes = c.writer.load(f.header, c.cfg.ClientID, call.Body)
-	f.deadline = now.Add(c.cfg.RequestTimeout).Add(call.Wait)
-	if n := len(c.unanswered); n > 0 && f.deadline.Before(c.unanswered[n-1].deadline) {
-		f.deadline = c.unanswered[n-1].deadline // The broker answers in order.
-	}
-	if !call.NoReply {
-		c.unanswered = append(c.unanswered, f)
-	}
-	c.writing = f
-	c.outlasting = !c.session.endless() && now.Add(call.Wait).After(c.session.lastUse)
-	c.wakeAt(f.deadline)
-	c.wakeAt(c.overdueAt(&f))
-}
-
-// write sends the call that was started. Nearly always the socket takes it all, and no other
-// goroutine is woken. A call with no reply is handed over, because writing it also completes it.
-func (c *connection) write() {
-	if c.writing.noReply || !c.writer.try() {
-		c.handOver <- struct{}{}
-		return
-	}
-	c.endWrite(nil)
-}
-
-func (c *connection) writeLoop() {
-	for range c.handOver {
-		err := c.writer.finish()
-		if err == nil && c.writing.noReply {
-			c.complete(c.writing.call, nil)
-		}
-		c.endWrite(err)
-	}
-}
-
-func (c *connection) endWrite(err error) {
-	now := time.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil {
-		c.ch.stats.sent(c.writing.bytes)
-	} else {
-		c.failWrite(err, now)
-	}
-	c.ch.stats.WriteTime += now.Sub(c.writing.sentAt)
-	c.writing, c.lastActive = inFlight{}, now
-	c.written.Broadcast()
-	c.wakeIfReady()
-}
-
-// failWrite leaves the socket open, so that the replies that have arrived are still delivered.
-func (c *connection) failWrite(err error, now time.Time) {
-	if c.writing.noReply {
-		c.unanswered = append(c.unanswered, c.writing) // To be failed in its turn.
-	}
-	if c.ch.selector.closed {
-		err = ErrClosed
-	}
-	if c.err == nil {
-		c.err = newError(c.node, StepSend, err)
-	}
-	if len(c.unanswered) == 1 || c.stream.SetReadDeadline(now.Add(drainTimeout)) != nil {
-		c.cancel()
-	}
-}
-
-// receive reads one reply, and completes the oldest call with it.
-func (c *connection) receive() error {
-	waitingSince := time.Now()
-	size, err := c.frames.size()
-	if err != nil {
-		return err
-	}
-	arrivedAt := time.Now()
-	f, err := c.oldest()
-	if err != nil {
-		return err
-	}
-	if err := c.frames.checkSize(size, c.cfg.MaxReplyBytes, f.header); err != nil {
-		return err
-	}
-	frame, err := c.frames.frame(size, f.call.KeepReply)
-	if err != nil {
-		return err
-	}
-	throttle, err := f.decode(frame)
-	if err != nil {
-		return err
-	}
-
-	now := time.Now()
-	c.mu.Lock()
-	c.unanswered, c.completing, c.lastActive = slices.Delete(c.unanswered, 0, 1), true, now
-	c.answered = true
-	c.throttle(now, throttle)
-	if c.excusedUntil = now; now.Before(c.throttledUntil) {
-		c.excusedUntil = c.throttledUntil
-	}
-	if len(c.unanswered) > 0 {
-		c.wakeAt(c.overdueAt(&c.unanswered[0]))
-	}
-	c.ch.stats.received(sizeBytes+size, now.Sub(f.sentAt))
-	c.ch.stats.WaitTime += arrivedAt.Sub(waitingSince)
-	c.ch.stats.ReadTime += now.Sub(arrivedAt)
-	c.mu.Unlock()
-
-	c.complete(f.call, nil)
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.completing = false
-	c.wakeIfReady()
-	return nil
-}
-
-// oldest returns the request that the next reply must answer, once the writer has let go of it.
-func (c *connection) oldest() (inFlight, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.unanswered) == 0 {
-		return inFlight{}, protocolErrorf("got a reply when no request was waiting for one")
-	}
-	for c.writing.call != nil && c.writing.correlationID == c.unanswered[0].correlationID {
-		c.written.Wait()
-	}
-	return c.unanswered[0], nil
-}
-
-func (f *inFlight) decode(frame []byte) (throttle time.Duration, err error) {
-	body, err := f.replyBody(frame)
-	if err != nil || f.call.Decode == nil {
-		return 0, err
-	}
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-		}
-		if err != nil {
-			err = protocolErrorf("damaged %s v%d reply: %w", wire.NameForKey(f.key), f.version, err)
-		}
-	}()
-	return f.call.Decode(body)
-}
-
-func (c *connection) complete(call *Call, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			c.cfg.Logger.Error("a request's completion handler panicked", "address", c.node.Address, "panic", p)
-		}
-	}()
-	call.Done(err)
 }
 
 func (c *connection) wakeIfReady() {

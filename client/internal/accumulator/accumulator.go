@@ -13,7 +13,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,13 +20,9 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/klamm-io/klamm/client/internal/bufferpool"
-	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/transport"
 )
-
-// Never is a time that does not come. Times here count from the making of the accumulator.
-const Never = time.Duration(math.MaxInt64)
 
 // Config holds the settings of an accumulator, with defaults filled in.
 type Config struct {
@@ -79,14 +74,6 @@ type RecordAccumulator struct {
 	wakeAt time.Duration // When the Sender will look at the inbox unasked.
 }
 
-// inbox is the news for the Sender.
-type inbox struct {
-	opened  []*ProducerBatch
-	hurried []*queue // A batch of each is full or awaited.
-	flushes []chan struct{}
-	closed  bool
-}
-
 // maxCompressionGain bounds how far a good compression ratio lets a batch outgrow BatchBytes.
 const maxCompressionGain = 16
 
@@ -109,27 +96,6 @@ func New(config Config) *RecordAccumulator {
 	return a
 }
 
-// Now reads the monotonic clock alone, which costs half of time.Now.
-func (a *RecordAccumulator) Now() time.Duration { return time.Since(a.start) }
-
-// UnixMilli turns a reading of Now into a record's timestamp.
-func (a *RecordAccumulator) UnixMilli(now time.Duration) int64 {
-	return (a.wallOffset.Load() + int64(now)) / int64(time.Millisecond)
-}
-
-// syncClock is Now, and also makes UnixMilli follow a wall clock that was set or that ran on during a suspend.
-func (a *RecordAccumulator) syncClock() time.Duration {
-	wall := time.Now()
-	now := wall.Sub(a.start)
-	if offset := wall.UnixNano() - int64(now); time.Duration(offset-a.wallOffset.Load()).Abs() > time.Millisecond {
-		a.wallOffset.Store(offset)
-	}
-	return now
-}
-
-// After is now+d, short of overflow.
-func After(now, d time.Duration) time.Duration { return now + min(d, Never-now) }
-
 // Topic returns the named topic, or nil before [RecordAccumulator.AddTopic].
 func (a *RecordAccumulator) Topic(name string) *Topic { return (*a.topics.Load())[name] }
 
@@ -144,49 +110,6 @@ func (a *RecordAccumulator) AddTopic(name string) *Topic {
 		topics[name] = newTopic(a, name)
 		a.topics.CompareAndSwap(old, &topics)
 	}
-}
-
-// Wake ends the Sender's sleep, or its next one.
-func (a *RecordAccumulator) Wake() { notify.Send(a.wake) }
-
-// announce passes a new batch to the Sender, unless the accumulator is closed.
-func (a *RecordAccumulator) announce(b *ProducerBatch) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.inbox.closed {
-		return false
-	}
-	a.inbox.opened = append(a.inbox.opened, b)
-	if due := After(b.created, a.config.Linger); due < a.wakeAt {
-		a.wakeAt = 0
-		a.Wake()
-	}
-	return true
-}
-
-// hurry ends the linger of a batch.
-func (a *RecordAccumulator) hurry(r *Result) {
-	if r.hurried.Swap(true) {
-		return
-	}
-	a.mu.Lock()
-	a.inbox.hurried = append(a.inbox.hurried, r.queue)
-	a.mu.Unlock()
-	a.Wake()
-}
-
-// Flush ends the linger of every batch so far. The channel is closed when their outcomes have
-// been delivered. It is nil if the accumulator is closed.
-func (a *RecordAccumulator) Flush() <-chan struct{} {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.inbox.closed {
-		return nil
-	}
-	done := make(chan struct{})
-	a.inbox.flushes = append(a.inbox.flushes, done)
-	a.Wake()
-	return done
 }
 
 // Close refuses new batches, releases those who wait for memory and ends all lingering.

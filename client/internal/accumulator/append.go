@@ -180,37 +180,3 @@ func (a *RecordAccumulator) reserve(ctx context.Context, r *Record, size int) (b
 	buf, err = a.pool.Get(ctx, size, maxWait)
 	return buf, true, err
 }
-
-// closeFull closes the open batch, which then does not linger.
-func (q *queue) closeFull() {
-	b := q.open
-	q.closeOpen()
-	q.expectedBytes = 2 * b.builder.Size() // It may have been short of memory, and not at its limit.
-	q.topic.acc.hurry(&b.result)
-}
-
-// closeOpen lowers the expected size only by steps, since a buffer that is too small costs a copy.
-func (q *queue) closeOpen() {
-	q.expectedBytes = max(q.open.builder.Size(), q.expectedBytes-q.expectedBytes/8)
-	q.open = nil
-}
-
-// closeIfFits makes sure that b takes no more records, and hands all of it to the Sender's
-// goroutine, if it is likely to take no more than room bytes in a request or is to go anyway.
-func (q *queue) closeIfFits(b *ProducerBatch, room int, anyway bool) (bytes int, fits bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if b.count == 0 {
-		b.rawBytes = b.builder.Size()
-	}
-	if bytes = q.topic.expectedBytes(b.rawBytes); bytes > room && !anyway {
-		return bytes, false
-	}
-	if q.open == b {
-		q.closeOpen()
-	}
-	if b.count == 0 {
-		b.count = b.builder.Count()
-	}
-	return bytes, true
-}

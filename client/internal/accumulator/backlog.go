@@ -71,38 +71,6 @@ func (l *Backlog) Update(now time.Duration) {
 	}
 }
 
-func (l *Backlog) readInbox(now time.Duration) {
-	a := l.acc
-	a.mu.Lock()
-	in := a.inbox
-	a.inbox, l.spare = l.spare, inbox{opened: in.opened[:0], hurried: in.hurried[:0]}
-	a.inbox.closed = in.closed
-	a.wakeAt = 0 // SleepUntil will look at what comes meanwhile.
-	a.mu.Unlock()
-
-	l.closed, l.active = in.closed, l.active || len(in.opened) > 0
-	for _, b := range in.opened {
-		l.opened++
-		b.number = l.opened
-		l.link(b, l.newest)
-		b.result.queue.batches = append(b.result.queue.batches, b)
-		l.list(b.result.queue, now)
-	}
-	clear(in.opened)
-	for _, q := range in.hurried {
-		l.list(q, now)
-	}
-	for _, done := range in.flushes {
-		l.flushes = append(l.flushes, flush{l.opened, done})
-	}
-	if l.hurriedThrough < l.opened && (len(in.flushes) > 0 || l.closed || a.pool.Stats().Waiters > 0) {
-		l.hurriedThrough = l.opened
-		for _, broker := range l.brokers {
-			broker.hurry()
-		}
-	}
-}
-
 // SleepUntil returns when the Sender must next call Update unasked, given that its timer is already
 // set for armed. A batch that may linger until then does not wake it.
 func (l *Backlog) SleepUntil(now, armed time.Duration) time.Duration {

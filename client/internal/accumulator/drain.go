@@ -164,7 +164,10 @@ func (l *Backlog) Drain(batches []*ProducerBatch, from *Broker, now time.Duratio
 	for _, q := range from.queues {
 		if b := q.firstUnsent(); b != nil && !q.mustWait(b, from, l.config.MaxInFlight) && !b.backsOff(now, q.leaderEpoch) {
 			room := l.config.MaxRequestBytes - requestBytes
-			bytes, fits := q.closeIfFits(b, room, requestBytes == 0)
+			if requestBytes == 0 {
+				room = anyRoom
+			}
+			bytes, fits := q.closeIfFits(b, room)
 			if !fits || l.config.Idempotent && !l.assignSequence(q, b, now) || b.transaction != nil && !b.transaction.depart() {
 				break
 			}

@@ -122,7 +122,7 @@ func (l *Backlog) retry(q *queue, b *ProducerBatch, err error, now time.Duration
 
 func (l *Backlog) fail(b *ProducerBatch, err error, faults map[int32]error) {
 	q := b.result.queue
-	q.closeIfFits(b, 0, true)
+	q.closeIfFits(b, anyRoom)
 	q.gap = q.gap || b.stamp != noStamp
 	describe := func(err error) error {
 		if (b.inFlight || b.maybeStored) && b.transaction == nil { // An abort will hide it.

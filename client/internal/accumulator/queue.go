@@ -45,79 +45,44 @@ func (q *queue) firstUnsent() *ProducerBatch {
 	return nil
 }
 
-// stamp is what an idempotent producer writes on a batch. An epoch of -1 means none.
-type stamp struct {
-	id       int64
-	sequence int32
-	epoch    int16
-}
-
-var noStamp = stamp{id: -1, sequence: -1, epoch: -1}
-
-// advanced returns the stamp for the record that comes so many later. Sequences wrap to 0.
-func (s stamp) advanced(records int) stamp {
-	if s != noStamp {
-		s.sequence = (s.sequence + int32(records)) & math.MaxInt32
-	}
-	return s
-}
-
-// producerMemory is how long after its last acknowledgement a broker is trusted to know a producer.
-const producerMemory = 10 * time.Second
-
 // mustWait reports whether b must let the requests in flight end before it goes to the given broker.
 func (q *queue) mustWait(b *ProducerBatch, to *Broker, maxInFlight int) bool {
 	return q.inFlight > 0 && (q.inFlight >= maxInFlight || q.flyingTo != to || q.alone || q.gap || b.stamp != noStamp)
 }
 
-// assignSequence readies b for an attempt. It returns false if that takes a new producer id.
-func (l *Backlog) assignSequence(q *queue, b *ProducerBatch, now time.Duration) bool {
-	// Retries go one at a time, or later batches could push them out of the five that a broker remembers.
-	if q.alone = true; b.stamp != noStamp {
-		return true
-	}
-	if t := b.transaction; t != nil { // A gap fails it, and the next has a new epoch.
-		if q.next.id != t.producer.id || q.next.epoch != t.producer.epoch {
-			q.next, q.gap, q.knownUntil = t.producer, false, 0
-		}
-	} else if (q.gap || q.next == noStamp) && !l.restartSequences(q) {
-		return false
-	}
-	b.stamp, q.next = q.next, q.next.advanced(b.count)
-	// A broker that does not know the producer accepts any sequence, so a later batch could overtake this one.
-	q.alone = now >= q.knownUntil
-	return true
+// closeFull closes the open batch, which then does not linger.
+func (q *queue) closeFull() {
+	b := q.open
+	q.closeOpen()
+	q.expectedBytes = 2 * b.builder.Size() // It may have been short of memory, and not at its limit.
+	q.topic.acc.hurry(&b.result)
 }
 
-// restartSequences moves a queue with nothing in flight to an epoch that it has not used (KIP-360).
-// The epoch counts for each partition alone, so the others keep theirs.
-func (l *Backlog) restartSequences(q *queue) bool {
-	if l.producer == noStamp {
-		return false
-	}
-	if q.next.id == l.producer.id && q.next.epoch == l.producer.epoch {
-		if l.producer.epoch == math.MaxInt16 {
-			l.producer = noStamp
-			return false
-		}
-		l.producer.epoch++
-	}
-	q.next, q.gap, q.knownUntil = l.producer, false, 0
-	for _, b := range q.batches {
-		b.stamp, b.keepsStamp = noStamp, false // They follow a batch that the broker refused, so it has none of them.
-	}
-	return true
+// closeOpen lowers the expected size only by steps, since a buffer that is too small costs a copy.
+func (q *queue) closeOpen() {
+	q.expectedBytes = max(q.open.builder.Size(), q.expectedBytes-q.expectedBytes/8)
+	q.open = nil
 }
 
-// NeedsProducerID reports whether nothing can be drained until [Backlog.SetProducerID].
-func (l *Backlog) NeedsProducerID() bool {
-	return l.config.Idempotent && l.producer == noStamp && l.oldest != nil && l.oldest.transaction == nil
-}
+// anyRoom is room for a batch of any size.
+const anyRoom = math.MaxInt
 
-// SetProducerID takes the answer to InitProducerId.
-func (l *Backlog) SetProducerID(id int64, epoch int16) {
-	l.producer, l.producerErr = stamp{id: id, epoch: epoch}, nil
+// closeIfFits makes sure that b takes no more records, and hands all of it to the Sender's
+// goroutine, if it is likely to take no more than room bytes in a request.
+func (q *queue) closeIfFits(b *ProducerBatch, room int) (bytes int, fits bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b.count == 0 {
+		b.rawBytes = b.builder.Size()
+	}
+	if bytes = q.topic.expectedBytes(b.rawBytes); bytes > room {
+		return bytes, false
+	}
+	if q.open == b {
+		q.closeOpen()
+	}
+	if b.count == 0 {
+		b.count = b.builder.Count()
+	}
+	return bytes, true
 }
-
-// LackProducerID notes why there is no producer id, for the errors of batches that expire meanwhile.
-func (l *Backlog) LackProducerID(err error) { l.producerErr = err }

@@ -255,6 +255,9 @@ func (c *Cluster) expired(ctx context.Context, last error) error {
 	return Expired(ctx, cmp.Or(last, c.network.LastError()))
 }
 
+// Expired is [Expired] with the network's last failure as the likely cause.
+func (c *Cluster) Expired(ctx context.Context) error { return c.expired(ctx, nil) }
+
 // Unanswered is Expired for a wait that brought nothing. Its cause is last or, if that is nil, why there is no metadata.
 func (c *Cluster) Unanswered(ctx context.Context, last error) error {
 	return c.expired(ctx, cmp.Or(last, c.Snapshot().Err))

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/internal/transport"
 )
 
@@ -40,6 +42,25 @@ func NewBroker(id int32, host string, port int32, rack *string) Broker {
 		b.Rack = *rack
 	}
 	return b
+}
+
+// endpoint is the form in which the replies to fetches describe a broker.
+type endpoint = struct {
+	NodeID      int32
+	Host        string
+	Port        int32
+	Rack        *string
+	UnknownTags kmsg.Tags
+}
+
+// BrokersAt returns the brokers that a reply describes beside its new leaders.
+func BrokersAt[E ~endpoint](endpoints []E) []Broker {
+	brokers := make([]Broker, len(endpoints))
+	for i := range endpoints {
+		e := endpoint(endpoints[i])
+		brokers[i] = NewBroker(e.NodeID, e.Host, e.Port, e.Rack)
+	}
+	return brokers
 }
 
 // Topic describes a topic. Snapshots share the same *Topic for as long as it does not change.

@@ -94,11 +94,7 @@ func (f *Fetcher) absorb(src *source, resp *kmsg.FetchResponse) {
 		src.retry.failed(f.config.Backoff) // Nothing in it was of use, and asking again may bring the same.
 	}
 	if len(hints) > 0 {
-		brokers := make([]cluster.Broker, len(resp.Brokers))
-		for i, b := range resp.Brokers {
-			brokers[i] = cluster.NewBroker(b.NodeID, b.Host, b.Port, b.Rack)
-		}
-		f.cluster.ApplyHints(hints, brokers)
+		f.cluster.ApplyHints(hints, cluster.BrokersAt(resp.Brokers))
 	}
 }
 

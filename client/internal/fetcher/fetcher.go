@@ -267,25 +267,9 @@ func (f *Fetcher) reconsider(s *Stream) {
 	f.replan()
 }
 
-// offer gives s a place in line, if it has something for the reader.
-func (f *Fetcher) offer(s *Stream) {
-	if !s.queued && f.loop.stream != s && s.readable() {
-		s.queued = true
-		f.ready = append(f.ready, s)
-	}
-}
-
 func (f *Fetcher) interrupt() {
 	f.interrupted.Store(true)
 	f.changed.Broadcast()
 }
 
 func (f *Fetcher) replan() { notify.Send(f.wake) }
-
-// unreachable returns why there is no metadata, if waiting will not cure it.
-func (f *Fetcher) unreachable() error {
-	if err := f.cluster.Snapshot().Err; err != nil && !transport.Retriable(err) {
-		return err
-	}
-	return nil
-}

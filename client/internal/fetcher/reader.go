@@ -2,7 +2,6 @@ package fetcher
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -272,36 +271,4 @@ func (r *Reader) leave() {
 	if f.offer(s); len(f.ready) == 0 || !s.active() {
 		f.replan() // Only stopped streams may be holding the memory that a Fetch waits for.
 	}
-}
-
-// first returns the stream whose turn it is, or nil.
-func (f *Fetcher) first() *Stream {
-	for len(f.ready) > 0 {
-		if s := f.ready[0]; s.readable() {
-			return s
-		}
-		f.take()
-	}
-	return nil
-}
-
-func (f *Fetcher) take() *Stream {
-	s := f.ready[0]
-	f.ready[0], f.ready = nil, f.ready[1:]
-	s.queued = false
-	return s
-}
-
-// report hands over a stream's fault. Only now does a partition move past lost data, so no commit can hide the loss.
-func (f *Fetcher) report(s *Stream) error {
-	s.reported = true
-	if loss, ok := errors.AsType[*DataLossError](s.fault); ok {
-		f.totals.DataLosses++
-		at := loss.Resume
-		if loss.Truncated {
-			at = min(at, s.resumeAt()) // Records below the cut may still be unfinished.
-		}
-		f.restart(s.TopicPartition, At(at))
-	}
-	return s.fault
 }

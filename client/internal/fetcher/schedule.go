@@ -2,7 +2,6 @@ package fetcher
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/klamm-io/klamm/client/internal/cluster"
@@ -15,8 +14,6 @@ const (
 	// expandedShare is the part of the buffer, as a divisor, at which the reader stops expanding batches for a loop
 	// that still holds the earlier ones.
 	expandedShare = 4
-	// warnAfterFailures keeps a change of leader or a quick restart out of the log.
-	warnAfterFailures = 8
 )
 
 // source is a broker that some of the partitions are read from. It has at most one Fetch and one lookup in flight.
@@ -49,17 +46,6 @@ type ask struct {
 	from       Position
 	ofFollower bool
 	fetchState
-}
-
-// retry spaces out the attempts at something that keeps failing.
-type retry struct {
-	failures int
-	at       time.Time
-}
-
-func (r *retry) failed(backoff transport.Backoff) {
-	r.failures++
-	r.at = time.Now().Add(backoff.Delay(r.failures))
 }
 
 // round is one pass of the scheduler over all streams.
@@ -257,59 +243,6 @@ func (f *Fetcher) evict(src *source, limit int) {
 			s.refetch(s.position)
 		}
 	}
-}
-
-// requestFailed deals with a request that got no usable reply.
-func (f *Fetcher) requestFailed(src *source, asks []ask, err error) {
-	if f.err != nil {
-		return
-	}
-	for _, a := range asks {
-		if a.ofFollower {
-			f.backToLeader(a.stream)
-		}
-	}
-	f.lastErr = err
-	if src.retry.failed(f.config.Backoff); src.retry.failures == warnAfterFailures {
-		f.warn("cannot read from a broker; still trying", "broker", src.node.Address, "error", err)
-	}
-	if transport.Retriable(err) {
-		f.cluster.Refresh()
-		return
-	}
-	for _, a := range asks {
-		if a.current() && !a.ofFollower {
-			f.halt(a.stream, err)
-		}
-	}
-}
-
-// refused deals with a broker's error for one partition.
-func (f *Fetcher) refused(s *Stream, err error) {
-	if !transport.Retriable(err) {
-		f.halt(s, err)
-		return
-	}
-	f.lastErr = fmt.Errorf("read %s: %w", describe(s.TopicPartition), err)
-	f.cluster.Refresh(s.Topic)
-	if s.retry.failed(f.config.Backoff); s.retry.failures == warnAfterFailures {
-		f.warn("cannot read a partition; still trying", "topic", s.Topic, "partition", s.Partition, "error", err)
-	}
-}
-
-// halt stops a stream until the next loop, and ends this one with err.
-func (f *Fetcher) halt(s *Stream, err error) {
-	f.setFault(s, fmt.Errorf("read %s: %w", describe(s.TopicPartition), err))
-}
-
-func (f *Fetcher) setFault(s *Stream, fault error) {
-	s.fault = fault
-	f.reconsider(s)
-}
-
-// warn logs on a goroutine of its own, because the caller holds the lock and a log handler may block or call Stats.
-func (f *Fetcher) warn(message string, args ...any) {
-	f.tasks.Go(func() { f.config.Logger.Warn(message, args...) })
 }
 
 // current reports whether the stream still wants what was asked for.

@@ -144,7 +144,7 @@ func (m *classic) join(ctx context.Context, id string, claim assign.Subscription
 	reply, err := send(naming)
 	if !errors.Is(err, kerr.MemberIDRequired) {
 		if err != nil && naming.Err() != nil {
-			err = cluster.Expired(ctx, m.cluster.Network().LastError())
+			err = m.cluster.Expired(ctx)
 		}
 		return reply, err
 	}

@@ -49,6 +49,7 @@ func (r *request) decode(body []byte) (throttle time.Duration, err error) {
 
 // end gives back the batches of a request that has been answered or lost, or written if it asks for no answer.
 func (s *Sender) end(r *request, now time.Duration) {
+	s.inFlight.Add(-1)
 	if r.err == nil && !r.call.NoReply {
 		s.followLeaders(&r.reply)
 	}
@@ -92,7 +93,7 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 		s.backlog.Succeed(b, answer.BaseOffset, answer.LogAppendTime, now)
 		return
 	}
-	err := refusal(answer.ErrorCode, answer.ErrorMessage)
+	err := cluster.Refusal(answer.ErrorCode, &answer.ErrorMessage)
 	switch code := answer.ErrorCode; {
 	case code == kerr.MessageTooLarge.Code || code == kerr.RecordListTooLarge.Code:
 		s.backlog.TooLarge(b, err, now)
@@ -103,7 +104,7 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 	case len(answer.RecordErrors) > 0:
 		faults := make(map[int32]error, len(answer.RecordErrors))
 		for _, fault := range answer.RecordErrors {
-			faults[fault.Index] = refusal(code, fault.Message)
+			faults[fault.Index] = cluster.Refusal(code, &fault.Message)
 		}
 		s.backlog.Fail(b, fmt.Errorf("%w (%s)", ErrSharedBatch, err.Error()), faults, now)
 	case transport.Retriable(err):
@@ -116,13 +117,6 @@ func (s *Sender) apply(b *accumulator.ProducerBatch, answer *wire.ProduceReplyPa
 	default:
 		s.backlog.Fail(b, err, nil, now)
 	}
-}
-
-func refusal(code int16, message string) error {
-	if message == "" {
-		return cluster.Refusal(code, nil)
-	}
-	return cluster.Refusal(code, &message)
 }
 
 // mayFollowAppend reports whether a broker can give a retriable error after it has written the batch.

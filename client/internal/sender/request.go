@@ -49,10 +49,7 @@ func (s *Sender) newRequest(broker *accumulator.Broker, to transport.Target, ver
 		r = &request{call: transport.Call{Key: kmsg.Produce.Int16(), NoReply: s.config.Acks == 0}}
 		r.message.Acks, r.message.TimeoutMillis = s.config.Acks, int32(min(s.config.RequestTimeout.Milliseconds(), math.MaxInt32))
 		r.message.TransactionalID = s.config.TransactionalID
-		ended := func(now time.Duration) {
-			s.inFlight.Add(-1)
-			s.end(r, now)
-		}
+		ended := func(now time.Duration) { s.end(r, now) }
 		r.call.Decode = r.decode
 		r.call.Done = func(err error) {
 			r.err = err

@@ -60,11 +60,7 @@ func (src *source) fetch() {
 	}
 	src.confirm(all)
 	if len(hints) > 0 {
-		brokers := make([]cluster.Broker, len(reply.NodeEndpoints))
-		for i, b := range reply.NodeEndpoints {
-			brokers[i] = cluster.NewBroker(b.NodeID, b.Host, b.Port, b.Rack)
-		}
-		f.cluster.ApplyHints(hints, brokers)
+		f.cluster.ApplyHints(hints, cluster.BrokersAt(reply.NodeEndpoints))
 	}
 }
 

@@ -35,3 +35,19 @@ func (m *Metadata) set(t accumulator.Ticket, offset, timestampMillis int64) {
 	m.Topic, m.Partition, m.Offset = t.Result.Topic, t.Result.Partition, offset
 	m.Timestamp, m.KeySize, m.ValueSize = time.UnixMilli(timestampMillis), int(t.KeySize), int(t.ValueSize)
 }
+
+// notify delivers one record's outcome to the interceptors and to its callback.
+func (p *Producer) notify(intercepted context.Context, ticket accumulator.Ticket, callback any) {
+	offset, timestamp, err := ticket.Outcome()
+	var meta Metadata
+	meta.set(ticket, offset, timestamp)
+	if intercepted != nil {
+		for _, interceptor := range p.interceptors {
+			p.callOnOutcome(intercepted, interceptor, meta, err)
+		}
+	}
+	if call, ok := callback.(func(Metadata, error)); ok {
+		defer p.survive("callback", callback)
+		call(meta, err)
+	}
+}
