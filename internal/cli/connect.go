@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/client"
@@ -50,6 +51,7 @@ type session struct {
 	connection client.Connection
 	logger     *slog.Logger
 	timeout    time.Duration // For a cluster that is well to answer.
+	patient    bool          // The timeout was given, and so holds for a closed port too.
 	admin      *client.Admin
 }
 
@@ -70,16 +72,14 @@ func (f *connectFlags) run(use func(cmd *cobra.Command, s *session, args []strin
 		// The failures of the first contact end in one error, so they are not logged as well.
 		var level slog.LevelVar
 		level.Set(slog.LevelError + 1)
-		s, err := f.open(cmd, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: &level})))
+		logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: &level}))
+		s, err := f.open(cmd, profile.Load, logger, logger)
 		if err != nil {
-			return asUsage(err)
+			return err
 		}
 		defer s.admin.Close()
-		if err := s.probe(cmd.Context(), cmd.Flag("connect-timeout").Changed); err != nil {
-			if s.profile != "" {
-				err = fmt.Errorf("profile %q: %w", s.profile, err)
-			}
-			return withStatus(connectionStatus(err), withAdvice(err))
+		if err := s.reach(cmd.Context()); err != nil {
+			return err
 		}
 		cmd.SetContext(context.WithValue(cmd.Context(), sessionKey{}, s))
 		level.Set(slog.LevelWarn)
@@ -87,17 +87,26 @@ func (f *connectFlags) run(use func(cmd *cobra.Command, s *session, args []strin
 	}
 }
 
-func (f *connectFlags) open(cmd *cobra.Command, logger *slog.Logger) (*session, error) {
+// A profileLoader is [profile.Load] or [profile.LoadWithoutLogin].
+type profileLoader func(*pflag.FlagSet, []string, profile.Store, profile.Secrets, *slog.Logger) (profile.Profile, error)
+
+// open returns the session that the flags ask for, which has yet to reach its cluster.
+func (f *connectFlags) open(cmd *cobra.Command, load profileLoader, tlsLogger, clientLogger *slog.Logger) (*session, error) {
 	if f.timeout <= 0 {
-		return nil, errors.New("--connect-timeout must be above zero")
+		return nil, usageErrorf("--connect-timeout must be above zero")
 	}
-	s, err := openSession(cmd, secretsOf(cmd), logger)
+	p, err := load(cmd.Flags(), os.Environ(), profile.UserStore(), secretsOf(cmd), tlsLogger)
+	if err != nil {
+		return nil, asUsage(err)
+	}
+	s, err := newSession(p, clientLogger)
 	if err == nil {
-		s.timeout = f.timeout
+		s.timeout, s.patient = f.timeout, cmd.Flag("connect-timeout").Changed
 	}
 	return s, err
 }
 
+// openSession is for commands that have no --connect-timeout.
 func openSession(cmd *cobra.Command, secrets profile.Secrets, logger *slog.Logger) (*session, error) {
 	p, err := profile.Load(cmd.Flags(), os.Environ(), profile.UserStore(), secrets, logger)
 	if err != nil {
@@ -122,15 +131,27 @@ func secretsOf(cmd *cobra.Command) profile.Secrets {
 	return profile.Secrets{Context: cmd.Context(), Stdin: os.Stdin, Stderr: os.Stderr}
 }
 
+// reach is probe, with an error that is fit to end a command.
+func (s *session) reach(ctx context.Context) error {
+	err := s.probe(ctx)
+	if err == nil {
+		return nil
+	}
+	if s.profile != "" {
+		err = fmt.Errorf("profile %q: %w", s.profile, err)
+	}
+	return withStatus(connectionStatus(err), withAdvice(err))
+}
+
 // probe fails quickly if the cluster cannot be used, where the client itself would keep trying.
-func (s *session) probe(ctx context.Context, patient bool) error {
+func (s *session) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	first, cancelFirst := context.WithTimeout(ctx, refusedTimeout)
 	defer cancelFirst()
 	cluster, err := s.admin.DescribeCluster(first)
 	hopeless := errors.Is(err, syscall.ECONNREFUSED) || remedyFor(err) != ""
-	if errors.Is(err, client.ErrTimeout) && ctx.Err() == nil && (patient || !hopeless) {
+	if errors.Is(err, client.ErrTimeout) && ctx.Err() == nil && (s.patient || !hopeless) {
 		cluster, err = s.admin.DescribeCluster(ctx)
 	}
 	if err != nil {

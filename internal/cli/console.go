@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 
@@ -105,24 +104,21 @@ func (f *consoleFlags) reach(cmd *cobra.Command) (opts console.Options, err erro
 		load = profile.Load
 	}
 	opts.Hosts, opts.Logger = f.hosts, newLogger(cmd.ErrOrStderr(), config.Logging{})
-	p, err := load(cmd.Flags(), os.Environ(), profile.UserStore(), secretsOf(cmd), opts.Logger)
+	s, err := f.open(cmd, load, opts.Logger, slog.New(slog.DiscardHandler))
 	if err != nil {
-		return opts, asUsage(err)
-	}
-	s, err := newSession(p, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return opts, asUsage(err)
+		return opts, err
 	}
 	defer s.admin.Close()
-	s.timeout, opts.Brokers, opts.Connection = f.timeout, s.brokers, s.connection
-	err = s.probe(cmd.Context(), cmd.Flag("connect-timeout").Changed)
+	opts.Brokers, opts.Connection = s.brokers, s.connection
+	err = s.reach(cmd.Context())
 	if wanted, ok := errors.AsType[*client.LoginRequiredError](err); ok && !f.shareLogin {
-		if opts.Mechanisms = slices.DeleteFunc(slices.Clone(sasl.Names), func(name string) bool { return !slices.Contains(wanted.Mechanisms, name) }); len(opts.Mechanisms) > 0 {
+		unwanted := func(name string) bool { return !slices.Contains(wanted.Mechanisms, name) }
+		if opts.Mechanisms = slices.DeleteFunc(slices.Clone(sasl.Names), unwanted); len(opts.Mechanisms) > 0 {
 			return opts, nil
 		}
 	}
 	if err != nil {
-		return opts, withStatus(connectionStatus(err), withAdvice(err))
+		return opts, err
 	}
 	if secure := s.connection.TLS; !f.shareLogin && secure != nil && (len(secure.Certificates) > 0 || secure.GetClientCertificate != nil) {
 		return opts, usageErrorf("the cluster knows you by your certificate, so every user of this machine could act as you; to allow that, give --share-login")

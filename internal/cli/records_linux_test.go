@@ -76,17 +76,12 @@ func TestAnInterruptedBenchReportsAndDeletesItsTopic(t *testing.T) {
 func TestARefusalEndsProduceWhileItsPipeIsStillOpen(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t --config cleanup.policy=compact", "")
-	var stderr strings.Builder
-	cmd := s.command("produce t -K =")
-	cmd.Stderr = &stderr
-	stdin, err := cmd.StdinPipe()
-	s.check(err)
-	s.check(cmd.Start())
+	cmd, stdin, stderr := s.onPipe("produce t -K =")
 	fmt.Fprint(stdin, "a=1\n")
 	s.run("consume t --count 1", "")
 	fmt.Fprint(stdin, "=2\n")
 	if err := cmd.Wait(); err == nil || !regexp.MustCompile(`^klamm: line 2: .*INVALID_RECORD.*; sent 1 record to "t"\n$`).MatchString(stderr.String()) {
-		t.Errorf("it ended with %v and said %q", err, &stderr)
+		t.Errorf("it ended with %v and said %q", err, stderr)
 	}
 }
 

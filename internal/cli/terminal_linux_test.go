@@ -49,6 +49,17 @@ func (s shell) command(args string) *exec.Cmd {
 	return exec.CommandContext(ctx, "klamm", append(strings.Fields(args), "--brokers", s.address)...)
 }
 
+// onPipe starts a command whose input stays open.
+func (s shell) onPipe(args string) (cmd *exec.Cmd, stdin io.Writer, stderr *strings.Builder) {
+	s.Helper()
+	cmd, stderr = s.command(args), new(strings.Builder)
+	cmd.Stderr = stderr
+	stdin, err := cmd.StdinPipe()
+	s.check(err)
+	s.check(cmd.Start())
+	return cmd, stdin, stderr
+}
+
 func (s shell) run(args, input string) string {
 	s.Helper()
 	cmd := s.command(args)
@@ -150,17 +161,12 @@ func TestAClosedPipeEndsConsumeQuietlyAndCommitsNothingUnprinted(t *testing.T) {
 func TestAnInterruptedPipeIsAFailureAndHalfALineIsNotSent(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t", "")
-	var stderr strings.Builder
-	cmd := s.command("produce t")
-	cmd.Stderr = &stderr
-	stdin, err := cmd.StdinPipe()
-	s.check(err)
-	s.check(cmd.Start())
+	cmd, stdin, stderr := s.onPipe("produce t")
 	fmt.Fprint(stdin, "whole\nhal")
 	s.run("consume t --count 1", "")
 	s.check(cmd.Process.Signal(os.Interrupt))
 	if err := cmd.Wait(); err == nil || stderr.String() != "klamm: stopped before the end of the input; sent 1 record to \"t\"\n" {
-		t.Errorf("it ended with %v and said %q", err, &stderr)
+		t.Errorf("it ended with %v and said %q", err, stderr)
 	}
 }
 

@@ -22,7 +22,7 @@ func functions() template.FuncMap {
 		"brief":     brief,
 		"count":     func(n any) string { return ifKnown(n, humanize.Comma) },
 		"bytes":     func(n any) string { return ifKnown(n, formatBytes) },
-		"plural":    func(n any, noun string) string { return ifKnown(n, func(n int64) string { return plural(n, noun) }) },
+		"plural":    plural,
 		"nodes":     func(ids []int32) string { return strings.ReplaceAll(inspect.NodeList(ids...), ",", ", ") },
 		"nodeNames": inspect.NodeNames,
 		"without":   inspect.Without,
@@ -97,11 +97,8 @@ func topicURL(topic string) string { return "/topics/" + url.PathEscape(topic) }
 // groupURL has the name in the query, since a browser would tidy names such as ".." out of a path.
 func groupURL(group string) string { return "/group?name=" + url.QueryEscape(group) }
 
-func plural(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
+func plural(n any, noun string) string {
+	return ifKnown(n, func(n int64) string { return inspect.PluralWithCommas(n, noun) })
 }
 
 func formatBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

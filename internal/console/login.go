@@ -14,16 +14,11 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/inspect"
 	"github.com/klamm-io/klamm/internal/sasl"
 )
 
 const loginTimeout = 5 * time.Second
-
-var passwordLogins = map[string]func(user, password string) client.SASL{
-	sasl.NamePlain:    client.Plain,
-	sasl.NameSCRAM256: client.SCRAMSHA256,
-	sasl.NameSCRAM512: client.SCRAMSHA512,
-}
 
 func checkMechanisms(names []string) error {
 	for _, name := range names {
@@ -110,7 +105,7 @@ func (v *visit) tryLogin(mechanism, user string) (*session, error) {
 	case !slices.Contains(c.mechanisms, mechanism):
 		return nil, problemf(http.StatusBadRequest, "Choose one of the cluster's mechanisms: %s.", strings.Join(c.mechanisms, ", "))
 	case mechanism != sasl.NameOAuthBearer && user != "" && password != "":
-		connection.SASL = passwordLogins[mechanism](user, password)
+		connection.SASL = inspect.PasswordLogins[mechanism](user, password)
 	case mechanism != sasl.NameOAuthBearer:
 		return nil, problemf(http.StatusBadRequest, "Give a user name and a password.")
 	case token == "":

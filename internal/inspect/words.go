@@ -9,15 +9,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/klamm-io/klamm/client"
 )
 
 // Plural returns words such as "1 topic" or "2 topics".
-func Plural[N int | int64](count N, noun string) string {
-	if count != 1 {
+func Plural[N int | int64](count N, noun string) string { return withNoun(fmt.Sprint(count), noun) }
+
+// PluralWithCommas returns words such as "1,200 records".
+func PluralWithCommas(count int64, noun string) string { return withNoun(humanize.Comma(count), noun) }
+
+func withNoun(count, noun string) string {
+	if count != "1" {
 		noun += "s"
 	}
-	return fmt.Sprint(count, " ", noun)
+	return count + " " + noun
 }
 
 // Ranges returns numbers, which must be in order, in a form such as "0-3,7".

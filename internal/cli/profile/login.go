@@ -10,14 +10,9 @@ import (
 	"strings"
 
 	"github.com/klamm-io/klamm/client"
+	"github.com/klamm-io/klamm/internal/inspect"
 	"github.com/klamm-io/klamm/internal/sasl"
 )
-
-var passwordLogins = map[string]func(user, password string) client.SASL{
-	sasl.NamePlain:    client.Plain,
-	sasl.NameSCRAM256: client.SCRAMSHA256,
-	sasl.NameSCRAM512: client.SCRAMSHA512,
-}
 
 // impliesLogin lists the settings that have no use without SASL.
 var impliesLogin = []key{user, password, token, tokenURL, scope, issuerCA, mechanism, useSASL}
@@ -33,13 +28,13 @@ func (s settings) login(secrets Secrets) (client.SASL, error) {
 		return s.bearerLogin(secrets)
 	case name == "":
 		name = sasl.NameSCRAM512
-	case passwordLogins[name] == nil:
+	case inspect.PasswordLogins[name] == nil:
 		return client.SASL{}, s[mechanism].errorf("klamm has no mechanism %q; it has SCRAM-SHA-512, SCRAM-SHA-256, PLAIN and OAUTHBEARER", s[mechanism].text)
 	case hasOAuth:
 		return client.SASL{}, oauth.errorf("it is for OAUTHBEARER, but %s says %s", s[mechanism].origin, name)
 	}
 	secret, err := s.password(secrets)
-	return passwordLogins[name](s[user].text, secret), err
+	return inspect.PasswordLogins[name](s[user].text, secret), err
 }
 
 // password also makes sure that there is a user.
