@@ -69,7 +69,7 @@ func (im *Image) Snapshot() []byte {
 	for acl := range im.ACLs().All() {
 		records = append(records, &ACLRecord{ACL: acl})
 	}
-	for record := range im.quotas.All() {
+	for record := range im.Quotas().All() {
 		records = append(records, record)
 	}
 	records = append(records, im.userRecords()...)

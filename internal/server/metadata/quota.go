@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"math"
@@ -63,38 +64,31 @@ func (e QuotaEntity) String() string {
 	return strings.Join(parts, " ")
 }
 
-// Quotas are all the quotas of a cluster. Nil is the empty set.
+// Quotas are all the quotas of a cluster.
 type Quotas struct {
 	byEntity table[*QuotaRecord]
 }
 
-// Quotas returns the same pointer from one image to the next until a quota changes, and nil if there are none.
-func (im *Image) Quotas() *Quotas { return im.quotas }
+var noQuotas = new(Quotas)
+
+// Quotas returns the same pointer from one image to the next until a quota changes.
+func (im *Image) Quotas() *Quotas { return cmp.Or(im.quotas, noQuotas) }
 
 // Of returns the quotas that are set for exactly this entity.
 func (q *Quotas) Of(entity QuotaEntity) QuotaValues {
-	if q != nil {
-		if r, ok := q.byEntity.get(entity.String()); ok {
-			return r.Values
-		}
+	if r, ok := q.byEntity.get(entity.String()); ok {
+		return r.Values
 	}
 	return QuotaValues{}
 }
 
 // Len returns the number of entities that have a quota.
-func (q *Quotas) Len() int {
-	if q == nil {
-		return 0
-	}
-	return q.byEntity.len()
-}
+func (q *Quotas) Len() int { return q.byEntity.len() }
 
 // All yields the quotas of each entity that has any, in a fixed order.
 func (q *Quotas) All() iter.Seq[*QuotaRecord] {
 	return func(yield func(*QuotaRecord) bool) {
-		if q != nil {
-			q.byEntity.all(func(_ string, r *QuotaRecord) bool { return yield(r) })
-		}
+		q.byEntity.all(func(_ string, r *QuotaRecord) bool { return yield(r) })
 	}
 }
 
@@ -125,18 +119,13 @@ func (r *QuotaRecord) apply(d *draft) error {
 	if r.Entity == (QuotaEntity{}) {
 		return fmt.Errorf("the quotas %v are for nobody", r.Values)
 	}
-	next := new(Quotas)
-	if d.quotas != nil {
-		*next = *d.quotas
-		next.byEntity.fork()
-	}
+	next := *d.Quotas()
+	next.byEntity.fork()
 	if r.Values == (QuotaValues{}) {
 		next.byEntity.delete(r.Entity.String())
 	} else {
 		next.byEntity.set(r.Entity.String(), r)
 	}
-	if d.quotas = next; next.Len() == 0 {
-		d.quotas = nil
-	}
+	d.quotas = &next
 	return nil
 }

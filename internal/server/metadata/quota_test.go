@@ -20,7 +20,7 @@ func TestQuotasSurviveASnapshotAndLeaveEarlierImagesAlone(t *testing.T) {
 	if apply(set, &ProducerIDsRecord{Next: 1}).Quotas() != set.Quotas() {
 		t.Error("another record changed the quotas")
 	}
-	if left := apply(set, &QuotaRecord{Entity: byDefault}, &QuotaRecord{Entity: lookalike}).Quotas(); left != nil {
+	if left := apply(set, &QuotaRecord{Entity: byDefault}, &QuotaRecord{Entity: lookalike}).Quotas(); left.Len() > 0 {
 		t.Errorf("%d entities are left", left.Len())
 	}
 	restored, err := Restore(1, set.Snapshot())

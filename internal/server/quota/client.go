@@ -47,11 +47,11 @@ func Percent(ran time.Duration) float64 { return 100 * ran.Seconds() }
 // Identify gives c the quotas that now apply to a principal and a client id. It is cheap unless any of those changed.
 func (q *Quotas) Identify(c *Client, principal auth.Principal, clientID string) {
 	latest := q.image().Quotas()
-	if latest == c.known && (latest == nil || principal == c.principal && clientID == c.clientID) {
+	if latest == c.known && (c.meters == nil || principal == c.principal && clientID == c.clientID) {
 		return
 	}
 	*c = Client{quotas: q, known: latest, principal: principal, clientID: clientID}
-	if latest == nil {
+	if latest.Len() == 0 {
 		return
 	}
 	c.meters = new([clientKeys]meter)
