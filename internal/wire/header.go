@@ -56,11 +56,13 @@ func errShortBody(h RequestHeader) error {
 		ErrMalformed, NameForKey(h.Key), h.Version)
 }
 
-// flexible reports whether the request and its reply have compact lengths and tagged fields (KIP-482).
-func (h RequestHeader) flexible() bool {
+// Flexible reports whether a version of an API has compact lengths and tagged fields (KIP-482).
+func Flexible(key, version int16) bool {
 	first := firstFlexibleVersions()
-	return h.Key >= 0 && int(h.Key) < len(first) && int(h.Version) >= first[h.Key]
+	return key >= 0 && int(key) < len(first) && int(version) >= first[key]
 }
+
+func (h RequestHeader) flexible() bool { return Flexible(h.Key, h.Version) }
 
 // firstFlexibleVersions is indexed by API key. Asking kmsg each time would allocate a request.
 var firstFlexibleVersions = sync.OnceValue(func() []int {

@@ -17,6 +17,10 @@ const (
 	maxKeptNameBytes = 255
 )
 
+// AcksRestore, as the acks of a Produce, asks klamm to keep the offsets that the batches have, and to wait as for
+// acks=all. A partition may then have any number of batches. Kafka answers INVALID_REQUIRED_ACKS.
+const AcksRestore int16 = -1000
+
 // ProduceRequest is a Produce request of v3 or later. One that is used again decodes without allocating.
 type ProduceRequest struct {
 	TransactionalID string // Empty if there is none.

@@ -4,12 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"sync"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/network"
@@ -54,48 +49,3 @@ func (c *Call) Yield() {
 
 // ClientHost returns the client's address as Kafka prints it.
 func (c *Call) ClientHost() string { return "/" + c.remote.String() }
-
-// Defer lets the handler return nil now and answer later. Any goroutine may call finish, which never blocks.
-// It must be called once, whatever happens, because no later reply on the connection can go before this one.
-func (c *Call) Defer() (finish func(kmsg.Response)) {
-	const never = 100 * 365 * 24 * time.Hour
-	reply := &deferredReply{header: c.header, stats: c.stats, throttleMillis: c.throttle()}
-	c.deferred = true
-	c.request.Defer(reply, never, c.request.KeptBytes)
-	return reply.set
-}
-
-// deferredReply is a network.Deferred whose content comes from another goroutine.
-type deferredReply struct {
-	header         wire.RequestHeader
-	stats          *stats.API
-	throttleMillis int32
-
-	mu   sync.Mutex
-	resp kmsg.Response
-	wake chan<- struct{}
-}
-
-func (d *deferredReply) set(resp kmsg.Response) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.resp = resp
-	notify.Send(d.wake)
-}
-
-func (d *deferredReply) Ready(wake chan<- struct{}) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.resp == nil {
-		d.wake = wake
-	}
-	return d.resp != nil
-}
-
-func (d *deferredReply) Finish(out *wire.Buffer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.resp != nil { // Otherwise the connection has failed.
-		appendReply(out, d.stats, d.header, d.resp, d.throttleMillis)
-	}
-}

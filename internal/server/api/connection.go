@@ -10,12 +10,8 @@ import (
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/network"
-	"github.com/klamm-io/klamm/internal/server/stats"
 	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// handler serves a request, given its body. An error closes the connection.
-type handler func(s *Server, c *Call, body []byte) error
 
 // connection is the network.Session of one client. It reuses its Call for every request.
 type connection struct {
@@ -32,7 +28,7 @@ func newCall(cfg *config.Config, info network.ConnInfo) Call {
 		Listener:     listener,
 		LocalAddr:    info.Local,
 		listenerKind: kindOf(listener),
-		remote:       network.AddressOf(info.Remote),
+		remote:       info.Host,
 	}
 }
 
@@ -80,8 +76,6 @@ func (conn *connection) lookUp(key, version int16) (network.Class, error) {
 	return class, nil
 }
 
-func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
-
 // Handle serves the request that was last classified.
 func (conn *connection) Handle(r *network.Request) error {
 	c := &conn.call
@@ -115,65 +109,4 @@ func (conn *connection) Close() {
 	if c := &conn.call; c.server != nil {
 		c.server.shareSessions.disconnect(c)
 	}
-}
-
-// decoded makes a handler of a method that works on kmsg's types. The method returns nil if it has deferred
-// its reply, or to close the connection.
-func decoded[R kmsg.Request](method func(*Server, *Call, R) kmsg.Response) handler {
-	return func(s *Server, c *Call, body []byte) error {
-		req, err := wire.DecodeRequest(c.header, body)
-		if err != nil {
-			return err
-		}
-		footprint := wire.FootprintOf(req, len(body))
-		c.request.KeptBytes = footprint.Bytes
-		reserved, err := c.reserveEntries(footprint.Entries)
-		if err != nil {
-			return err
-		}
-		if reserved > 0 {
-			defer s.entries.Release(reserved)
-		}
-		switch resp := method(s, c, req.(R)); {
-		case c.deferred:
-		case resp == nil:
-			return fmt.Errorf("%s v%d cannot be answered", c.api.name(), c.header.Version)
-		default:
-			c.reply(resp, c.throttle())
-		}
-		return nil
-	}
-}
-
-// A handler makes a few hundred bytes of each list entry, and may do so after it has yielded. So all requests
-// together may work on only maxOpenEntries, beside those that have no more than freeEntries each.
-const (
-	freeEntries    = 32
-	maxOpenEntries = 200_000
-)
-
-// reserveEntries waits until the call may work on so many entries, and returns how many to release afterwards.
-func (c *Call) reserveEntries(entries int) (reserved int64, err error) {
-	if entries <= freeEntries || c.api.rebalances {
-		return 0, nil
-	}
-	reserved = int64(min(entries, maxOpenEntries))
-	if !c.server.entries.TryAcquire(reserved) {
-		c.Yield()
-		err = c.server.entries.Acquire(c.Context(), reserved)
-	}
-	return reserved, err
-}
-
-func (c *Call) reply(resp kmsg.Response, throttleMillis int32) {
-	appendReply(c.request.Reply(), c.stats, c.header, resp, throttleMillis)
-}
-
-func appendReply(out *wire.Buffer, counts *stats.API, header wire.RequestHeader, resp kmsg.Response, throttleMillis int32) {
-	countErrors(counts, resp)
-	resp.SetVersion(header.Version)
-	if throttled, ok := resp.(kmsg.SetThrottleResponse); ok {
-		throttled.SetThrottle(throttleMillis)
-	}
-	out.AppendReply(header, resp)
 }

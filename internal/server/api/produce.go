@@ -1,9 +1,7 @@
 package api
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -23,8 +21,6 @@ const (
 	minProduceTimeout = time.Second
 	// firstZstdProduceVersion is the first whose clients may send zstd (KIP-110).
 	firstZstdProduceVersion = 7
-	// maxExplanations bounds the messages in one reply, on partitions and on records. Codes are always given.
-	maxExplanations = 1000
 	// producePartitionBytes is roughly what a waiting Produce holds for each partition.
 	producePartitionBytes = 128
 )
@@ -38,13 +34,16 @@ var (
 type produce struct {
 	server  *Server
 	stats   *stats.API
-	topic   *replica.Topic // Whose batches are being appended.
 	vantage vantage
 	header  wire.RequestHeader
 	request wire.ProduceRequest
 	reply   wire.ProduceReply
-	// verification lasts while the batches are appended.
+
+	// These last while the batches are appended.
+	topic        *replica.Topic // Whose turn it is.
+	refusal      error          // For the whole request.
 	verification verification
+	expansion
 
 	// outcomes and acks have an element for each partition of each topic. The reply's topics point into outcomes.
 	outcomes []wire.ProduceReplyPartition
@@ -52,7 +51,6 @@ type produce struct {
 	// unready counts the acks, from the first, that are not known to be ready.
 	unready int
 
-	expansion
 	explanations int
 	firstRefusal error
 }
@@ -68,36 +66,34 @@ func (s *Server) produce(c *Call, body []byte) error {
 	if err := p.request.Decode(c.header, body); err != nil {
 		return err
 	}
-	switch err := c.admitProduce(replica.Acks(p.request.Acks), len(body)); {
+	switch err := c.admitProduce(p.wantedAcks(), len(body)); {
 	case errors.Is(err, errDeepInDebt):
-		p.verification.refusal = err
+		p.refusal = err
 	case err != nil:
 		return err
 	case p.request.TransactionalID != "":
-		p.verification = p.verify(c, len(body))
+		p.verification, p.refusal = p.verify(c, len(body))
 	}
-	p.expansion = expansion{began: time.Now(), requestBytes: int64(len(body))}
-	p.appendAll(c)
-	p.verification = verification{}
-	p.request.Reset()
+	p.appendAll(c, len(body))
 	p.reply.ThrottleMillis = c.throttle()
 	if c.refused.overflowed() {
 		return errTooManyRefusals
 	}
-	if replica.Acks(p.request.Acks) == replica.AcksNone {
-		defer p.release()
-		if p.firstRefusal != nil { // Closing is the only way to make such a client refresh its metadata.
-			countErrors(p.stats, &p.reply)
-			return fmt.Errorf("a Produce with acks=0 failed: %w", p.firstRefusal)
-		}
-		return nil
+	if p.wantedAcks() == replica.AcksNone {
+		return p.finishUnanswered()
 	}
 	timeout := max(time.Duration(p.request.TimeoutMillis)*time.Millisecond, minProduceTimeout)
 	c.request.Defer(p, timeout, len(p.acks)*producePartitionBytes)
 	return nil
 }
 
-func (p *produce) appendAll(c *Call) {
+func (p *produce) wantedAcks() replica.Acks { return replica.Acks(p.request.Acks) }
+
+func (p *produce) restoring() bool { return p.request.Acks == wire.AcksRestore }
+
+// appendAll gives each partition an outcome and an ack, and lets go of the frame.
+func (p *produce) appendAll(c *Call, requestBytes int) {
+	p.expansion = expansion{began: time.Now(), requestBytes: int64(requestBytes)}
 	defer p.endExpansion()
 	count := 0
 	for i := range p.request.Topics {
@@ -106,45 +102,34 @@ func (p *produce) appendAll(c *Call) {
 	p.outcomes, p.acks = slices.Grow(p.outcomes, count), slices.Grow(p.acks, count)
 	p.unready = count
 	for i := range p.request.Topics {
-		topic := &p.request.Topics[i]
-		first := len(p.outcomes)
-		p.appendTopic(c, topic)
-		p.reply.Topics = append(p.reply.Topics,
-			wire.ProduceReplyTopic{Name: topic.Name, ID: topic.ID, Partitions: p.outcomes[first:]})
+		p.appendTopic(c, &p.request.Topics[i])
 	}
+	p.topic, p.refusal, p.verification = nil, nil, verification{}
+	p.request.Reset()
 }
 
 func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 	ref := topicRef{data.Name, data.ID}
-	lookup := c.topic(ref)
+	lookup := p.writableTopic(c, ref)
 	p.topic = lookup.topic
 	var rules record.Rules
-	restoring := p.request.Acks == wire.AcksRestore
-	switch acks := replica.Acks(p.request.Acks); {
-	case p.verification.refusal != nil:
-		lookup.err = p.verification.refusal
-	case lookup.err != nil:
-	case !restoring && (acks < replica.AcksAll || acks > replica.AcksLeader):
-		lookup.err = errInvalidAcks
-	case lookup.topic.Internal:
-		lookup.err = errInternalTopic
-	case restoring: // It goes round the topic's rules, so it needs the right to change those.
-		lookup.err = c.Authorize(kmsg.ACLOperationAlterConfigs, kmsg.ACLResourceTypeTopic, lookup.topic.Name)
-	default:
+	if lookup.err == nil {
 		rules = lookup.topic.Rules
-		rules.Quick = true
-		rules.RefuseZstd = p.header.Version < firstZstdProduceVersion
+		rules.Quick, rules.RefuseZstd = true, p.header.Version < firstZstdProduceVersion
 	}
+	first := len(p.outcomes)
 	for _, sent := range data.Partitions {
 		at := partitionRef{ref, sent.Partition}
 		p.outcomes = append(p.outcomes, wire.ProduceReplyPartition{Partition: sent.Partition, LogAppendTime: -1})
 		outcome := &p.outcomes[len(p.outcomes)-1]
 		var ack replica.Ack
 		partition, err := lookup.leader(sent.Partition, anyEpoch)
-		if err == nil && restoring {
+		switch {
+		case err != nil:
+		case p.restoring():
 			ack, err = p.restoreBatches(c, partition, sent.Records, outcome)
-		} else if err == nil {
-			err = c.refused.store(at, sent.Records, partition, func() (err error) {
+		default:
+			err = c.refused.keepOrder(at, sent.Records, partition, func() (err error) {
 				ack, err = p.appendBatch(c, partition, sent.Records, &rules, outcome)
 				return err
 			})
@@ -155,16 +140,40 @@ func (p *produce) appendTopic(c *Call, data *wire.ProduceTopic) {
 		}
 		p.acks = append(p.acks, ack)
 	}
+	p.reply.Topics = append(p.reply.Topics, wire.ProduceReplyTopic{Name: data.Name, ID: data.ID, Partitions: p.outcomes[first:]})
 }
 
+// writableTopic finds a topic, or why the request may write to none of its partitions.
+func (p *produce) writableTopic(c *Call, ref topicRef) topicLookup {
+	lookup := c.topic(ref)
+	switch acks := p.wantedAcks(); {
+	case p.refusal != nil:
+		lookup.err = p.refusal
+	case lookup.err != nil:
+	case !p.restoring() && (acks < replica.AcksAll || acks > replica.AcksLeader):
+		lookup.err = errInvalidAcks
+	case lookup.topic.Internal:
+		lookup.err = errInternalTopic
+	case p.restoring(): // It goes round the topic's rules, so it needs the right to change those.
+		lookup.err = c.Authorize(kmsg.ACLOperationAlterConfigs, kmsg.ACLResourceTypeTopic, lookup.topic.Name)
+	}
+	return lookup
+}
+
+// appendBatch checks one batch, and hands it to its partition.
 func (p *produce) appendBatch(
 	c *Call, partition *replica.Partition, sent []byte, rules *record.Rules, outcome *wire.ProduceReplyPartition,
-) (replica.Ack, error) {
+) (ack replica.Ack, err error) {
 	batch, err := p.validate(c, sent, rules)
 	if err != nil {
-		return replica.Ack{}, err
+		return ack, err
 	}
-	result, ack, err := p.store(partition, batch)
+	var result storage.AppendResult
+	if batch.IsTransactional() {
+		result, ack, err = p.verification.produce(partition, batch, p.wantedAcks())
+	} else {
+		result, ack, err = partition.Produce(batch, p.wantedAcks())
+	}
 	if err == nil && !result.Duplicate {
 		p.count(batch)
 	}
@@ -173,60 +182,4 @@ func (p *produce) appendBatch(
 		outcome.LogAppendTime = result.MaxTimestamp
 	}
 	return ack, err
-}
-
-func (p *produce) store(partition *replica.Partition, b record.Batch) (storage.AppendResult, replica.Ack, error) {
-	if b.IsTransactional() {
-		return p.verification.produce(partition, b, replica.Acks(p.request.Acks))
-	}
-	return partition.Produce(b, replica.Acks(p.request.Acks))
-}
-
-func (p *produce) refuse(outcome *wire.ProduceReplyPartition, code int16, err error) {
-	p.firstRefusal = cmp.Or(p.firstRefusal, err)
-	*outcome = wire.ProduceReplyPartition{
-		Partition: outcome.Partition, ErrorCode: code, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
-	}
-	if p.explanations == maxExplanations {
-		return
-	}
-	if message := messageFor(err); message != nil {
-		outcome.ErrorMessage = *message
-		p.explanations++
-	}
-	if faulty, ok := errors.AsType[*record.FaultsError](err); ok {
-		for _, fault := range faulty.Faults[:min(len(faulty.Faults), maxExplanations-p.explanations)] {
-			outcome.RecordErrors = append(outcome.RecordErrors, wire.RecordError(fault))
-		}
-		p.explanations += len(outcome.RecordErrors)
-	}
-}
-
-// Ready waits for one partition at a time, from the last to the first. Logs are synced in about the order of their
-// appends, so a request to many partitions mostly leaves one waiter and is woken once.
-func (p *produce) Ready(wake chan<- struct{}) bool {
-	for p.unready > 0 && p.acks[p.unready-1].Ready(wake) {
-		p.unready--
-	}
-	return p.unready == 0
-}
-
-func (p *produce) Finish(out *wire.Buffer) {
-	for i := range p.acks {
-		if err := p.acks[i].Finish(); err != nil {
-			p.refuse(&p.outcomes[i], knownTo(p.header, codeFor(err)), err)
-		}
-	}
-	if p.firstRefusal != nil {
-		p.nameLeaders()
-		countErrors(p.stats, &p.reply)
-	}
-	out.AppendProduce(p.header, &p.reply)
-	p.release()
-}
-
-func (p *produce) release() {
-	p.reply.Topics, p.outcomes, p.acks = emptied(p.reply.Topics), emptied(p.outcomes), emptied(p.acks)
-	p.topic, p.explanations, p.firstRefusal, p.reply.Endpoints = nil, 0, nil, nil
-	p.server.produces.Put(p)
 }

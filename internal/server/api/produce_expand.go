@@ -65,7 +65,7 @@ func (p *produce) awaitExpansion(c *Call) error {
 	if time.Since(p.began) >= maxExpansion {
 		return errExpansionTooLong
 	}
-	if !p.keepsTurn && p.request.Acks == wire.AcksRestore {
+	if !p.keepsTurn && p.restoring() {
 		p.keepsTurn, p.began = true, time.Now()
 	}
 	return nil

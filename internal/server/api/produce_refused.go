@@ -77,8 +77,8 @@ func (r refusedBatches) take(at partitionRef, sent []byte) (key producerPartitio
 	return key, first, batch.follows(first)
 }
 
-// store calls add, unless that could let a batch overtake one that is yet to be sent again.
-func (r refusedBatches) store(at partitionRef, sent []byte, partition *replica.Partition, add func() error) (err error) {
+// keepOrder calls add, unless that could let a batch overtake one that is yet to be sent again.
+func (r refusedBatches) keepOrder(at partitionRef, sent []byte, partition *replica.Partition, add func() error) (err error) {
 	key, first, waiting := r.take(at, sent)
 	if !waiting {
 		return add()

@@ -28,24 +28,23 @@ var (
 // The zero value is that of a request with no transactional id.
 type verification struct {
 	named    bool
-	refusal  error // For the whole request.
 	producer txn.Producer
 	verdicts map[*replica.Partition]coordinator.Verdict // For those in which the request would open the transaction.
 }
 
 // verify asks the coordinator about the partitions that do not have the transaction open yet, and waits.
 // The connection's next request waits too, so that its batches cannot overtake these.
-func (p *produce) verify(c *Call, frameBytes int) (v verification) {
+func (p *produce) verify(c *Call, frameBytes int) (v verification, refusal error) {
 	in := txn.Add{ID: p.request.TransactionalID, Producer: txn.NoProducer, VerifyOnly: p.header.Version < firstProduceThatAdds}
 	if v.named = true; !slices.ContainsFunc(p.request.Topics, hasTransactional) {
-		return v
+		return v, nil
 	}
-	if v.refusal = c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, in.ID); v.refusal != nil {
-		return v
+	if err := c.Authorize(kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTransactionalId, in.ID); err != nil {
+		return v, err
 	}
 	opening := p.findOpening(c, &in)
 	if v.producer = in.Producer; len(opening) == 0 {
-		return v
+		return v, nil
 	}
 	c.request.KeptBytes = frameBytes
 	ctx, cancel := c.within(verifyTimeoutMillis)
@@ -54,7 +53,7 @@ func (p *produce) verify(c *Call, frameBytes int) (v verification) {
 	for i, verdict := range p.server.transactions.Verify(ctx, in, opening) {
 		v.verdicts[opening[i]] = verdict
 	}
-	return v
+	return v, nil
 }
 
 func hasTransactional(topic wire.ProduceTopic) bool {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/auth"
 	"github.com/klamm-io/klamm/internal/server/controller"
+	"github.com/klamm-io/klamm/internal/server/hosts"
 	"github.com/klamm-io/klamm/internal/server/metadata"
-	"github.com/klamm-io/klamm/internal/server/quota"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -85,7 +85,7 @@ func quotaName(part int, name *string) metadata.QuotaName {
 		return metadata.QuotaName{Present: true}
 	}
 	if addr, err := netip.ParseAddr(*name); part == metadata.QuotaIP && err == nil {
-		return metadata.QuotaName{Present: true, Name: quota.AddressName(addr)}
+		return metadata.QuotaName{Present: true, Name: hosts.Plain(addr).String()}
 	}
 	return metadata.QuotaName{Present: true, Name: *name}
 }

@@ -17,6 +17,9 @@ const (
 	anyFrame   = 0        // Only socket.request.max.bytes.
 )
 
+// handler serves a request, given its body. An error closes the connection.
+type handler func(s *Server, c *Call, body []byte) error
+
 // api is a row of the table.
 type api struct {
 	key                    kmsg.Key
@@ -53,6 +56,8 @@ func kindOf(l config.Listener) listenerKind {
 }
 
 func (a *api) name() string { return wire.NameForKey(a.key.Int16()) }
+
+func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
 
 func (a *api) servedOn(kind listenerKind) bool { return a.listener&kind != 0 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/hosts"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
@@ -106,7 +107,7 @@ func (action *Action) principals() [2]string {
 type verdict struct{ allowed, denied bool }
 
 func (v *verdict) add(grant *metadata.Grant, action *Action) {
-	for rule := range grant.RulesAt(action.Host.WithZone("").Unmap()) {
+	for rule := range grant.RulesAt(hosts.Plain(action.Host)) {
 		named := rule.Operation == action.Operation || rule.Operation == kmsg.ACLOperationAll
 		if rule.Permission == kmsg.ACLPermissionTypeDeny {
 			v.denied = v.denied || named // To deny one operation is not to deny what it implies.

@@ -16,7 +16,6 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -104,7 +103,6 @@ func New(opts Options) *Links {
 		opts:     opts,
 		refusals: rate.Sometimes{First: 3, Interval: time.Minute},
 		refused:  rate.Sometimes{First: 1, Interval: time.Minute},
-		lobby:    lobby{proven: make(map[netip.Addr]bool)},
 		handlers: make(map[Purpose]func(*Conn)),
 		conns:    make(map[*Conn]struct{}),
 		gated:    make(map[*Conn]func() error),

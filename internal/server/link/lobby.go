@@ -3,21 +3,25 @@ package link
 import (
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
-	"github.com/klamm-io/klamm/internal/server/network"
+	"github.com/klamm-io/klamm/internal/server/hosts"
 )
 
-// maxUnproven bounds the callers that have yet to prove that they hold the secret.
-const maxUnproven = 512
+const (
+	// maxUnproven bounds the callers that have yet to prove that they hold the secret.
+	maxUnproven = 512
+	// nodeAllowance is more links than a node opens at once. So many callers do not count against a host from which a
+	// node has called, and so strangers gain nothing by calling from many addresses.
+	nodeAllowance = 16
+)
 
-// lobby holds those callers. It turns nobody away at the door, since then a crowd that stands still would keep out
-// a node, which needs only two round trips. Instead another must go.
+// lobby holds the unproven callers. It turns nobody away at the door, since then a crowd that stands still would keep
+// out a node, which needs only two round trips. Instead the oldest of the busiest host must go.
 type lobby struct {
-	mu      sync.Mutex
-	waiting []*visitor          // The oldest first.
-	proven  map[netip.Addr]bool // Hosts from which a node has called.
+	mu         sync.Mutex
+	waiting    hosts.Crowd[*visitor]
+	allowances map[netip.Addr]int
 }
 
 type visitor struct {
@@ -27,45 +31,25 @@ type visitor struct {
 
 // enter adds a caller, and closes the connection of another if there are too many.
 func (l *lobby) enter(conn net.Conn) (leave func(proven bool)) {
-	v := &visitor{conn, network.AddressOf(conn.RemoteAddr())}
+	v := &visitor{conn, hosts.Of(conn.RemoteAddr())}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == maxUnproven {
-		i := l.leastWelcomeLocked()
-		_ = l.waiting[i].conn.Close()
-		l.waiting = slices.Delete(l.waiting, i, i+1)
+	if l.waiting.Len() == maxUnproven {
+		out := l.waiting.Busiest(l.allowances)[0]
+		_ = out.conn.Close()
+		l.waiting.Remove(out.host, out)
 	}
-	l.waiting = append(l.waiting, v)
+	l.waiting.Add(v.host, v)
 	return func(proven bool) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.waiting = slices.DeleteFunc(l.waiting, func(other *visitor) bool { return other == v })
-		if proven {
-			if len(l.proven) == maxAccepted {
-				clear(l.proven)
-			}
-			l.proven[v.host] = true
+		l.waiting.Remove(v.host, v)
+		if !proven {
+			return
 		}
-	}
-}
-
-// leastWelcomeLocked finds the oldest caller from the host that has the most. A host that has a node counts as having
-// fewer, so that strangers gain nothing by calling from many addresses.
-func (l *lobby) leastWelcomeLocked() (worst int) {
-	const allowance = 16 // More links than a node opens at once.
-	counts := make(map[netip.Addr]int)
-	for _, v := range l.waiting {
-		counts[v.host]++
-	}
-	for host := range counts {
-		if l.proven[host] {
-			counts[host] -= allowance
+		if l.allowances == nil || len(l.allowances) == maxAccepted {
+			l.allowances = make(map[netip.Addr]int)
 		}
+		l.allowances[v.host] = nodeAllowance
 	}
-	for i, v := range l.waiting {
-		if counts[v.host] > counts[l.waiting[worst].host] {
-			worst = i
-		}
-	}
-	return worst
 }

@@ -2,7 +2,6 @@ package link
 
 import (
 	"net"
-	"net/netip"
 	"testing"
 )
 
@@ -29,14 +28,14 @@ func TestACrowdDoesNotPushANodeOutOfTheLobby(t *testing.T) {
 		"a newcomer, and a crowd from one host": {func(uint16) uint16 { return 2 }, false},
 		"a member, and a crowd from many":       {func(i uint16) uint16 { return 2 + i }, true},
 	} {
-		l, node := lobby{proven: map[netip.Addr]bool{}}, &visit{host: 1}
+		l, node := new(lobby), &visit{host: 1}
 		l.enter(node)(c.known)
 		l.enter(node)
 		for i := range uint16(maxUnproven + 50) {
 			l.enter(&visit{host: c.hostOf(i)})
 		}
-		if node.closed || len(l.waiting) != maxUnproven {
-			t.Errorf("%s: %d wait, and the node was put out: %t", name, len(l.waiting), node.closed)
+		if node.closed || l.waiting.Len() != maxUnproven {
+			t.Errorf("%s: %d wait, and the node was put out: %t", name, l.waiting.Len(), node.closed)
 		}
 	}
 }

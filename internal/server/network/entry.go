@@ -5,11 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/notify"
+	"github.com/klamm-io/klamm/internal/server/hosts"
 )
 
 var (
@@ -30,19 +29,13 @@ type entry struct {
 // arrive puts a new connection to the quotas.
 func (p *Processor) arrive() error {
 	s := p.server
-	address := AddressOf(p.socket.conn.RemoteAddr())
+	address := hosts.Of(p.socket.conn.RemoteAddr())
 	p.entry.ticket = ticket{
 		listener: p.listener, address: address, arrived: time.Now(), placed: make(chan struct{}),
 		quietFor: p.socket.quietFor, evict: p.abort,
 	}
 	p.entry.hold = s.rates.holdOf(address, s.opts.RateOf(address))
 	return s.quotas.arrive(&p.entry.ticket, p.entry.hold == 0)
-}
-
-// AddressOf returns a peer's IP address in the one form by which it is counted, or the zero address if it has none.
-func AddressOf(peer net.Addr) netip.Addr {
-	parsed, _ := netip.ParseAddrPort(peer.String())
-	return parsed.Addr().Unmap().WithZone("")
 }
 
 // enter waits until the connection may be served, and returns the state of its TLS, if it has any.
@@ -87,7 +80,7 @@ func (p *Processor) enter() (*tls.ConnectionState, error) {
 func isTLS(first []byte) bool { return first[0] == 0x16 && first[1] == 0x03 }
 
 func (p *Processor) shakeHands() (*tls.ConnectionState, error) {
-	conn, err := serveTLS(p.alive, p.server.handshakes, p.socket.conn, p.frames.unread(), p.listener.TLS)
+	conn, err := serveTLS(p.alive, p.server.handshakes, p.socket.conn, p.entry.ticket.address, p.frames.unread(), p.listener.TLS)
 	if err != nil {
 		if !errors.Is(err, ErrEnded) {
 			p.listener.counts.failedHandshakes.Add(1)

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/server/hosts"
 	"github.com/klamm-io/klamm/internal/testcert"
 	"github.com/klamm-io/klamm/internal/turns"
 )
@@ -144,7 +145,7 @@ func TestAFloodOfHandshakesDoesNotKeepAnotherAddressWaiting(t *testing.T) {
 		server, trusting := tlsPair(t)
 		trusting.CurvePreferences = []tls.CurveID{tls.X25519}
 		server.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			if time.Sleep(work); AddressOf(hello.Conn.RemoteAddr()).As4()[3] == 1 {
+			if time.Sleep(work); hosts.Of(hello.Conn.RemoteAddr()).As4()[3] == 1 {
 				return nil, errors.New("it is of the flood")
 			}
 			return nil, nil

@@ -30,10 +30,10 @@ var errBigHandshake = fmt.Errorf("the client sent more than %d bytes", maxHandsh
 func handshakeCores() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
 
 // serveTLS runs the server's side of a handshake whose first bytes have been read already.
-func serveTLS(ctx context.Context, cores *turns.Pool, socket net.Conn, first []byte, cfg *tls.Config) (*tlsio.Conn, error) {
-	raw := &handshakeConn{
-		Conn: socket, ctx: ctx, cores: cores, from: AddressOf(socket.RemoteAddr()), early: slices.Clone(first), left: maxHandshakeBytes,
-	}
+func serveTLS(
+	ctx context.Context, cores *turns.Pool, socket net.Conn, from netip.Addr, first []byte, cfg *tls.Config,
+) (*tlsio.Conn, error) {
+	raw := &handshakeConn{Conn: socket, ctx: ctx, cores: cores, from: from, early: slices.Clone(first), left: maxHandshakeBytes}
 	defer raw.endTurn() // In case of a panic.
 	conn := tlsio.Server(raw, cfg)
 	err := conn.Handshake()

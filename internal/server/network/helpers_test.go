@@ -171,7 +171,7 @@ func withRig(t *testing.T, opts Options, test func(t *testing.T, g *rig)) {
 			if stats := g.load(); stats != (load{}) || g.sessions.Load() != 0 {
 				t.Errorf("the stopped server has %+v and %d sessions", stats, g.sessions.Load())
 			}
-			if q := g.quotas; len(q.byAddress)+len(q.placed)+len(q.waiting)+q.lobby.size+len(q.lobby.byAddress) > 0 {
+			if q := g.quotas; len(q.byAddress)+len(q.placed)+len(q.waiting)+q.lobby.Len() > 0 {
 				t.Errorf("the stopped server still counts connections: %v", q.byAddress)
 			}
 			if issued, finished := g.disk.issued.Load(), g.disk.finished.Load(); issued != finished {

@@ -99,8 +99,7 @@ func (p *Processor) serve() (err error) {
 	if err != nil {
 		return err
 	}
-	conn := p.socket.conn
-	p.session = p.server.opts.Handler.Open(ConnInfo{p.listener.Name, conn.LocalAddr(), conn.RemoteAddr(), state})
+	p.session = p.server.opts.Handler.Open(ConnInfo{p.listener.Name, p.socket.conn.LocalAddr(), p.entry.ticket.address, state})
 	for p.alive.Err() == nil {
 		if err := p.beginRequest(); err != nil {
 			return err
@@ -207,16 +206,6 @@ func (p *Processor) acquireSlot() error {
 	return p.server.requests.admit(p.alive)
 }
 
-func (p *Processor) yield() {
-	p.request.ReleaseSlot()
-	p.frames.disown()
-	p.request.Frame = nil
-	if !p.request.replied { // Otherwise the handler has the buffer.
-		p.flush()
-	}
-	p.peer.begin()
-}
-
 // endRequest gives back all that the request holds, however far it got, and queues its deferred reply.
 func (p *Processor) endRequest() {
 	p.request.ReleaseSlot()
@@ -236,36 +225,4 @@ func (p *Processor) endRequest() {
 		r.span.End(p.server.now())
 	}
 	p.request = Request{}
-}
-
-// owe queues a deferred reply, unless it is next in turn and ready already.
-func (p *Processor) owe(reply *owedReply) {
-	next := !p.owed.busy()
-	if next && p.owed.ask(reply.deferred) {
-		p.owed.finish(reply, p.heldReplies())
-		return
-	}
-	p.flush()
-	p.owed.push(reply, next)
-}
-
-func (p *Processor) heldReplies() *replyBuffer {
-	if p.held == nil {
-		p.held = p.server.replies.getReplies()
-	}
-	return p.held
-}
-
-// flush sends the held replies, or queues them if earlier ones are still owed.
-func (p *Processor) flush() {
-	held := p.held
-	if held == nil {
-		return
-	}
-	p.held = nil
-	if p.owed.busy() {
-		p.owed.push(&owedReply{deferred: readyReplies{held}, heldBytes: memoryOf(held)}, false)
-	} else if err := p.socket.send(held); err != nil {
-		p.abort(err)
-	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/server/hosts"
 )
 
 // Limits are the bounds that can change while a [Server] runs. Lowering one closes no connection.
@@ -54,7 +56,7 @@ type ConnectionQuotas struct {
 	byListener map[string]int
 	placed     map[*ticket]struct{}
 	waiting    []*ticket // For a place, oldest first.
-	lobby      lobby
+	lobby      hosts.Crowd[*ticket]
 }
 
 // ticket is one connection as the quotas know it.
@@ -67,7 +69,7 @@ type ticket struct {
 	evict    func(reason error) // Does not block, or call the quotas.
 
 	// The quotas' mutex guards the rest.
-	counted, inLobby bool
+	counted bool
 }
 
 func newConnectionQuotas() *ConnectionQuotas {
@@ -75,7 +77,6 @@ func newConnectionQuotas() *ConnectionQuotas {
 		byAddress:  make(map[netip.Addr]int),
 		byListener: make(map[string]int),
 		placed:     make(map[*ticket]struct{}),
-		lobby:      lobby{byAddress: make(map[netip.Addr][]*ticket)},
 	}
 }
 
@@ -117,25 +118,6 @@ func (q *ConnectionQuotas) arrive(t *ticket, wantsPlace bool) error {
 	return nil
 }
 
-func (q *ConnectionQuotas) enterLobbyLocked(t *ticket) error {
-	if q.lobby.size >= lobbyLimit(q.limits.Server.Open) {
-		victim := q.lobby.givesWayTo(t)
-		if victim == nil {
-			return errLobbyFull
-		}
-		q.evictLocked(victim, errLobbyFull)
-	}
-	q.lobby.add(t)
-	return nil
-}
-
-// loggedIn takes a connection that has a place out of the lobby.
-func (q *ConnectionQuotas) loggedIn(t *ticket) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.lobby.remove(t)
-}
-
 // leave frees all that a connection holds. Further calls do nothing.
 func (q *ConnectionQuotas) leave(t *ticket) {
 	q.mu.Lock()
@@ -157,7 +139,7 @@ func (q *ConnectionQuotas) forgetLocked(t *ticket) {
 	if q.byAddress[t.address]--; q.byAddress[t.address] == 0 {
 		delete(q.byAddress, t.address)
 	}
-	q.lobby.remove(t)
+	q.lobby.Remove(t.address, t)
 	if _, ok := q.placed[t]; ok {
 		delete(q.placed, t)
 		q.byListener[t.listener.Name]--
@@ -170,7 +152,7 @@ func (q *ConnectionQuotas) placeLocked(t *ticket) {
 	q.placed[t] = struct{}{}
 	q.byListener[t.listener.Name]++
 	if !t.listener.secured() {
-		q.lobby.remove(t)
+		q.lobby.Remove(t.address, t)
 	}
 	close(t.placed)
 }
@@ -198,7 +180,7 @@ func (q *ConnectionQuotas) roomForLocked(t *ticket) (fits bool, from *ticket) {
 		return true, nil
 	}
 	// The margin keeps two addresses from taking one place from each other in turn.
-	if crowd := q.lobby.busiest(); len(crowd) > len(q.lobby.byAddress[t.address])+1 {
+	if crowd := q.lobby.Busiest(nil); len(crowd) > len(q.lobby.From(t.address))+1 {
 		for _, other := range crowd {
 			if _, placed := q.placed[other]; placed && (!listenerFull || other.listener.Name == t.listener.Name) {
 				return true, other
@@ -214,9 +196,9 @@ func (q *ConnectionQuotas) roomForLocked(t *ticket) (fits bool, from *ticket) {
 // leastNeedyClientLocked returns the client that has been quiet longest, and if it can one that has not logged in.
 func (q *ConnectionQuotas) leastNeedyClientLocked() (least *ticket) {
 	for t := range q.placed {
-		switch {
+		switch inLobby, leastInLobby := q.lobby.Has(t), q.lobby.Has(least); {
 		case t.listener.ForNodes:
-		case least == nil, t.inLobby && !least.inLobby, t.inLobby == least.inLobby && t.quietFor() > least.quietFor():
+		case least == nil, inLobby && !leastInLobby, inLobby == leastInLobby && t.quietFor() > least.quietFor():
 			least = t
 		}
 	}

@@ -91,23 +91,3 @@ func (q *ConnectionQuotas) census() (open, waiting map[string]int) {
 	}
 	return maps.Clone(q.byListener), waiting
 }
-
-// mark reads the clock only for a request that is timed.
-func (s *Server) mark(span *stats.Span, stage stats.Stage) {
-	if span.Timed() {
-		s.enter(span, stage)
-	}
-}
-
-// enter is apart from mark so that the compiler inlines that.
-//
-//go:noinline
-func (s *Server) enter(span *stats.Span, stage stats.Stage) { span.Enter(stage, s.now()) }
-
-// answered has a request's span go on with the buffer that holds its reply.
-func (s *Server) answered(span *stats.Span, in *replyBuffer) {
-	if span.Timed() {
-		s.enter(span, stats.ReplyQueued)
-		in.spans = append(in.spans, *span)
-	}
-}

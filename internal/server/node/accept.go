@@ -34,7 +34,7 @@ func (n *Node) acceptConnections() {
 	for _, s := range n.sockets {
 		n.network.Serve(n.listenerOf(s.config), s.Listener)
 	}
-	n.follower.Go(func() { n.followSettings(cfg, live, hosts) })
+	n.settingsWatcher.Go(func() { n.watchSettings(cfg, live, hosts) })
 }
 
 func (n *Node) listenerOf(l config.Listener) network.Listener {

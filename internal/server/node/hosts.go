@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/netip"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/server/hosts"
 )
 
 // lookupTimeout bounds a search for the addresses of some hosts.
@@ -32,7 +34,7 @@ func (b *hostBook) resolve(ctx context.Context, byHost map[string]int) map[netip
 		}
 		known[host] = addresses
 		for _, address := range addresses {
-			address = address.Unmap().WithZone("")
+			address = hosts.Plain(address)
 			if other, ok := byAddress[address]; !ok || limit < other {
 				byAddress[address] = limit
 			}

@@ -15,9 +15,9 @@ func (n *Node) live(cfg *config.Config) config.Live {
 	return cfg.Live(image.DynamicConfig(n.quorum.Identity().NodeID))
 }
 
-// followSettings acts on each change of the run-time settings. That may wait for DNS or a file, which the
+// watchSettings acts on each change of the run-time settings. That may wait for DNS or a file, which the
 // goroutine that publishes images must not.
-func (n *Node) followSettings(cfg *config.Config, applied config.Live, hosts *hostBook) {
+func (n *Node) watchSettings(cfg *config.Config, applied config.Live, hosts *hostBook) {
 	for {
 		select {
 		case <-n.settingsChanged:

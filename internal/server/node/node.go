@@ -81,8 +81,8 @@ type Node struct {
 	controller *controller.Controller
 	peers      *peer.Controller
 
-	settingsChanged chan struct{} // Wakes the follower.
-	follower        sync.WaitGroup
+	settingsChanged chan struct{} // Wakes the watcher.
+	settingsWatcher sync.WaitGroup
 
 	startedHandOver atomic.Bool
 	running         context.Context
@@ -225,7 +225,7 @@ func (n *Node) failure() error {
 // close stops whichever parts are open. The quorum goes before the broker, so that no image comes to one that
 // has stopped.
 func (n *Node) close() (err error) {
-	n.follower.Wait()
+	n.settingsWatcher.Wait()
 	if n.network != nil {
 		n.network.Close()
 	}

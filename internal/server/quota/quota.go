@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/klamm-io/klamm/internal/server/config"
+	"github.com/klamm-io/klamm/internal/server/hosts"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 )
 
@@ -53,8 +54,8 @@ func (q *Quotas) now() time.Duration { return time.Since(q.started) }
 
 // ConnectionRate returns the connections that an address may open in a second, which is +Inf if it has no quota.
 func ConnectionRate(image *metadata.Image, addr netip.Addr) float64 {
-	if image != nil && image.Quotas() != nil {
-		for _, name := range []string{AddressName(addr), ""} {
+	if image != nil {
+		for _, name := range []string{hosts.Plain(addr).String(), ""} {
 			entity := metadata.QuotaEntity{metadata.QuotaIP: {Present: true, Name: name}}
 			if limit := image.Quotas().Of(entity)[metadata.ConnectionCreationRate]; limit > 0 {
 				return limit
@@ -63,6 +64,3 @@ func ConnectionRate(image *metadata.Image, addr netip.Addr) float64 {
 	}
 	return math.Inf(1)
 }
-
-// AddressName returns the one spelling under which an address has its quota.
-func AddressName(addr netip.Addr) string { return addr.Unmap().WithZone("").String() }
