@@ -36,6 +36,7 @@ func (t *Transactions) carryOut(s *shard, effect any, end int64) {
 			Serial: end, // The next transaction is prepared further on in the log.
 		}
 		t.runtime.goroutines.Go(func() {
+			growStack()
 			if t.sendMarkers(ctx, req, e) == nil {
 				s.submit(txn.Written{Markers: e}, nil)
 			}

@@ -88,6 +88,7 @@ func (s *shard) stop() {
 }
 
 func (s *shard) run() {
+	growStack()
 	for s.ctx.Err() == nil {
 		s.work()
 		s.setAlarm()
