@@ -4,11 +4,9 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/notify"
-	"github.com/klamm-io/klamm/internal/server/vfs"
 )
 
 // Delete takes logs out of the store at once. Their files go in the background, after a checkpoint has voided
@@ -111,9 +109,11 @@ func (l *Log) moveAside() error {
 }
 
 // trash leaves a folder to the sweeper.
-func (s *Store) trash(folder string) error {
+func (s *Store) trash(folder string) error { return s.moveFolder(folder, trashName(folder)) }
+
+func trashName(folder string) string {
 	const keptBytes = 200 // Of the name, so that the new one is not too long.
-	return s.moveFolder(folder, folder[:min(len(folder), keptBytes)]+"."+randomName()+deletedSuffix)
+	return folder[:min(len(folder), keptBytes)] + "." + randomName() + deletedSuffix
 }
 
 // moveFolder does nothing if the folder is missing.
@@ -123,17 +123,4 @@ func (s *Store) moveFolder(from, to string) error {
 		return nil
 	}
 	return s.writeFailed(err)
-}
-
-// runSweeper removes the folders that were moved aside. That can take long, so nothing waits for it.
-func (s *Store) runSweeper() {
-	for s.await(s.sweepWanted, nil) {
-		names, err := s.fs.List(s.dir)
-		for _, name := range names {
-			if strings.HasSuffix(name, deletedSuffix) && !s.stopping() {
-				err = errors.Join(err, vfs.RemoveAll(s.fs, filepath.Join(s.dir, name)))
-			}
-		}
-		s.warn("cannot remove the files of a deleted topic", err)
-	}
 }

@@ -112,14 +112,3 @@ func (s *segment) retire() {
 		f.retire()
 	}
 }
-
-// discard removes the files of a segment that has left its log.
-func (s *Store) discard(seg *segment) error {
-	seg.retire()
-	for _, f := range seg.files() {
-		if err := s.remove(f.name()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
