@@ -77,7 +77,11 @@ func (t *trial) commitWorker(ctx context.Context, group string) (worker, error) 
 	}, nil
 }
 
-func commits(ctx context.Context, t *trial) (err error) {
+func commits(rate metric) func(context.Context, *trial) error {
+	return func(ctx context.Context, t *trial) error { return t.commits(ctx, rate) }
+}
+
+func (t *trial) commits(ctx context.Context, rate metric) (err error) {
 	const groups = 16
 	if err := t.prepareTopic(ctx, 1); err != nil {
 		return err
@@ -90,7 +94,7 @@ func commits(ctx context.Context, t *trial) (err error) {
 	}
 	u, err := t.measureCoordinator(ctx, offsetsTopic, workers)
 	if err == nil {
-		t.record(commitRate, u.reading(1))
+		t.record(rate, u.reading(1))
 	}
 	return err
 }

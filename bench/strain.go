@@ -11,9 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// steadyLengths is how many times as long as others a steady load is, so that each third of it has a checkpoint.
-const steadyLengths = 6
-
 // multiple is the unit of a ratio within one system.
 const multiple unit = "times"
 
@@ -25,9 +22,9 @@ type steadyLoad struct {
 
 var (
 	// Keys scatter each producer's records, so that every batch has just one.
-	keyedLoad = steadyLoad{shape{connections: 100, partitions: 200, requestBatches: 10, batchRecords: 1, recordBytes: 1000}, 30 * mb}
+	keyedLoad = steadyLoad{shape{connections: 100, partitions: 200, requestBatches: 20, batchRecords: 1, recordBytes: 1000}, 30 * mb}
 	// At its rate, what is written must soon be deleted.
-	streamLoad = steadyLoad{shape{connections: 4, partitions: 4, requestBatches: 1, batchRecords: 50, recordBytes: 1000}, 100 * mb}
+	streamLoad = steadyLoad{shape{connections: 20, partitions: 4, requestBatches: 1, batchRecords: 50, recordBytes: 1000}, 100 * mb}
 )
 
 // latencyRows are what a steady load reports.
@@ -56,28 +53,34 @@ func strainSuites() []suite {
 	writers := []system{klamm, kafka, klammCached}
 	return []suite{
 		{
-			name: "steady",
+			name: "steady", title: "Steady loads",
 			workloads: []workload{
-				{name: "keyed", run: steadily(keyedLoad, keyedRows), systems: writers},
-				{name: "drain", run: drain, systems: writers},
-				{name: "retention", run: besideRetention, systems: writers, ownBroker: true, settings: map[string]string{"log.retention.check.interval.ms": "200"}},
+				{name: "keyed", run: steadily(keyedLoad, keyedRows), systems: writers, adjust: lengthen},
+				{name: "drain", run: drain, systems: writers, needsProcess: true},
 			},
-			tables: steadyTables(slices.Concat(keyedRows.times(), retentionRows.times(), drainRows.times(), []metric{drainTime}),
-				keyedRows.step, retentionRows.step),
+			tables: steadyTables(slices.Concat(keyedRows.times(), drainRows.times(), []metric{drainTime}), keyedRows.step),
 		},
 		{
-			name: "steady-tls", secure: true,
-			workloads: []workload{{name: "keyed", run: steadily(keyedLoad, secureKeyedRows), systems: writers}},
+			name: "retention", title: "A steady load beside retention", settings: map[string]string{"log.retention.check.interval.ms": "200"},
+			workloads: []workload{{name: "retention", run: besideRetention, systems: writers, adjust: lengthen, needsProcess: true}},
+			tables:    steadyTables(retentionRows.times(), retentionRows.step),
+		},
+		{
+			name: "steady-tls", title: "A steady load over TLS", secure: true,
+			workloads: []workload{{name: "keyed", run: steadily(keyedLoad, secureKeyedRows), systems: writers, adjust: lengthen}},
 			tables:    steadyTables(secureKeyedRows.times(), secureKeyedRows.step),
 		},
 		slowDiskSuite(),
 	}
 }
 
-func steadyTables(times []metric, steps ...metric) []table {
+// lengthen gives each third of a steady load a checkpoint or more.
+func lengthen(o *options) { o.duration *= 6 }
+
+func steadyTables(times []metric, step metric) []table {
 	return []table{
-		{title: "From when a send is due to its acknowledgement", rows: times, systems: modes, compared: comparisons[:2]},
-		{title: "p99 in the last third, against the first", rows: steps, systems: modes},
+		{title: "Workload", rows: times, systems: modes, compared: comparisons[:2]},
+		{title: "p99 in the last third, against the first", rows: []metric{step}, systems: modes},
 	}
 }
 
@@ -91,14 +94,7 @@ func steadily(load steadyLoad, rows latencyRows) func(context.Context, *trial) e
 		if err := t.fill(producers, float64(load.partitions)*300e3*t.scale); err != nil {
 			return err
 		}
-		t.lengthen()
 		return t.measureSteady(ctx, producers, load, rows)
-	}
-}
-
-func (t *trial) lengthen() {
-	if !t.warming {
-		t.duration *= steadyLengths
 	}
 }
 
@@ -132,7 +128,6 @@ func besideRetention(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.lengthen()
 	segmentBytes := int(load.bytesPerSecond*t.duration.Seconds()) / 3 / load.partitions
 	segmentBytes = min(max(segmentBytes, minSegmentBytes), maxSegmentBytes)
 	for _, key := range []string{"segment.bytes", "retention.bytes"} {
@@ -148,24 +143,23 @@ func besideRetention(ctx context.Context, t *trial) error {
 	if err := t.measureSteady(ctx, producers, load, retentionRows); err != nil {
 		return err
 	}
-	return t.awaitFirstSegmentsGone(ctx)
+	return t.awaitGone(ctx, t.topic+"-*/00000000000000000000.log*", t.topic+"-*.deleted")
 }
 
-func (t *trial) awaitFirstSegmentsGone(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+// awaitGone waits until nothing in the broker's data folder matches the patterns, one after the other.
+func (t *trial) awaitGone(ctx context.Context, patterns ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
-	for {
-		left, err := t.topicFiles("00000000000000000000.log*")
-		if err != nil || len(left) == 0 {
+	for len(patterns) > 0 {
+		left, err := filepath.Glob(filepath.Join(t.broker.processes[0].DataDir, patterns[0]))
+		if err != nil {
 			return err
 		}
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
-			return errors.Join(fmt.Errorf("retention has not deleted %s", left[0]), err)
+		if len(left) == 0 {
+			patterns = patterns[1:]
+		} else if err := sleep(ctx, 10*time.Millisecond); err != nil {
+			return errors.Join(fmt.Errorf("%s has not been deleted", left[0]), err)
 		}
 	}
-}
-
-// topicFiles lists the files in the folders of the trial's partitions that match a pattern.
-func (t *trial) topicFiles(pattern string) ([]string, error) {
-	return filepath.Glob(filepath.Join(t.broker.processes[0].DataDir, t.topic+"-*", pattern))
+	return nil
 }

@@ -3,12 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 )
 
 const backlogBytes = 2 * gb
@@ -21,7 +19,11 @@ func drain(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(t.fill(producers, backlogBytes*t.scale), t.evictSegments(), t.settle(true)); err != nil {
+	backlog := backlogBytes * t.scale
+	if err := t.fill(producers, backlog); err != nil {
+		return err
+	}
+	if err := errors.Join(evictSegments(t.broker.processes[0].DataDir, t.topic, int(backlog)), t.settle(true)); err != nil {
 		return err
 	}
 	consumers := make([]*consumer, load.partitions)
@@ -71,17 +73,4 @@ func catchUpWith(written *meter, consumers []*consumer) error {
 		})
 	}
 	return group.Wait()
-}
-
-// evictSegments takes the topic's records out of the page cache.
-func (t *trial) evictSegments() error {
-	names, err := t.topicFiles("*.log")
-	for _, name := range names {
-		f, openErr := os.Open(name)
-		if openErr != nil {
-			return openErr
-		}
-		err = errors.Join(err, f.Sync(), unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED), f.Close())
-	}
-	return err
 }

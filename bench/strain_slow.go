@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,26 +31,23 @@ var (
 
 // slowDiskSuite leaves Kafka out. With its defaults it does not sync, and it has no seam at which to add the delay.
 func slowDiskSuite() suite {
-	s := suite{name: "slow-disk", workloads: []workload{
+	s := suite{name: "slow-disk", title: "A disk whose sync takes 5 ms", workloads: []workload{
 		{name: "latency", run: latency(slowLatencyP50, slowLatencyP99)},
-		{name: "wide", run: steadily(wideLoad, slowWideRows)},
+		{name: "wide", run: steadily(wideLoad, slowWideRows), adjust: lengthen},
 		{name: "small", run: producing(small, slowSmallRate)},
 		{name: "bulk", run: producing(bulk, slowBulkRate)},
 		{name: "transactions", run: transactions(slowTransactionRate, true)},
-		{name: "commits", run: func(ctx context.Context, t *trial) error {
-			record := t.record
-			t.record = func(_ metric, got reading) { record(slowCommitRate, got) }
-			return commits(ctx, t)
-		}},
+		{name: "commits", run: commits(slowCommitRate)},
 	}}
 	for i, w := range s.workloads {
-		s.workloads[i].run, s.workloads[i].systems = onSlowDisk(w), []system{klamm}
+		w.run, w.systems, w.needsProcess = onSlowDisk(w), []system{klamm}, true
+		s.workloads[i] = w
 	}
 	rows := []metric{
 		slowLatencyP50, slowLatencyP99, slowWideRows.p50, slowWideRows.p99, slowWideRows.worst, slowWideRows.step,
 		slowSmallRate, slowBulkRate, slowTransactionRate, slowCommitRate,
 	}
-	s.tables = []table{{title: fmt.Sprintf("Each sync takes %v longer", slowSync), rows: rows, systems: []system{klamm}}}
+	s.tables = []table{{title: "Workload", rows: rows, systems: []system{klamm}}}
 	return s
 }
 

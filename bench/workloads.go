@@ -66,7 +66,7 @@ func nodeSuite() suite {
 		{name: "catch-up", run: catchUp(bulk, catchUpRate), systems: defaults},
 		{name: "follow", run: follow, systems: everyPromise},
 		{name: "latency", run: latency(latencyP50, latencyP99), systems: everyPromise, needsDisk: true},
-		{name: "commits", run: commits, systems: neverCached},
+		{name: "commits", run: commits(commitRate), systems: neverCached},
 		{name: "wide", run: producing(wide, wideRate), systems: everyPromise},
 	}, tables: []table{
 		{"Workload", []metric{
