@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/klamm-io/klamm/client"
@@ -129,56 +128,6 @@ func (s *scan) round(ctx context.Context, lanes []*lane) error {
 	return nil
 }
 
-// A request is a Fetch to one broker. Only one for committed records is told which were aborted,
-// so a scan asks for uncommitted ones only where that would stop short.
-type request struct {
-	leader      int32
-	uncommitted bool
-}
-
-// ask returns where a lane's next fetch begins, and in which request.
-func (s *scan) ask(l *lane) (*recordAsk, request) {
-	ask := &recordAsk{partition: l.partition, offset: l.at, maxBytes: l.fetchBytes}
-	if s.backward {
-		if ask.offset -= min(l.span, l.unread()); l.at > l.stable() {
-			ask.offset = max(ask.offset, l.stable())
-		}
-	}
-	return ask, request{leader: l.leader, uncommitted: ask.offset >= l.stable()}
-}
-
-// fetchRound sends the requests for the lanes at once, and returns an answer for each lane.
-func (s *scan) fetchRound(ctx context.Context, lanes []*lane) []*recordAsk {
-	asks, requests, byRequest := make([]*recordAsk, len(lanes)), make([]request, len(lanes)), map[request][]*recordAsk{}
-	for i, l := range lanes {
-		asks[i], requests[i] = s.ask(l)
-		byRequest[requests[i]] = append(byRequest[requests[i]], asks[i])
-	}
-	share := roundBytes / len(byRequest)
-	var fetches sync.WaitGroup
-	for r, asks := range byRequest {
-		fetches.Go(func() { s.fetch(ctx, r.leader, r.uncommitted, share, asks...) })
-	}
-	fetches.Wait()
-
-	sent := map[request]int{}
-	for i, l := range lanes {
-		ask, r := asks[i], requests[i]
-		switch {
-		case len(ask.batches) > 0:
-			l.stalls = 0
-		case byRequest[r][0] == ask:
-			l.stalls++
-		}
-		if sent[r]+l.fetchBytes <= share { // Otherwise it was not its own size that held the lane back.
-			l.fetchBytes = min(4*l.fetchBytes, maxLaneBytes)
-		}
-		sent[r] += ask.bytes
-		s.fetched += int64(ask.bytes)
-	}
-	return asks
-}
-
 // advance moves a lane through what was fetched for it.
 func (s *scan) advance(ctx context.Context, l *lane, ask *recordAsk) error {
 	switch {
@@ -250,77 +199,4 @@ func (s *scan) cross(ctx context.Context, l *lane, b storedBatch, to int64) erro
 	}
 	l.horizon = max(l.horizon, farthest)
 	return s.drawRows(b)
-}
-
-// search returns the wanted records of a batch from offset low to before high, in the order of the scan, and the
-// farthest rank of any record there. It stops at one more than a page holds, which is enough to fill the lane.
-func (s *scan) search(ctx context.Context, l *lane, b storedBatch, low, high int64) (found []hit, farthest int64, err error) {
-	farthest = l.horizon
-	var m client.RawMessage
-	for r, err := range s.coder.Records(b.Batch) {
-		if err != nil {
-			return nil, 0, fmt.Errorf("at offset %d: %w", b.BaseOffset(), err)
-		}
-		s.examined += int64(len(r.Key) + len(r.Value) + len(r.Headers))
-		if r.Offset < low || r.Offset >= high {
-			continue
-		}
-		farthest = max(farthest, s.signed(r.Timestamp))
-		if s.filter != nil {
-			setMessage(&m, r)
-			if wanted := s.filter.Match(&m); ctx.Err() != nil {
-				return nil, 0, errSlowSearch
-			} else if !wanted {
-				continue
-			}
-		}
-		if len(found) > recordsPerPage {
-			if !s.backward {
-				break
-			}
-			found = found[1:]
-		}
-		found = append(found, hit{lane: l, offset: r.Offset, rank: s.signed(r.Timestamp)})
-	}
-	if s.backward {
-		slices.Reverse(found)
-	}
-	return found, farthest, nil
-}
-
-// offer puts a hit on the page. If that pushes one off, its lane goes back to just before it.
-func (s *scan) offer(h hit) {
-	i, _ := slices.BinarySearchFunc(s.hits, h, s.compare)
-	if s.hits = slices.Insert(s.hits, i, h); len(s.hits) <= recordsPerPage {
-		return
-	}
-	last := s.hits[recordsPerPage]
-	s.hits = s.hits[:recordsPerPage]
-	last.lane.full, last.lane.at = true, last.offset
-	if s.backward {
-		last.lane.at++
-	}
-}
-
-// drawRows gives a row to the hits that have none, which are all in b. Most that are found never get this far.
-func (s *scan) drawRows(b storedBatch) error {
-	bare := map[int64]*hit{}
-	for i, h := range s.hits {
-		if h.row == nil {
-			bare[h.offset] = &s.hits[i]
-		}
-	}
-	if len(bare) == 0 {
-		return nil
-	}
-	for r, err := range s.coder.Records(b.Batch) {
-		if err != nil {
-			return err
-		}
-		if h := bare[r.Offset]; h != nil {
-			h.row = newRecordRow(s.partition(h.lane.partition), r)
-			h.row.Aborted, h.row.Held = b.aborted, r.Offset >= h.lane.stable()
-		}
-	}
-	return nil
 }
