@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// firstTopicIDVersion is where both Produce and Fetch begin to name a topic by its id (KIP-516).
-const firstTopicIDVersion = 13
+// FirstTopicIDVersion is where both Produce and Fetch begin to name a topic by its id (KIP-516).
+const FirstTopicIDVersion = 13
 
 // decoder reads the fields whose form depends on whether the version is flexible.
 // Once a read fails, all later ones return zero values and Ok is false.
@@ -100,7 +100,7 @@ func (e *encoder) nullableText(s string) {
 }
 
 func (e *encoder) topic(name string, id [16]byte) {
-	if e.version >= firstTopicIDVersion {
+	if e.version >= FirstTopicIDVersion {
 		e.buf = append(e.buf, id[:]...)
 	} else {
 		e.text(name)

@@ -10,7 +10,7 @@ const (
 	// MinProduceVersion is the first version that carries record batches of magic 2.
 	MinProduceVersion = 3
 	// MaxNamedProduceVersion is the last version that names topics, and the last that a client here sends.
-	MaxNamedProduceVersion = firstTopicIDVersion - 1
+	MaxNamedProduceVersion = FirstTopicIDVersion - 1
 
 	firstFlexibleProduceVersion = 9
 
@@ -106,7 +106,7 @@ func extended[T any](s []T) []T {
 }
 
 func (t *ProduceReplyTopic) decode(d *decoder, version int16) {
-	if version >= firstTopicIDVersion {
+	if version >= FirstTopicIDVersion {
 		t.ID = d.Uuid()
 	} else if name := d.text(); string(name) != t.Name {
 		t.Name = string(name)

@@ -37,7 +37,7 @@ func TestEncodedProduceRequestAgreesWithKmsg(t *testing.T) {
 func TestDecodedProduceReplyAgreesWithKmsg(t *testing.T) {
 	var got ProduceReply
 	rapid.Check(t, func(t *rapid.T) {
-		version := rapid.Int16Range(MinProduceVersion, firstTopicIDVersion).Draw(t, "version")
+		version := rapid.Int16Range(MinProduceVersion, FirstTopicIDVersion).Draw(t, "version")
 		body := produceResponse(drawProduceReply(t), version).AppendTo(nil)
 		if err := got.Decode(version, body); err != nil {
 			t.Fatal(err)

@@ -55,7 +55,7 @@ func (r *ProduceRequest) Decode(h RequestHeader, body []byte) error {
 	topics := d.arrayLen()
 	for i := 0; i < topics && d.Ok(); i++ {
 		var topic ProduceTopic
-		if h.Version >= firstTopicIDVersion {
+		if h.Version >= FirstTopicIDVersion {
 			topic.ID = d.Uuid()
 		} else {
 			topic.Name = r.intern(d.text())

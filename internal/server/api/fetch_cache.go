@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
@@ -76,7 +77,7 @@ func (c *fetchSessionCache) checkOut(req *kmsg.FetchRequest, who auth.Principal)
 	req.ForgottenTopics = nil
 	s.update(req)
 	if req.SessionEpoch == openSessionEpoch && len(s.partitions) > 0 {
-		c.admit(s, who, req.Version >= firstTopicIDVersion)
+		c.admit(s, who, req.Version >= wire.FirstTopicIDVersion)
 	}
 	return s, true, nil
 }
@@ -106,7 +107,7 @@ func (c *fetchSessionCache) resume(req *kmsg.FetchRequest, who auth.Principal) (
 		return nil, kerr.FetchSessionIDNotFound
 	case s.nextEpoch != req.SessionEpoch || s.checkedOut:
 		return nil, kerr.InvalidFetchSessionEpoch
-	case s.topicIDs != (req.Version >= firstTopicIDVersion):
+	case s.topicIDs != (req.Version >= wire.FirstTopicIDVersion):
 		return nil, kerr.FetchSessionTopicIDError
 	}
 	s.checkedOut, s.nextEpoch = true, s.nextEpoch%math.MaxInt32+1

@@ -6,10 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/server/replica"
+	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// firstTopicIDVersion is where Produce and Fetch begin to name topics by id (KIP-516).
-const firstTopicIDVersion = 13
 
 // topicRef is a topic as a request names it: by name or by id, with the other left zero.
 type topicRef struct {
@@ -52,7 +50,7 @@ func (c *Call) topic(ref topicRef) topicLookup {
 	switch {
 	case lookup.err == nil:
 		lookup.err = c.permitRecords(c.api.needs.operation, lookup.topic)
-	case c.header.Version < firstTopicIDVersion:
+	case c.header.Version < wire.FirstTopicIDVersion:
 		lookup.err = cmp.Or(c.permit(ref.name), lookup.err)
 	}
 	return lookup
@@ -60,7 +58,7 @@ func (c *Call) topic(ref topicRef) topicLookup {
 
 // anyTopic is topic, but asks for no right.
 func (c *Call) anyTopic(ref topicRef) topicLookup {
-	if c.header.Version < firstTopicIDVersion {
+	if c.header.Version < wire.FirstTopicIDVersion {
 		return c.server.topicNamed(ref.name)
 	}
 	if topic := c.server.replicas.TopicByID(ref.id); topic != nil {
