@@ -11,7 +11,7 @@ type TimeOffset struct {
 // OffsetForTime finds the first record below the offset limit whose timestamp is at least the given one.
 func (l *Log) OffsetForTime(timestamp, limit int64) (at TimeOffset, found bool, err error) {
 	start := l.Offsets().Start
-	for v, err := range l.views(start, limit) {
+	for v, err := range l.views(l.endOfOlder(timestamp), limit) {
 		if err != nil {
 			return at, false, err
 		}
@@ -39,21 +39,48 @@ func (l *Log) OffsetForTime(timestamp, limit int64) (at TimeOffset, found bool, 
 	return at, false, nil
 }
 
+// endOfOlder returns the offset at which the first segments end that have only earlier timestamps. It opens no file.
+func (l *Log) endOfOlder(timestamp int64) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, seg := range l.segments {
+		if seg.maxTimestamp >= timestamp {
+			return seg.base
+		}
+	}
+	return l.end
+}
+
 // MaxTimestamp finds the first record with the latest timestamp below the offset limit.
 func (l *Log) MaxTimestamp(limit int64) (at TimeOffset, found bool, err error) {
-	start, latest := l.Offsets().Start, int64(-1)
-	for v, err := range l.views(start, limit) {
-		if err == nil && v.maxTimestamp > latest {
-			latest, err = v.latestTimestamp(start, limit, latest)
-		}
-		if err != nil {
-			return at, false, err
+	start, latest := l.latestInWholeSegments(limit)
+	for _, edge := range [...]int64{start, limit - 1} {
+		for v, err := range l.views(edge, min(edge+1, limit)) {
+			if err == nil && v.maxTimestamp > latest {
+				latest, err = v.latestTimestamp(start, limit, latest)
+			}
+			if err != nil {
+				return at, false, err
+			}
 		}
 	}
 	if latest < 0 {
 		return at, false, nil
 	}
 	return l.OffsetForTime(latest, limit)
+}
+
+// latestInWholeSegments returns the log's start, and the latest timestamp of the segments that lie between that and limit.
+func (l *Log) latestInWholeSegments(limit int64) (start, latest int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	latest = -1
+	for i, seg := range l.segments {
+		if seg.base >= l.start && l.endOf(i) <= limit {
+			latest = max(latest, seg.maxTimestamp)
+		}
+	}
+	return l.start, latest
 }
 
 // latestTimestamp raises latest to the timestamps of the segment's records from start up to limit.
