@@ -1,5 +1,7 @@
 package record
 
+import "slices"
+
 // Filter overwrites dst, which may be nil and must not overlap b, with the batch that is left of b
 // when only the records that keep accepts stay. It calls keep once for each record, in order, under
 // the terms of [Coder.Records].
@@ -14,16 +16,19 @@ func (c *Coder) Filter(dst []byte, b Batch, keep func(Record) bool, deleteHorizo
 	}
 	defer c.release(w)
 
-	header := Batch(append(dst[:0], b[:HeaderSize]...))
+	header := Batch(append(slices.Grow(dst[:0], len(b)), b[:HeaderSize]...))
 	if deleteHorizon != noTimestamp {
 		header.setAttributes(header.attributes() | deleteHorizonBit)
 		header.putInt64(baseTimestampAt, deleteHorizon)
 	}
 	var (
-		kept         = make([]byte, 0, len(plain))
+		kept         = []byte(header[HeaderSize:]) // Where they end up, unless they are compressed.
 		count        int32
 		maxTimestamp int64 = noTimestamp
 	)
+	if b.Codec() != None {
+		kept = make([]byte, 0, len(plain))
+	}
 	err = walk(b, plain, func(r Record, tail []byte) bool {
 		if keep(r) {
 			kept = append(appendRecordHead(kept, r.Timestamp-header.BaseTimestamp(), len(tail)), tail...)

@@ -1,13 +1,9 @@
 package storage
 
 import (
-	"hash/maphash"
 	"slices"
 	"time"
 )
-
-// keyMapEntryBytes is about what one key costs in a compaction's map, spare slots included.
-const keyMapEntryBytes = 48
 
 func (s *Store) runCompaction() {
 	due := time.NewTicker(s.config.CleanerBackoff)
@@ -20,13 +16,18 @@ func (s *Store) runCompaction() {
 // compact compacts each log that is due. The old files go at a checkpoint.
 func (s *Store) compact() {
 	for _, l := range s.Logs() {
+		var keys *keyMap // The passes over one log share its memory.
 		for again := true; again && !s.stopping(); {
 			c := l.planCompaction(time.Now().UnixMilli())
 			if c == nil {
 				break
 			}
+			if keys != nil {
+				c.latest = keys.emptied()
+			}
 			planned := c.end
 			err := c.run()
+			keys = c.latest
 			s.warn("cannot compact", err, "topic", l.id.Topic, "partition", l.id.Partition)
 			again = err == nil && c.end < planned // The keys did not all fit.
 		}
@@ -49,9 +50,9 @@ type compaction struct {
 	// leader would have consumers read again, and followers drop tombstones that it no longer has.
 	epochs epochs
 
-	// latest is the last offset of each key, by a keyed 128-bit hash that a producer cannot aim a collision at.
-	latest map[[2]uint64]int64
-	seeds  [2]maphash.Seed
+	latest *keyMap
+	// stays says which records of the batch at hand do.
+	stays []bool
 
 	// aborted serves the reading of keys, and then the rewriting.
 	aborted abortCursor
@@ -106,8 +107,7 @@ func (l *Log) planCompaction(nowMs int64) *compaction {
 		log: l, generation: l.generation, held: -1, nowMs: nowMs, start: l.start, dirty: dirty, end: l.endOf(count - 1), segments: slices.Clone(l.segments[:count]),
 		segmentBytes: cfg.SegmentBytes, indexInterval: cfg.IndexIntervalBytes, epochs: l.epochs,
 		needed: l.producers.needed(min(l.committed.Load(), l.synced)), aborted: abortCursor{log: l}, met: map[int64]bool{},
-		latest: map[[2]uint64]int64{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
+		latest: newKeyMap(l.store.config.CleanerBufferBytes), newHorizonMs: nowMs + min(cfg.DeleteRetentionMs, 1<<62),
 	}
 }
 
@@ -151,10 +151,6 @@ func (c *compaction) current() error {
 	return l.usable()
 }
 
-func (c *compaction) hash(key []byte) [2]uint64 {
-	return [2]uint64{maphash.Bytes(c.seeds[0], key), maphash.Bytes(c.seeds[1], key)}
-}
-
 // mapKeys fills the map from the dirty part. If that does not fit, it brings the end of the pass forward.
 func (c *compaction) mapKeys() error {
 	s := c.log.store
@@ -172,18 +168,14 @@ func (c *compaction) mapKeys() error {
 		if aborted || b.IsControl() {
 			continue
 		}
-		for r, err := range s.coder.Records(b) {
+		for r, err := range c.latest.records(s.coder, b) {
 			if err != nil {
 				return err
 			}
-			if r.Key == nil || r.Offset < c.dirty {
-				continue
-			}
-			if len(c.latest) > 0 && int64(len(c.latest)) >= s.config.CleanerBufferBytes/keyMapEntryBytes {
-				c.end = r.Offset
+			if r.hasKey && r.offset >= c.dirty && !c.latest.put(r.hash, r.offset) {
+				c.end = r.offset
 				return nil
 			}
-			c.latest[c.hash(r.Key)] = r.Offset
 		}
 	}
 	return nil

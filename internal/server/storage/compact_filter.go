@@ -61,8 +61,7 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 	if err != nil {
 		return nil, err
 	}
-	keep := c.keeper(b, aborted)
-	kept, tombstones, err := c.count(b, keep)
+	kept, tombstones, err := c.judge(b, aborted)
 	if err != nil {
 		return nil, err
 	}
@@ -84,36 +83,32 @@ func (c *compaction) filter(scratch *[]byte, b record.Batch) (record.Batch, erro
 	if kept == b.Count() && newHorizonMs < 0 {
 		return b, nil
 	}
-	return c.rebuild(scratch, b, keep, newHorizonMs)
+	i := -1
+	return c.rebuild(scratch, b, func(record.Record) bool { i++; return c.stays[i] }, newHorizonMs)
 }
 
-// keeper returns the test of whether a record of the batch stays.
-func (c *compaction) keeper(b record.Batch, aborted bool) func(record.Record) bool {
+// judge notes which records of a batch stay. It counts those, and says whether a tombstone is among them.
+func (c *compaction) judge(b record.Batch, aborted bool) (kept int32, tombstones bool, err error) {
 	horizonMs, stamped := c.horizon(b)
 	replicated := c.log.replicated.Load()
-	return func(r record.Record) bool {
-		switch {
-		case r.Offset >= c.end:
-			return true
-		case aborted || r.Key == nil || r.Offset < c.start: // A record with no key is from before the topic was compacted.
-			return false
-		case c.latest[c.hash(r.Key)] > r.Offset:
-			return false
-		case r.Value == nil && stamped && c.nowMs >= horizonMs:
-			return c.holdBack(r.Offset, replicated)
-		}
-		return true
-	}
-}
-
-func (c *compaction) count(b record.Batch, keep func(record.Record) bool) (kept int32, tombstones bool, err error) {
-	for r, err := range c.log.store.coder.Records(b) {
+	c.stays = c.stays[:0]
+	for r, err := range c.latest.records(c.log.store.coder, b) {
 		if err != nil {
 			return 0, false, err
 		}
-		if keep(r) {
+		stays := true
+		switch {
+		case r.offset >= c.end:
+		case aborted || !r.hasKey || r.offset < c.start: // A record with no key is from before the topic was compacted.
+			stays = false
+		case c.latest.supersedes(r.hash, r.offset):
+			stays = false
+		case r.tombstone && stamped && c.nowMs >= horizonMs:
+			stays = c.holdBack(r.offset, replicated)
+		}
+		if c.stays = append(c.stays, stays); stays {
 			kept++
-			tombstones = tombstones || r.Value == nil
+			tombstones = tombstones || r.tombstone
 		}
 	}
 	return kept, tombstones, nil
