@@ -48,7 +48,7 @@ func parseFlags(args []string, progress io.Writer) (opts options, err error) {
 		flags.DurationVar(&opts.workloadWarmup, "warmup", 25*time.Second, "the further load on Kafka before each workload")
 		flags.Float64Var(&opts.scale, "scale", 1, "the size of the big inputs, as a multiple of the usual")
 		flags.Float64Var(&opts.prefaultGB, "prefault-gb", 4, "the memory to touch and free, after a sync, before a heavy load; a light one gets an eighth; 0 skips both")
-		flags.StringVar(&opts.profileDir, "profile", "", "a folder for perf's CPU profiles of klamm, one for each workload and system")
+		flags.StringVar(&opts.profileDir, "profile", "", "a folder for perf's CPU profiles of klamm, one for each system and each workload that starts no broker")
 		flags.StringVar(&opts.addr, "addr", "", "a running one-node broker to use, as klamm unless -systems names only Kafka's modes")
 		flags.IntVar(&opts.pid, "pid", 0, "the process at -addr, for its CPU time and memory")
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,26 +21,44 @@ func (r *runner) runProfiled(ctx context.Context, w workload, t *trial) error {
 	if err := os.MkdirAll(r.profileDir, 0o755); err != nil {
 		return err
 	}
-	var pids []string
-	for _, pid := range t.broker.pids() {
-		pids = append(pids, fmt.Sprint(pid))
-	}
-	path := filepath.Join(r.profileDir, fmt.Sprintf("%s.%s.%s.perf", r.suite, w, t.system))
-	// perf records until its command ends, which cat does when the pipe is closed.
-	cmd := exec.Command("perf", "record", "--quiet", "--no-buildid-cache", "-g", "-F", "999", "-o", path, "-p", strings.Join(pids, ","), "--", "cat")
-	cmd.Stderr = r.Progress
-	pipe, err := cmd.StdinPipe()
+	stop, err := startPerf(filepath.Join(r.profileDir, fmt.Sprintf("%s.%s.%s.perf", r.suite, w, t.system)), t.broker.pids())
 	if err != nil {
-		return err
+		return fmt.Errorf("start perf: %w", err)
+	}
+	return errors.Join(t.run(ctx, w), stop())
+}
+
+// startPerf returns once perf is recording. It records for as long as its command runs, which is a cat: that shows
+// that it has begun by echoing a byte, and ends with its input.
+func startPerf(path string, pids []int) (stop func() error, _ error) {
+	var names []string
+	for _, pid := range pids {
+		names = append(names, fmt.Sprint(pid))
+	}
+	_ = os.Remove(path) // Or perf would keep it under another name.
+	cmd := exec.Command("perf", "record", "-g", "-F", "999", "-o", path, "-p", strings.Join(names, ","), "--", "cat")
+	var complaints strings.Builder
+	cmd.Stderr = &complaints
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return nil, err
 	}
 	perf, err := rig.StartProcess(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	err = t.run(ctx, w)
-	_ = pipe.Close() // It is closed already if perf has ended.
-	if failure := perf.Wait(); failure != nil {
-		return errors.Join(err, fmt.Errorf("perf record: %w", failure))
+	stop = func() error {
+		_ = in.Close() // It is closed already if perf has ended.
+		if err := perf.Wait(); err != nil {
+			return fmt.Errorf("perf record: %w: %s", err, &complaints)
+		}
+		return nil
 	}
-	return err
+	echo := []byte{'\n'}
+	_, _ = in.Write(echo) // If this fails, so does the read.
+	if _, err := io.ReadFull(out, echo); err != nil {
+		return nil, errors.Join(err, stop())
+	}
+	return stop, nil
 }

@@ -146,7 +146,7 @@ func (r *runner) runTrial(ctx context.Context, w workload, t *trial) (err error)
 		if t.broker, err = r.startBroker(ctx, t.system, r.suite.settings, w.settings); err != nil {
 			return err
 		}
-		return errors.Join(r.runProfiled(ctx, w, t), t.broker.discard())
+		return errors.Join(t.run(ctx, w), t.broker.discard())
 	}
 	if t.broker, err = r.sharedBroker(ctx, t.system); err != nil {
 		return err
