@@ -12,6 +12,7 @@ import (
 	"runtime/metrics"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/rig"
@@ -52,7 +53,7 @@ type sample struct {
 }
 
 // startSampling samples the nodes and this process, until finish is called. All but the first node restart.
-func startSampling(nodes []*rig.Node) (finish func() []*gauge) {
+func startSampling(nodes []*rig.Node, ownHeap *settledHeap) (finish func() []*gauge) {
 	ctx, stop := context.WithCancel(context.Background())
 	var gauges []*gauge
 	var sampling sync.WaitGroup
@@ -67,7 +68,7 @@ func startSampling(nodes []*rig.Node) (finish func() []*gauge) {
 	for i, n := range nodes {
 		watch(fmt.Sprint("node ", n.ID), i > 0, func() map[resource]float64 { return probeNode(ctx, n) }, resident, heap, goroutines, openFiles, disk)
 	}
-	watch("clients", false, probeSelf, resident, heap, goroutines, openFiles)
+	watch("clients", false, func() map[resource]float64 { return probeSelf(ownHeap) }, heap, goroutines, openFiles)
 	return func() []*gauge {
 		stop()
 		sampling.Wait()
@@ -123,10 +124,20 @@ func metric(line, name string) (value float64, ok bool) {
 	return value, err == nil
 }
 
-func probeSelf() map[resource]float64 {
-	values, live := probeProcess(os.Getpid()), []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+// settledHeap is this process's live heap between two rounds. At any other time most of its memory is the round's
+// history, which would drown what the clients keep.
+type settledHeap struct{ bytes atomic.Uint64 }
+
+func (h *settledHeap) measure() {
+	runtime.GC()
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	values[heap], values[goroutines] = float64(live[0].Value.Uint64())/mebibyte, float64(runtime.NumGoroutine())
+	h.bytes.Store(live[0].Value.Uint64())
+}
+
+func probeSelf(ownHeap *settledHeap) map[resource]float64 {
+	values := probeProcess(os.Getpid())
+	values[heap], values[goroutines] = float64(ownHeap.bytes.Load())/mebibyte, float64(runtime.NumGoroutine())
 	return values
 }
 

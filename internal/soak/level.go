@@ -13,11 +13,11 @@ import (
 const (
 	// warmUp is long enough for all that expires to have done so twice.
 	warmUp = 6 * time.Minute
-	// shortestJudged leaves each third of the rest several rounds.
-	shortestJudged = 15 * time.Minute
-	// tolerance is the share by which a median may rise from one third to the next, on top of the resource's slack.
-	tolerance = 0.03
-	// leap is the share by which the last third may pass both others, as when a pool takes its next step.
+	// shortestJudged leaves each quarter of the rest several rounds.
+	shortestJudged = 20 * time.Minute
+	// tolerance is the share by which a median may rise from one quarter to the next, on top of the resource's slack.
+	tolerance = 0.02
+	// leap is the share by which the last quarter may pass all others, as when a pool takes its next step.
 	leap    = 0.5
 	periods = 10
 )
@@ -33,8 +33,9 @@ const (
 	tooShort  verdict = "(too short)"
 )
 
-// judge compares the medians of three parts of the run after the warm-up, which noise and a sawtooth leave alone.
-// A leak raises each above the one before, unless it begins late; then it must be steep.
+// judge compares the medians of four parts of the run after the warm-up, which noise and a sawtooth leave alone.
+// A leak raises each above the one before, unless it begins late; then it must be steep. One step, as when other
+// work on the machine ends and the load speeds up, can raise two of them, but never three.
 func (g *gauge) judge(length time.Duration) verdict {
 	switch {
 	case len(g.samples) == 0:
@@ -44,12 +45,13 @@ func (g *gauge) judge(length time.Duration) verdict {
 	case length < shortestJudged:
 		return tooShort
 	}
-	m := g.medians(warmUp, length, 3)
+	m := g.medians(warmUp, length, 4)
 	passes := func(later, earlier, share float64) bool { return later > earlier*(1+share)+g.slack }
+	rises := func(part int) bool { return passes(m[part], m[part-1], tolerance) }
 	switch {
 	case slices.ContainsFunc(m, math.IsNaN):
 		return unsampled
-	case passes(m[1], m[0], tolerance) && passes(m[2], m[1], tolerance), passes(m[2], max(m[0], m[1]), leap):
+	case rises(1) && rises(2) && rises(3), passes(m[3], slices.Max(m[:3]), leap):
 		return grows
 	}
 	return level

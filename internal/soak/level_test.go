@@ -40,6 +40,15 @@ func TestJudgeTellsALeakFromNoise(t *testing.T) {
 	}
 }
 
+func TestJudgeTakesNoStepForALeak(t *testing.T) {
+	for at := range 60 {
+		g := heapOf(time.Hour, func(m float64) float64 { return 20 + 6*min(1, max(0, m-float64(at))) })
+		if got := g.judge(time.Hour); got != level {
+			t.Errorf("a step at minute %d: got %q, want %q", at, got, level)
+		}
+	}
+}
+
 func TestReportFailsOnGrowthAndOnMissingSamples(t *testing.T) {
 	flat, leak := func(float64) float64 { return 20 }, func(m float64) float64 { return m }
 	restarted := heapOf(time.Hour, leak)

@@ -18,6 +18,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/checker"
@@ -39,7 +40,7 @@ const (
 func main() {
 	duration := flag.Duration("duration", time.Hour, fmt.Sprintf("how long the load runs; growth is judged from %v on", shortestJudged))
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := runInFolder(ctx, *duration)
 	if stop(); err != nil {
 		fmt.Println("FAIL:", err)
@@ -77,8 +78,8 @@ func run(ctx context.Context, dir string, duration time.Duration) error {
 	}
 	defer l.close()
 
-	finishSampling := startSampling(nodes.Nodes)
 	s := &soak{load: l, nodes: nodes, dir: dir}
+	finishSampling := startSampling(nodes.Nodes, &s.heap)
 	err = s.runRounds(duration)
 	gauges := finishSampling()
 	fmt.Printf("\n%s\n\n", l.tally)
@@ -90,6 +91,7 @@ type soak struct {
 	*load
 	nodes *rig.Cluster
 	dir   string
+	heap  settledHeap
 }
 
 // runRounds goes on past the duration while the load has yet to do one of the things that it is there for.
@@ -101,6 +103,7 @@ func (s *soak) runRounds(duration time.Duration) error {
 	}
 	var failures []error
 	for round := 1; goesOn() && len(failures) < maxFailedRounds; round++ {
+		s.heap.measure()
 		stalled := s.runRound(round, length)
 		if stalled != nil {
 			s.ledger.note(checker.Unhealthy, "%v", stalled)
