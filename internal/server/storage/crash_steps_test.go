@@ -79,6 +79,9 @@ func (s *simulation) batch(m *modelLog, base int64, before int) modelBatch {
 	}
 	for i := range int64(before + 1 + s.random.IntN(3)) {
 		size := []int{0, 20, 20, 200, 1000}[s.random.IntN(5)]
+		if before > 0 { // The batch has more records, and must still fit in a segment.
+			size /= 2
+		}
 		r := stored{base + i, fmt.Sprint("key", s.random.IntN(6)), strings.Repeat(fmt.Sprintf("%04x", s.random.IntN(1<<16)), size/4)}
 		b.records, pairs = append(b.records, r), append(pairs, r.key, r.value)
 	}

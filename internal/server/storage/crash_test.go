@@ -29,6 +29,7 @@ func TestAcknowledgedRecordsSurviveACrashAtAnyDiskCall(t *testing.T) {
 	for seed := *crashFirstSeed; seed < *crashFirstSeed+*crashSeeds; seed++ {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSimulation(t, seed)
+			s.cutsFiles = seed%2 == 1
 			if err := s.run(); err != nil {
 				t.Fatalf("seed %d: %v\n%s", seed, err, strings.Join(s.history[max(0, len(s.history)-60):], "\n"))
 			}
@@ -85,6 +86,7 @@ type simulation struct {
 	logs        []*modelLog
 	history     []string
 	skipSyncsOf string
+	cutsFiles   bool
 	background  sync.WaitGroup
 }
 
@@ -175,6 +177,11 @@ func (s *simulation) open() (err error) {
 	var disk vfs.FS = s.disk
 	if s.skipSyncsOf != "" {
 		disk = lyingDisk{disk, s.skipSyncsOf}
+	}
+	if s.cutsFiles {
+		cutting := newCuttingDisk(disk)
+		defer cutting.recovered.Store(true)
+		disk = cutting
 	}
 	opts := testOptions(disk, func(error) {})
 	opts.BeforeLoss = func() error { return violationf("a crash is taken for damage to the journal") }

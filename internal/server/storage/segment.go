@@ -30,6 +30,8 @@ type segment struct {
 	named bool
 	// staged says that the file still has the name under which compaction built it.
 	staged bool
+	// movedAside says that [Store.discard], which alone uses it, has left one of its files to the sweeper.
+	movedAside bool
 	// inherited is how much of the file is from before this start, and vetted the latest run of that to be checked.
 	inherited int64
 	vetted    struct{ from, to int64 }

@@ -11,17 +11,20 @@ import (
 )
 
 // discard removes the files of a segment that has left its log, or leaves them to the sweeper if they are large.
+// Either is durable once the caller has synced the log's folder.
 func (s *Store) discard(seg *segment) error {
 	seg.retire()
 	for _, f := range seg.files() {
 		if s.leaveToSweeper(f.name()) {
-			continue
-		}
-		if err := s.remove(f.name()); err != nil {
+			seg.movedAside = true
+		} else if err := s.remove(f.name()); err != nil {
 			return err
 		}
 	}
-	return nil
+	if !seg.movedAside {
+		return nil
+	}
+	return s.syncDir(s.dir) // A move lasts only if both folders are synced. Undone, it could undo a truncation.
 }
 
 // leaveToSweeper reports whether it has moved the file aside. On a full disk, that can fail where a removal does not.
