@@ -26,7 +26,7 @@ type keyMap struct {
 	maxSlots int
 	slots    []keySlot
 	count    int
-	base     int64 // The offset before the first that was put.
+	base     int64  // The offset before the first that was put.
 	fetched  uint32 // Of no use, but that the compiler keeps the loads of prefetch.
 }
 

@@ -1,6 +1,10 @@
 package storage
 
-import "github.com/klamm-io/klamm/internal/record"
+import (
+	"math"
+
+	"github.com/klamm-io/klamm/internal/record"
+)
 
 // TimeOffset is a record that a search by time has found.
 type TimeOffset struct {
@@ -52,42 +56,51 @@ func (l *Log) endOfOlder(timestamp int64) int64 {
 }
 
 // MaxTimestamp finds the first record with the latest timestamp below the offset limit.
+//
+// The latest that the summaries and indexes know may belong to no record: compaction keeps it in the header of a batch
+// that it has emptied, and a record can be deleted during the search. The search then begins again, and doubts that.
 func (l *Log) MaxTimestamp(limit int64) (at TimeOffset, found bool, err error) {
-	start, latest := l.latestInWholeSegments(limit)
-	for _, edge := range [...]int64{start, limit - 1} {
-		for v, err := range l.views(edge, min(edge+1, limit)) {
-			if err == nil && v.maxTimestamp > latest {
-				latest, err = v.latestTimestamp(start, limit, latest)
-			}
-			if err != nil {
-				return at, false, err
-			}
+	for doubted := int64(math.MaxInt64); ; {
+		latest, err := l.latestTimestamp(limit, doubted)
+		if err != nil || latest < 0 {
+			return at, false, err
 		}
+		if at, found, err = l.OffsetForTime(latest, limit); found || err != nil || latest >= doubted {
+			return at, found, err
+		}
+		doubted = latest
 	}
-	if latest < 0 {
-		return at, false, nil
-	}
-	return l.OffsetForTime(latest, limit)
 }
 
-// latestInWholeSegments returns the log's start, and the latest timestamp of the segments that lie between that and limit.
-func (l *Log) latestInWholeSegments(limit int64) (start, latest int64) {
+// latestTimestamp opens only the segments that the start or the limit divides, and those that claim a timestamp from
+// doubted on.
+func (l *Log) latestTimestamp(limit, doubted int64) (latest int64, _ error) {
+	var toRead [][2]int64
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	latest = -1
+	start, latest, err := l.start, int64(-1), l.usable()
 	for i, seg := range l.segments {
-		if seg.base >= l.start && l.endOf(i) <= limit {
+		if end := l.endOf(i); seg.base >= start && end <= limit && seg.maxTimestamp < doubted {
 			latest = max(latest, seg.maxTimestamp)
+		} else {
+			toRead = append(toRead, [2]int64{seg.base, min(end, limit)})
 		}
 	}
-	return l.start, latest
+	l.mu.Unlock()
+	for _, offsets := range toRead {
+		for v, err := range l.views(offsets[0], offsets[1]) {
+			if err == nil && v.maxTimestamp > latest {
+				latest, err = v.latestTimestamp(start, limit, latest, doubted)
+			}
+			if err != nil {
+				return 0, err
+			}
+		}
+	}
+	return latest, err
 }
 
 // latestTimestamp raises latest to the timestamps of the segment's records from start up to limit.
-func (v *view) latestTimestamp(start, limit, latest int64) (int64, error) {
-	if v.base >= start && v.end <= limit {
-		return v.maxTimestamp, nil
-	}
+func (v *view) latestTimestamp(start, limit, latest, doubted int64) (int64, error) {
 	// The index knows the latest timestamp before each entry. It counts unless a deleted record may have set it.
 	first, last := v.floorOffset(start), v.floorOffset(limit)
 	deleted := first.maxTimestampBefore
@@ -99,8 +112,8 @@ func (v *view) latestTimestamp(start, limit, latest int64) (int64, error) {
 	}); err != nil {
 		return 0, err
 	}
-	if last.maxTimestampBefore > deleted || v.base >= start {
-		first, latest = last, max(latest, last.maxTimestampBefore)
+	if known := last.maxTimestampBefore; known < doubted && (known > deleted || v.base >= start) {
+		first, latest = last, max(latest, known)
 	}
 	for b, err := range v.batches(first.pos, readWindow) {
 		if err != nil || b.BaseOffset() >= limit {
