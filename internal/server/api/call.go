@@ -22,6 +22,7 @@ type Call struct {
 
 	// These last as long as the connection.
 	server       *Server
+	serial       uint64 // Rises with each connection that the node accepts.
 	listenerKind listenerKind
 	remote       netip.Addr
 	refused      refusedBatches

@@ -22,7 +22,7 @@ func (s *Server) consumerGroupHeartbeat(c *Call, req *kmsg.ConsumerGroupHeartbea
 		Epoch: req.MemberEpoch, RackID: req.RackID, Topics: req.SubscribedTopicNames,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		Pattern:          req.SubscribedTopicRegex, Assignor: req.ServerAssignor,
-		MaySee: c.topicFilter(), ACLRevision: c.aclRevision(),
+		MaySee: c.topicFilter(), ACLRevision: c.aclRevision(), Connection: c.serial,
 	}
 	if req.Version < firstHeartbeatWithOwnMemberID && in.Epoch == 0 && in.MemberID == "" {
 		in.MemberID = rand.Text()

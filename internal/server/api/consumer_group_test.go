@@ -72,3 +72,16 @@ func TestConsumerAndShareGroupsCanBeTurnedOff(t *testing.T) {
 		n.wantCode("share describe", n.describeShare("s"), kerr.UnsupportedVersion)
 	})
 }
+
+func TestAHeartbeatOnAConnectionThatItsMemberHasLeftMustBeSentAgain(t *testing.T) {
+	onGroupNode(t, nil, func(n *groupNode) {
+		join := func() int16 { return n.joinConsumer("g", "m", nil, "x").ErrorCode }
+		older := n.conn
+		n.wantCode("on the first", join(), nil)
+		n.conn = n.Dial()
+		n.wantCode("on a newer one", join(), nil)
+		n.conn = older
+		n.wantCode("on the first again", join(), kerr.CoordinatorLoadInProgress)
+		n.wantCode("the retry", join(), nil)
+	})
+}

@@ -25,6 +25,7 @@ type Reception struct {
 	certs        map[string]*certs.Store // By listener.
 	traffic      *stats.Traffic
 	failedLogins map[string]*atomic.Int64 // By listener.
+	opened       atomic.Uint64
 	decided      chan struct{}
 	server       *Server // Set before decided is closed.
 }
@@ -68,6 +69,7 @@ func (r *Reception) awaitServer() *Server {
 // Open begins the session of a new connection. As in Kafka, a certificate names the client only where SASL does not.
 func (r *Reception) Open(info network.ConnInfo) network.Session {
 	conn := &connection{reception: r, call: newCall(r.config, info)}
+	conn.call.serial = r.opened.Add(1)
 	if c := &conn.call; info.TLS != nil && c.Listener.SASL == nil {
 		c.Principal, conn.refusal = r.certs[info.Listener].Principal(info.TLS)
 		conn.countLogin(conn.refusal)

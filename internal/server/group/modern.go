@@ -74,6 +74,9 @@ type modernMember struct {
 	aclRevision uint64   // That of its last heartbeat.
 	weighed     int
 
+	// These are the connections of its last heartbeat, and of one since then that was refused as perhaps late.
+	connection, doubtedConnection uint64
+
 	session  machine.Timer
 	deadline machine.Timer // Runs while the group waits for it: to revoke or, if it is classic, to join or sync.
 }

@@ -36,6 +36,7 @@ type MemberHeartbeat struct {
 	Owned            []TopicPartitions
 	MaySee           func(topic string) bool // Whether the member may be given a topic that matches its pattern.
 	ACLRevision      uint64                  // Changes whenever the answers of MaySee may.
+	Connection       uint64                  // On which it came. One that this node accepted later has a higher number.
 }
 
 // Beat is the reply to a [MemberHeartbeat].
@@ -47,6 +48,9 @@ type Beat struct {
 
 func (s *Shard) memberHeartbeat(in *MemberHeartbeat) (Beat, error) {
 	if err := s.checkHeartbeat(in); err != nil {
+		return Beat{}, err
+	}
+	if err := s.checkConnection(in); err != nil {
 		return Beat{}, err
 	}
 	if in.Epoch == joinEpoch {
@@ -109,6 +113,22 @@ func (s *Shard) checkHeartbeat(in *MemberHeartbeat) error {
 		return nil
 	}
 	return wire.Errorf(kerr.InvalidRequest, "%s", problem)
+}
+
+// checkConnection refuses a heartbeat that may have been on its way since before the member's last. Its epoch need not
+// give it away, and it would free partitions that the member has been given since. Only a connection that the member
+// has given up on can bring one, so if the member is using it after all, the retry is let in.
+func (s *Shard) checkConnection(in *MemberHeartbeat) error {
+	g := s.groups[in.Group]
+	if g == nil || g.kind() != Consumer {
+		return nil
+	}
+	m := g.modern.members[in.MemberID]
+	if m == nil || in.Connection >= m.connection || in.Connection == m.doubtedConnection {
+		return nil
+	}
+	m.doubtedConnection = in.Connection
+	return wire.Errorf(kerr.CoordinatorLoadInProgress, "the member has used a newer connection, so this heartbeat may be late; send it again")
 }
 
 // profile returns p with the request's changes.
@@ -190,7 +210,7 @@ func (c *modernGroup) answer(m *modernMember, in *MemberHeartbeat, owned partiti
 	} else if slices.Equal(owned, m.assigned) {
 		m.repeats = 0
 	}
-	m.shownEpoch = in.Epoch
+	m.shownEpoch, m.connection, m.doubtedConnection = in.Epoch, in.Connection, 0
 	// A member that seems to have missed a reply is only told it again. This request may instead have been slow,
 	// and the member be using partitions that it does not mention.
 	missedReply := in.Epoch != joinEpoch && in.Epoch != m.epoch

@@ -37,7 +37,7 @@ func (w *world) beatRequest(c command, cl *client) *MemberHeartbeat {
 	cl.memberID = c.words[0]
 	in := &MemberHeartbeat{
 		Type: Consumer, Group: c.group(), Identity: Identity{MemberID: cl.memberID, InstanceID: cl.instanceID},
-		Epoch: int32(c.number("epoch", int(max(cl.generation, 0)))), RebalanceTimeout: -1,
+		Epoch: int32(c.number("epoch", int(max(cl.generation, 0)))), RebalanceTimeout: -1, Connection: uint64(c.number("connection", 1)),
 		RackID: c.optional("rack"), Pattern: c.optional("pattern"), Assignor: c.optional("assignor"),
 		MaySee: func(topic string) bool { return !slices.Contains(c.list("hidden", ""), topic) },
 	}
