@@ -47,7 +47,9 @@ func NewGroups(opts Options) *Groups {
 		MaxOffsetMetadataBytes: opts.Config.OffsetMetadataMaxBytes,
 		Consumer:               opts.Config.ConsumerGroups,
 		MaxShareSize:           opts.Config.ShareGroups.MaxSize,
-		Settings:               opts.Config.Group,
+		// The reply waits for its commit. The call to the share coordinator then has a time limit, and so has its write.
+		DeletionTimeout: opts.Config.OffsetsCommitTimeout + 2*opts.Config.ShareGroups.WriteTimeout,
+		Settings:        opts.Config.Group,
 	}
 	running := opts.forTopic(metadata.OffsetsTopic)
 	running.newMachine, running.onlyReads = func() machine.Machine { return group.NewShard(settings) }, onlyReads

@@ -104,6 +104,7 @@ type Delete struct {
 }
 
 // ErrShareState asks for a share group's delivery state to be deleted first, so that a failure cannot orphan it.
+// Meanwhile nobody may join: the group would then stay, and have lost its place in each partition.
 var ErrShareState = errors.New("the share group still has its delivery state")
 
 func (s *Shard) delete(in *Delete) error {
@@ -115,6 +116,7 @@ func (s *Shard) delete(in *Delete) error {
 		return g.errNotEmpty()
 	}
 	if g.kind() == Share && !in.ShareStateGone {
+		g.modern.closedUntil = s.turn.Now.Add(s.config.DeletionTimeout)
 		return ErrShareState
 	}
 	g.dropOffsets(anyTopic, func(TopicPartition, committed) bool { return true })

@@ -67,7 +67,7 @@ func newWorld() *world {
 			MinSessionTimeout: 6 * time.Second, MaxSessionTimeout: 1000 * time.Hour, MaxSize: 100,
 			OffsetsRetention: time.Hour, RetentionCheckInterval: 10 * time.Minute, MaxOffsetMetadataBytes: 100,
 			Consumer:     config.ConsumerGroups{MaxSize: 100, Assignors: []string{"uniform", "range"}, Upgrade: true, Downgrade: true},
-			MaxShareSize: 100, Settings: defaults.Group,
+			MaxShareSize: 100, DeletionTimeout: 15 * time.Second, Settings: defaults.Group,
 		},
 		maxBatchBytes: 4096,
 		now:           time.UnixMilli(1_700_000_000_000),

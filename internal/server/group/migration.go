@@ -25,6 +25,8 @@ func (s *Shard) modernGroupOrDraft(id string, kind Type) (*modernGroup, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case g.modern != nil && s.turn.Now.Before(g.modern.closedUntil):
+		return nil, wire.Errorf(kerr.CoordinatorLoadInProgress, "share group %q is being deleted; try again", id)
 	case g.modern != nil || kind == Share && s.groups[id] != nil:
 		return g.modern, g.checkType(kind)
 	}

@@ -48,6 +48,8 @@ type modernGroup struct {
 	changedAt  time.Time // When the epoch last rose.
 	nextTarget time.Time // No target is made before this.
 	noTarget   error     // Why the last attempt made none.
+
+	closedUntil time.Time // Before this, a share group's delivery state may be being deleted.
 }
 
 type sharedPattern struct {

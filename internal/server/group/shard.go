@@ -39,6 +39,8 @@ type Config struct {
 
 	Consumer     config.ConsumerGroups
 	MaxShareSize int // group.share.max.size
+	// DeletionTimeout is the longest from a reply of [ErrShareState] until that state is gone, if it goes.
+	DeletionTimeout time.Duration
 	// Settings returns those of a group that has the given overrides.
 	Settings func(overrides map[string]string) config.Group
 }
