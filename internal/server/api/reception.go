@@ -46,6 +46,9 @@ func NewReception(cfg *config.Config, links *link.Links, logins *login.Logins, s
 func (r *Reception) Admit(s *Server) {
 	r.server = s
 	close(r.decided)
+	if s != nil {
+		r.links.Review() // The metadata is current now, so it tells which of them came in under an old password.
+	}
 }
 
 func (r *Reception) starting() bool {

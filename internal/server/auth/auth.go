@@ -6,6 +6,7 @@ package auth
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,6 +18,12 @@ const Cluster = metadata.ClusterResource
 
 // Principal names a client, as Kafka does: "User:alice".
 type Principal string
+
+// Name returns the principal without its type.
+func (p Principal) Name() string {
+	_, name, _ := strings.Cut(string(p), ":")
+	return name
+}
 
 // Anonymous is the principal of a client that has not logged in.
 const Anonymous Principal = "User:ANONYMOUS"

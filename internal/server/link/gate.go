@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,6 +25,9 @@ type Caller struct {
 	Mechanism string // Of its login, if it has one.
 	// Until, if set, is when that runs out, and the link with it.
 	Until time.Time
+	// Outdated is set if the caller logged in while this node was starting, and its metadata may have been old.
+	// It reports whether that password has turned out to be an old one.
+	Outdated func() bool
 }
 
 // Gate decides who may have a link with a node that has no cluster secret.
@@ -94,6 +96,8 @@ func (g *Gate) checkPrincipal(from Caller) error {
 	// Were the nodes' common user to lose its links, no majority would be left to bring it back.
 	case g.isDeleted(from) && !g.isOwn(from):
 		return distrust("the user %.100q has been deleted; give the caller another login", from.Principal)
+	case from.Outdated != nil && from.Outdated():
+		return distrust("the caller logged in as %.100q with a password that has been changed; give it the new one", from.Principal)
 	case acls.Enabled && !g.authorizer.Allows(action):
 		return distrust("the caller's principal %.100q is not a super user, and lacks ClusterAction; add it to super.users on every node", from.Principal)
 	case !acls.Enabled && !slices.Contains(acls.SuperUsers, string(from.Principal)) && !g.isOwn(from):
@@ -106,7 +110,7 @@ func (g *Gate) checkPrincipal(from Caller) error {
 func (g *Gate) isDeleted(from Caller) bool {
 	stored := sasl.Hash(from.Mechanism) != nil || from.Mechanism == config.Plain && len(from.Listener.SASL.PlainUsers) == 0
 	image := g.image()
-	return stored && image.HasHadUsers() && len(image.User(strings.TrimPrefix(string(from.Principal), "User:")).Credentials) == 0
+	return stored && image.HasHadUsers() && len(image.User(from.Principal.Name()).Credentials) == 0
 }
 
 // TakesRemoteLinks reports whether the settings open the node's listeners to the nodes of other hosts.

@@ -95,6 +95,14 @@ type Session struct {
 	Mechanism string
 	// End is when the client must have logged in again (KIP-368). It is zero if it need not.
 	End time.Time
+
+	credential metadata.Credential
+}
+
+// Outdated reports whether a session rests on a password that is not, or no longer, that of one of the cluster's users.
+// This node's own login is never outdated, or nodes that share one could lock each other out. It may take a millisecond.
+func (l *Logins) Outdated(s *Session) bool {
+	return s.credential != (metadata.Credential{}) && l.users.outdated(s.Principal.Name(), s.Mechanism, s.credential)
 }
 
 // Attempt describes a login that is about to begin.
@@ -119,6 +127,8 @@ type mechanism interface {
 type claim struct {
 	user    string
 	expires time.Time // Zero if the credentials do not.
+	// credential is what the password was checked against, if it is that of one of the cluster's users.
+	credential metadata.Credential
 }
 
 // actAs checks the authorization id that a client may give beside its name.
@@ -187,7 +197,9 @@ func (e *Exchange) advance(ctx context.Context, message []byte) ([]byte, *Sessio
 	if !proven || err != nil {
 		return answer, nil, err
 	}
-	session := &Session{Principal: auth.Principal("User:" + e.claim.user), Mechanism: e.attempt.Mechanism, End: e.claim.expires}
+	session := &Session{
+		Principal: auth.Principal("User:" + e.claim.user), Mechanism: e.attempt.Mechanism, End: e.claim.expires, credential: e.claim.credential,
+	}
 	if old != nil && old.Principal != session.Principal {
 		return nil, nil, fmt.Errorf("the connection logged in as %.100q, and cannot change its principal", old.Principal)
 	}

@@ -35,18 +35,18 @@ func (p *plain) step(ctx context.Context, message []byte, claim *claim) ([]byte,
 		return nil, false, errors.New("its message does not hold a user name and a password")
 	}
 	claim.user = fields[1]
-	err := p.check(ctx, claim.user, fields[2])
+	err := p.check(ctx, claim, fields[2])
 	if err == nil {
 		err = claim.actAs(fields[0])
 	}
 	return nil, err == nil, err
 }
 
-func (p *plain) check(ctx context.Context, user, password string) error {
+func (p *plain) check(ctx context.Context, claim *claim, password string) error {
 	if len(p.listed) == 0 {
-		return p.inTurn(ctx, func() error { return p.checkStored(user, password) })
+		return p.inTurn(ctx, func() error { return p.checkStored(claim, password) })
 	}
-	want, known := p.listed[user]
+	want, known := p.listed[claim.user]
 	// Comparing digests takes the same time whatever the lengths.
 	same := hmac.Equal(digest(sha256.New, []byte(password)), digest(sha256.New, []byte(want)))
 	if !known {
@@ -55,24 +55,24 @@ func (p *plain) check(ctx context.Context, user, password string) error {
 	return errorUnless(same)
 }
 
-// checkStored goes by the credential that was set last, so that changing either one changes the password.
-func (p *plain) checkStored(name, password string) error {
-	user, err := p.users.find(name, p.starting)
+func (p *plain) checkStored(claim *claim, password string) error {
+	user, err := p.users.find(claim.user, p.starting)
 	if err != nil {
 		return err
 	}
-	want, known := p.users.decoy(name, sasl.NameSCRAM512), len(user.Credentials) > 0
+	want := p.users.decoy(claim.user, sasl.NameSCRAM512) // For every user, so that all take as long.
+	stored, known := credentialFor(user, sasl.NamePlain)
 	if known {
-		want = user.Credentials[len(user.Credentials)-1]
+		want, claim.credential = stored, stored
 	}
-	got, err := derive(want.Mechanism, password, []byte(want.Salt), want.Iterations)
+	right, err := isPassword(want, password)
 	switch {
 	case err != nil:
 		return err
 	case !known:
 		return errNoSuchUser
 	}
-	return errorUnless(hmac.Equal([]byte(got.StoredKey), []byte(want.StoredKey)))
+	return errorUnless(right)
 }
 
 func errorUnless(rightPassword bool) error {

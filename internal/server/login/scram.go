@@ -38,6 +38,7 @@ func (s *scram) step(_ context.Context, message []byte, claim *claim) (answer []
 		err = s.begin(string(message), claim)
 		return []byte(s.challenge), false, err
 	}
+	claim.credential = s.credential
 	answer, err = s.finish(string(message))
 	return answer, err == nil, err
 }

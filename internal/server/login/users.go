@@ -39,6 +39,21 @@ func derive(mechanism, password string, salt []byte, iterations int32) (metadata
 	return NewCredential(mechanism, salt, salted, iterations), nil
 }
 
+// isPassword takes as long as [derive].
+func isPassword(of metadata.Credential, password string) (bool, error) {
+	got, err := derive(of.Mechanism, password, []byte(of.Salt), of.Iterations)
+	return err == nil && hmac.Equal([]byte(got.StoredKey), []byte(of.StoredKey)), err
+}
+
+// credentialFor returns what a login is checked against. PLAIN goes by the credential that was set last, so that
+// changing either one changes the password.
+func credentialFor(user metadata.User, mechanism string) (metadata.Credential, bool) {
+	if n := len(user.Credentials); n > 0 && mechanism == sasl.NamePlain {
+		return user.Credentials[n-1], true
+	}
+	return user.Credential(mechanism)
+}
+
 func sign(h func() hash.Hash, key []byte, text string) []byte {
 	mac := hmac.New(h, key)
 	mac.Write([]byte(text))
@@ -56,7 +71,8 @@ type users struct {
 	image func() *metadata.Image
 	// own are the users as which this node logs in to others, and first all that a new cluster is to have.
 	own, first map[string]standIn
-	saltKey    string // Until the cluster has one.
+	passwords  map[string]config.Secret // Of the first.
+	saltKey    string                   // Until the cluster has one.
 }
 
 // standIn is a user from the settings, whose password is hashed when it is first needed.
@@ -77,7 +93,7 @@ func newStandIn(name string, password config.Secret) standIn {
 }
 
 func newUsers(cfg *config.Config, image func() *metadata.Image) *users {
-	u := &users{image: image, own: map[string]standIn{}, saltKey: rand.Text()}
+	u := &users{image: image, own: map[string]standIn{}, passwords: cfg.FirstUsers, saltKey: rand.Text()}
 	for _, dialing := range []config.Dialing{cfg.InterBroker, cfg.ToControllers} {
 		if needsUser(cfg, dialing) {
 			u.own[dialing.Login.Username] = newStandIn(dialing.Login.Username, dialing.Login.Password)
@@ -129,6 +145,21 @@ func (u *users) find(name string, starting bool) (metadata.User, error) {
 		return first()
 	}
 	return image.User(name), nil
+}
+
+// outdated is [Logins.Outdated] for a login that was checked against proved.
+func (u *users) outdated(name, mechanism string, proved metadata.Credential) bool {
+	now, exists := credentialFor(u.image().User(name), mechanism)
+	switch {
+	case u.own[name] != nil || now == proved:
+		return false
+	case !exists || u.first[name] == nil:
+		return true
+	}
+	// A stand-in has a salt of its own, so only the password tells whether it agrees with the cluster.
+	standIn, _ := u.first[name]()
+	same, _ := isPassword(now, string(u.passwords[name]))
+	return !same || !slices.Contains(standIn.Credentials, proved)
 }
 
 // decoy returns a credential for a user who has none. It is the same each time and on each node, as a real one is,

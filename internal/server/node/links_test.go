@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/nodetest"
+	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 	"github.com/klamm-io/klamm/internal/testcert"
 )
 
@@ -172,6 +173,16 @@ func TestARefusalSaysNothingOfTheNode(t *testing.T) {
 	}
 }
 
+func wantOpen(t *testing.T, conns map[string]*link.Conn, want string) {
+	t.Helper()
+	for name, conn := range conns {
+		_ = conn.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+		if _, err := conn.Receive(0); errors.Is(err, io.EOF) == strings.Contains(want, name) {
+			t.Errorf("the link of %s: %v; want only those of %s open", name, err, want)
+		}
+	}
+}
+
 func TestALinkEndsWhenItsUserOrItsRightIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := nodetest.Start(t, merged(threeListeners("SASL_PLAINTEXT"), aclsOn, props{"super.users": "User:node;User:admin"}))
@@ -192,23 +203,60 @@ func TestALinkEndsWhenItsUserOrItsRightIsWithdrawn(t *testing.T) {
 			conns[name], err = pose(t, m, user(name), m.Node.ClusterID(), forBrokers, link.Calls)
 			check(err)
 		}
-		wantOpen := func(want string) {
-			t.Helper()
-			for name, conn := range conns {
-				_ = conn.SetReadDeadline(time.Now().Add(time.Second))
-				if _, err := conn.Receive(0); errors.Is(err, io.EOF) == strings.Contains(want, name) {
-					t.Errorf("the link of %s: %v; want only those of %s open", name, err, want)
-				}
-			}
-		}
-		wantOpen("alice, admin, node")
+		wantOpen(t, conns, "alice, admin, node")
 		_, err = admin.DeleteACLs(t.Context(), grant[0].Filter())
 		check(err)
-		wantOpen("admin, node")
+		wantOpen(t, conns, "admin, node")
 		check(admin.DeleteUser(t.Context(), "admin"))
 		check(admin.DeleteUser(t.Context(), "node"))
-		wantOpen("node")
+		wantOpen(t, conns, "node")
 	})
+}
+
+func TestALinkUnderAnOldPasswordEndsOnceItsNodeHasStarted(t *testing.T) {
+	for name, wiped := range map[string]bool{"from old metadata": false, "from the first users": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := newCluster(t)
+				for i := range 3 {
+					settings := merged(threeListeners("SASL_PLAINTEXT"), props{
+						"listeners":   fmt.Sprintf("OUTSIDE://%s,INSIDE://%s,CONTROLLER://%s", address(i), address(10+i), address(20+i)),
+						"super.users": "User:admin;User:alice",
+					})
+					if i > 0 {
+						settings["cluster.join"] = address(20)
+					}
+					c.add(settings).MustBoot()
+				}
+				c.await("three voters", func(image *metadata.Image) bool { return voters(image) == 3 })
+				first, m := c.machines[0], c.machines[2]
+				if m.kill(); wiped {
+					m.Disk = memfs.New()
+				}
+				admin, err := client.NewAdmin(client.AdminConfig{
+					Brokers: []string{address(0)}, Connection: client.Connection{Dial: m.Net.Dial, SASL: client.SCRAMSHA256("node", "node")},
+				})
+				wantError(t, err, "<nil>")
+				defer admin.Close()
+				wantError(t, admin.SetUser(t.Context(), "admin", "another"), "<nil>")
+
+				for _, other := range c.machines[:2] {
+					c.net.Delay(m.name, other.name, 20*time.Millisecond) // So that starting takes time.
+				}
+				booted := make(chan error, 1)
+				go func() { booted <- m.Boot() }()
+				synctest.Wait()
+				conns := map[string]*link.Conn{}
+				for _, name := range []string{"admin", "alice", "node"} {
+					if conns[name], err = pose(t, first.Machine, user(name), first.Node.ClusterID(), address(22), link.Join); err != nil {
+						t.Fatal(err)
+					}
+				}
+				wantError(t, <-booted, "<nil>")
+				wantOpen(t, conns, "alice, node")
+			})
+		})
+	}
 }
 
 func TestANodeThatIsNotTrustedIsToldWhatToSet(t *testing.T) {

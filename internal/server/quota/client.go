@@ -3,7 +3,6 @@ package quota
 import (
 	"context"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/server/auth"
@@ -55,19 +54,13 @@ func (q *Quotas) Identify(c *Client, principal auth.Principal, clientID string) 
 		return
 	}
 	c.meters = new([clientKeys]meter)
-	for i, rule := range rulesFor(latest, c.user(), clientID) {
+	for i, rule := range rulesFor(latest, c.principal.Name(), clientID) {
 		key, burst := metadata.QuotaKey(i), q.burst
 		if key == metadata.ControllerMutationRate {
 			burst = q.mutationBurst
 		}
 		c.meters[key] = meter{key: key, rule: rule, burst: rule.rate * burst.Seconds()}
 	}
-}
-
-// user returns the principal's name without its type, which is how quotas know it.
-func (c *Client) user() string {
-	_, name, _ := strings.Cut(string(c.principal), ":")
-	return name
 }
 
 // Has reports whether a quota applies.
@@ -222,7 +215,7 @@ func (c *Client) Report(key metadata.QuotaKey, pause time.Duration) {
 	}
 	b.mu.Unlock()
 	if m := &c.meters[key]; due {
-		c.quotas.logger.Info("throttling a client that is over its quota", "user", shorten(c.user()), "client_id", shorten(c.clientID),
+		c.quotas.logger.Info("throttling a client that is over its quota", "user", shorten(c.principal.Name()), "client_id", shorten(c.clientID),
 			"quota", key.String(), "limit", m.rate, "set_for", m.entity.String(), "pause", pause)
 	}
 }
