@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"fmt"
 	"net/http"
 
 	"github.com/klamm-io/klamm/internal/server/node"
@@ -27,6 +28,8 @@ func Handler(n *node.Node) *http.ServeMux {
 	mux.HandleFunc("GET "+readyPath, func(w http.ResponseWriter, r *http.Request) {
 		if err := n.Ready(); err != nil {
 			answer(http.StatusServiceUnavailable, err.Error())(w, r)
+		} else if damaged := n.DamagedLogs(); damaged > 0 {
+			answer(http.StatusOK, fmt.Sprintf("ready, but %d of the broker's replicas are damaged; klamm health says what to do", damaged))(w, r)
 		} else {
 			answer(http.StatusOK, "ready")(w, r)
 		}

@@ -3,6 +3,8 @@ package monitor_test
 import (
 	"bytes"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -256,6 +258,11 @@ func TestDiskTroublesShow(t *testing.T) {
 		c.Restart(1)
 		time.Sleep(time.Second)
 		scrape(t, monitor.Metrics(c.Node(1))).want(sums{"klamm_logs_damaged": 1, "klamm_disk_refusing_writes": 0})
+		ready := httptest.NewRecorder()
+		monitor.Handler(c.Node(1)).ServeHTTP(ready, httptest.NewRequest(http.MethodGet, "/readyz", nil))
+		if ready.Code != http.StatusOK || !strings.Contains(ready.Body.String(), "1 of the broker's replicas are damaged") {
+			t.Errorf("with its only copy damaged, the node answers %d %q", ready.Code, ready.Body)
+		}
 	})
 }
 

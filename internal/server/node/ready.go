@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/server/metadata"
+	"github.com/klamm-io/klamm/internal/server/replica"
 )
 
 // Ready returns nil if the node is caught up and in sync, and otherwise why it is not. The reason names no topic.
@@ -26,6 +27,15 @@ func (n *Node) Ready() error {
 		return fmt.Errorf("%d of the broker's replicas are not in sync", behind)
 	}
 	return nil
+}
+
+// DamagedLogs counts the replicas here that are offline because of damage. One that has a leader to copy is behind.
+// One that has none leaves the node ready: a restart would not mend it, and the node's other partitions need their clients.
+func (n *Node) DamagedLogs() int {
+	if n.store == nil {
+		return 0
+	}
+	return len(replica.Damaged(n.store))
 }
 
 // replicasBehind leaves out replicas that are still being added, on which nothing counts yet, and those that have no
