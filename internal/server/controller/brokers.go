@@ -53,6 +53,9 @@ func (d *draft) register(req Registration, fenced bool) (reason string) {
 		reason = "it started with logs that may have lost records"
 	case req.CleanEpoch != previous.Epoch:
 		reason, lost, unclean = "it started after an unclean stop", false, true
+		if d.image.MemberCount() == 1 { // A lone node does not record how it has stopped.
+			reason = "it started again"
+		}
 	default:
 		reason, lost = "it started after a clean stop", false
 	}

@@ -36,6 +36,9 @@ func (im *Image) Members() iter.Seq[*Member] {
 	}
 }
 
+// MemberCount returns the number of members.
+func (im *Image) MemberCount() int { return im.members.len() }
+
 // MemberRecord adds a member, or replaces the one with its Raft id.
 type MemberRecord struct{ Member }
 
