@@ -105,10 +105,6 @@ func (f *fetch) disown() {
 	}
 }
 
-func (p *fetchPartition) fail(code int16) {
-	p.found = wire.FetchReplyPartition{Partition: p.partition, ErrorCode: code, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1}
-}
-
 // read finds what there is to send of each partition that may have news.
 func (f *fetch) read() {
 	f.bytes, f.urgent = 0, false
@@ -198,24 +194,6 @@ func (f *fetch) readPartition(p *fetchPartition, lookup topicLookup) error {
 	}
 	f.urgent = f.urgent || fetched.More || p.redirected()
 	return nil
-}
-
-// divergence returns where the client's last epoch ends, if the client has records beyond that (KIP-595).
-// A follower cannot tell, since it may be the one that is behind.
-func (p *fetchPartition) divergence() (*wire.EpochEnd, error) {
-	if p.lastFetchedEpoch < 0 || !p.source.Leads() {
-		return nil, nil
-	}
-	end, err := p.source.EndOfEpoch(p.lastFetchedEpoch)
-	switch {
-	case err != nil:
-		return nil, err
-	case end.Epoch < 0 || p.offset < p.source.Offsets().Start:
-		return nil, kerr.OffsetOutOfRange
-	case end.Epoch < p.lastFetchedEpoch || end.EndOffset < p.offset:
-		return new(end), nil
-	}
-	return nil, nil
 }
 
 // send writes the reply. Damage may first show while records are copied into it. That takes their log offline,

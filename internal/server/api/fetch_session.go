@@ -8,8 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/notify"
-	"github.com/klamm-io/klamm/internal/server/replica"
-	"github.com/klamm-io/klamm/internal/server/stats"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -39,33 +37,6 @@ type fetchSession struct {
 
 	cached
 }
-
-// fetchPartition is one partition of a session.
-type fetchPartition struct {
-	session *fetchSession
-	partitionRef
-	watch              replica.Watch
-	pending, forgotten bool
-
-	// What the consumer asks for.
-	offset                        int64
-	maxBytes                      int
-	leaderEpoch, lastFetchedEpoch int32
-
-	// What the last reading found.
-	source   *replica.Partition
-	seen     replica.Version
-	found    wire.FetchReplyPartition
-	traffic  *stats.Records // Of its topic.
-	bytes    int            // Of its records, if it found any.
-	caughtUp bool           // There was nothing to send.
-	served   bool           // The reply has records of it.
-
-	// What the consumer was last told.
-	told partitionBounds
-}
-
-type partitionBounds struct{ highWatermark, lastStable, start int64 }
 
 func newFetchSession() *fetchSession {
 	s := &fetchSession{
@@ -131,15 +102,6 @@ func (s *fetchSession) makePending(p *fetchPartition) {
 	}
 }
 
-// Changed is called by the partition, on any goroutine.
-func (p *fetchPartition) Changed() {
-	s := p.session
-	s.mu.Lock()
-	s.changed = append(s.changed, p)
-	s.mu.Unlock()
-	notify.Send(s.wake)
-}
-
 // collectPending makes the partitions that have changed pending, and returns all that are.
 func (s *fetchSession) collectPending() []*fetchPartition {
 	select {
@@ -173,20 +135,6 @@ func (s *fetchSession) releaseRecords() {
 			p.found.Records = nil
 		}
 	}
-}
-
-func (p *fetchPartition) bounds() partitionBounds {
-	return partitionBounds{p.found.HighWatermark, p.found.LastStableOffset, p.found.LogStartOffset}
-}
-
-// hasNews reports whether an incremental reply must have the partition.
-func (p *fetchPartition) hasNews() bool {
-	return p.found.Records != nil || p.found.ErrorCode != 0 || p.redirected() || p.bounds() != p.told
-}
-
-// redirected reports whether the consumer is told to fetch from another offset or replica.
-func (p *fetchPartition) redirected() bool {
-	return p.found.DivergingEpoch != nil || p.found.PreferredReadReplica != nil
 }
 
 // buildReply hands what was found over to a reply, which is valid until the next is built.

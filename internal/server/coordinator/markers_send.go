@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/txn"
-	"github.com/klamm-io/klamm/internal/transport"
 )
 
 const (
@@ -67,8 +67,8 @@ func (t *Transactions) sendMarkers(ctx context.Context, req markerRequest, marke
 			t.runtime.warnings.Warn("a transaction cannot end until its partitions take writes", "transactional_id", markers.ID,
 				"partitions", len(failed), "first", fmt.Sprintf("%s-%d", first.Topic, first.Partition.Partition), "error", first.err)
 		}
-		if err := transport.Sleep(ctx, pause); err != nil {
-			return err
+		if !notify.Sleep(ctx, pause) {
+			return ctx.Err()
 		}
 	}
 }

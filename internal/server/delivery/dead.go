@@ -10,12 +10,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
-	"github.com/klamm-io/klamm/internal/transport"
 )
 
 const (
@@ -68,7 +68,7 @@ func (g *group) bury() {
 		if pause = longer(pause); pause == maxPause {
 			g.warn("a share group's dead letters cannot be written, so their records count against its locks; trying again", failure)
 		}
-		_ = transport.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
+		notify.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
 	}
 }
 

@@ -7,10 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/replica"
 	"github.com/klamm-io/klamm/internal/server/share"
-	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // One call is of at most so many partitions, and ends with the one that brings it to so many runs.
@@ -38,7 +38,7 @@ func (g *group) sync() {
 		if pause = longer(pause); pause == maxPause {
 			g.warn("a share group gets no records until its state can be stored; trying again", err)
 		}
-		_ = transport.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
+		notify.Sleep(g.manager.ctx, pause) // The loop ends if the manager has closed.
 	}
 }
 

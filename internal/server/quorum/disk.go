@@ -3,8 +3,8 @@ package quorum
 import (
 	"slices"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/vfs"
-	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // stallTicks is how long a node stays in touch while one write is under way. A disk that is busy with records can take
@@ -83,7 +83,7 @@ func (c *core) sitOutStall() {
 	}
 	c.opts.Logger.Error("a write of records has not ended, so this node is silent until it does; check the disk", "waited", limit)
 	for c.opts.Stalled() >= limit {
-		if transport.Sleep(c.ctx, c.tick) != nil {
+		if !notify.Sleep(c.ctx, c.tick) {
 			return
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/klamm-io/klamm/internal/transport"
+	"github.com/klamm-io/klamm/internal/notify"
 )
 
 // gatherHolds lets the holds of one transaction in its several partitions be returned together.
@@ -41,15 +41,15 @@ func (m *Manager) AwaitHolds(ctx context.Context, patience time.Duration) (long 
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		if err := transport.Sleep(ctx, gatherHolds); err != nil {
-			return nil, err
+		if !notify.Sleep(ctx, gatherHolds) {
+			return nil, ctx.Err()
 		}
 		holds := m.takeHolds()
 		if len(holds) == 0 {
 			continue
 		}
-		if err := transport.Sleep(ctx, patience); err != nil {
-			return nil, err
+		if !notify.Sleep(ctx, patience) {
+			return nil, ctx.Err()
 		}
 		for _, h := range holds {
 			if h.Lasts() {

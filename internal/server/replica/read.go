@@ -8,7 +8,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/storage"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Isolation says how far a consumer may read. The values are the protocol's.
@@ -83,65 +82,3 @@ func (p *Partition) checkRead(err error) error { return cmp.Or(p.Err(), err) }
 func (p *Partition) Batches(from int64) iter.Seq2[record.Batch, error] {
 	return p.log.Batches(from, p.log.Offsets().End)
 }
-
-// NoOffset is the answer to a lookup that finds no record.
-var NoOffset = storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
-
-// Earliest returns the first offset that a consumer can read.
-func (p *Partition) Earliest() (storage.TimeOffset, error) {
-	start := p.log.Offsets().Start
-	return storage.TimeOffset{Offset: start, Timestamp: -1, LeaderEpoch: p.log.EpochAt(start)}, p.checkRead(p.log.Err())
-}
-
-// Latest returns the offset after the last that a consumer can read.
-func (p *Partition) Latest(isolation Isolation) (storage.TimeOffset, error) {
-	offsets := p.Offsets()
-	latest := storage.TimeOffset{Offset: offsets.Limit(isolation), Timestamp: -1, LeaderEpoch: p.epoch}
-	return latest, p.checkRead(cmp.Or(p.log.Err(), p.checkHighWatermarkKnown(offsets.HighWatermark)))
-}
-
-// checkHighWatermarkKnown refuses an answer that could be lower than one that the last leader gave (KIP-207).
-func (p *Partition) checkHighWatermarkKnown(highWatermark int64) error {
-	if highWatermark < p.leading.epochStart {
-		return kerr.OffsetNotAvailable
-	}
-	return nil
-}
-
-// OffsetForTime returns the first record that a consumer can read whose time is not before timestamp.
-func (p *Partition) OffsetForTime(timestamp int64, isolation Isolation) (storage.TimeOffset, error) {
-	offsets := p.Offsets()
-	at, found, err := p.log.OffsetForTime(timestamp, offsets.Limit(isolation))
-	if !found {
-		err = cmp.Or(err, p.checkHighWatermarkKnown(offsets.HighWatermark))
-	}
-	return p.orNoOffset(at, found, err)
-}
-
-// MaxTimestamp returns the record with the latest time among those that a consumer can read.
-func (p *Partition) MaxTimestamp(isolation Isolation) (storage.TimeOffset, error) {
-	offsets := p.Offsets()
-	if err := p.checkHighWatermarkKnown(offsets.HighWatermark); err != nil {
-		return NoOffset, p.checkRead(err)
-	}
-	return p.orNoOffset(p.log.MaxTimestamp(offsets.Limit(isolation)))
-}
-
-func (p *Partition) orNoOffset(at storage.TimeOffset, found bool, err error) (storage.TimeOffset, error) {
-	if !found {
-		at = NoOffset
-	}
-	return at, p.checkRead(err)
-}
-
-// EndOfEpoch returns the latest leader epoch that is not after the one asked for, and where it ends (KIP-279).
-func (p *Partition) EndOfEpoch(asked int32) (wire.EpochEnd, error) {
-	epoch, end := p.log.EndOfEpoch(asked)
-	return wire.EpochEnd{Epoch: epoch, EndOffset: end}, p.checkRead(p.log.Err())
-}
-
-// Producers lists the idempotent producers that the partition remembers.
-func (p *Partition) Producers() ([]storage.Producer, error) { return p.log.Producers(), p.log.Err() }
-
-// HasProducer reports whether the partition remembers a producer, and so can check its sequences.
-func (p *Partition) HasProducer(id int64) bool { return p.log.HasProducer(id) }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/storage"
-	"github.com/klamm-io/klamm/internal/transport"
 )
 
 // maxReports bounds the partitions in one call to the controller.
@@ -60,7 +60,7 @@ func (m *Manager) runReporter() {
 				p.report()
 			}
 			failures++
-			_ = transport.Sleep(m.running, retryBackoff.Delay(failures)) // Its error shows above.
+			notify.Sleep(m.running, retryBackoff.Delay(failures)) // The end of the context shows above.
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"github.com/klamm-io/klamm/internal/notify"
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/link"
 	"github.com/klamm-io/klamm/internal/transport"
@@ -79,7 +80,7 @@ func (s *source) run(ctx context.Context, address string) {
 		if failures == failuresBeforeWarning && ctx.Err() == nil {
 			s.manager.opts.Logger.Warn("cannot fetch from a leader; still trying", "leader", s.leader.Broker, "error", err)
 		}
-		if transport.Sleep(ctx, retryBackoff.Delay(failures)) != nil {
+		if !notify.Sleep(ctx, retryBackoff.Delay(failures)) {
 			return
 		}
 	}
