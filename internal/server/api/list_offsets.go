@@ -27,7 +27,11 @@ var firstVersionFor = map[int64]int16{
 }
 
 func (s *Server) listOffsets(c *Call, req *kmsg.ListOffsetsRequest) kmsg.Response {
-	named := mentions{}
+	count := 0
+	for _, topic := range req.Topics {
+		count += len(topic.Partitions)
+	}
+	named := make(mentions, count)
 	for _, topic := range req.Topics {
 		for _, asked := range topic.Partitions {
 			named.first(topic.Topic, asked.Partition)
@@ -40,7 +44,7 @@ func (s *Server) listOffsets(c *Call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 		for i, asked := range topic.Partitions {
 			found := replica.NoOffset
 			partition, err := lookup.leader(asked.Partition, asked.CurrentLeaderEpoch)
-			if named.repeated(topic.Topic, asked.Partition) && !errors.Is(err, kerr.TopicAuthorizationFailed) {
+			if len(named) < count && named.repeated(topic.Topic, asked.Partition) && !errors.Is(err, kerr.TopicAuthorizationFailed) {
 				err = kerr.InvalidRequest
 			}
 			if err == nil {

@@ -63,13 +63,13 @@ func (s *Server) unbatchedOffsetFetch(c *Call, req *kmsg.OffsetFetchRequest) kms
 			topics = append(topics, unfetchedTopic(t, err))
 		}
 	}
-	resp := &kmsg.OffsetFetchResponse{ErrorCode: codeFor(err)}
-	for _, t := range topics {
-		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+	resp := &kmsg.OffsetFetchResponse{ErrorCode: codeFor(err), Topics: make([]kmsg.OffsetFetchResponseTopic, len(topics))}
+	for i, t := range topics {
+		partitions := make([]kmsg.OffsetFetchResponseTopicPartition, len(t.Partitions))
+		for j, p := range t.Partitions {
+			partitions[j] = kmsg.OffsetFetchResponseTopicPartition(p)
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics[i] = kmsg.OffsetFetchResponseTopic{Topic: t.Topic, Partitions: partitions}
 	}
 	return resp
 }
@@ -88,9 +88,13 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 	if fetch.All {
 		return s.fetchAllOffsets(ctx, c, fetch)
 	}
-	image := s.image()
-	topics := make([]fetchedTopic, len(asked.Topics))
-	places := make(map[group.TopicPartition]int) // In topics.
+	image, named := s.image(), 0
+	for _, t := range asked.Topics {
+		named += len(t.Partitions)
+	}
+	topics, counts := make([]fetchedTopic, len(asked.Topics)), make([]int, len(asked.Topics))
+	seen := make(mentions, named)
+	fetch.Partitions = make([]group.TopicPartition, 0, named)
 	for i, t := range asked.Topics {
 		name, err := offsetsTopic(c, image, kmsg.ACLOperationDescribe, topicRef{t.Topic, t.TopicID}, c.header.Version >= firstOffsetsByTopicID)
 		if err != nil {
@@ -99,10 +103,9 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 		}
 		topics[i] = fetchedTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, partition := range t.Partitions {
-			tp := group.TopicPartition{Topic: name, Partition: partition}
-			if _, seen := places[tp]; !seen {
-				places[tp] = i
-				fetch.Partitions = append(fetch.Partitions, tp)
+			if seen.first(name, partition) {
+				fetch.Partitions = append(fetch.Partitions, group.TopicPartition{Topic: name, Partition: partition})
+				counts[i]++
 			}
 		}
 	}
@@ -110,9 +113,10 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range fetched {
-		t := &topics[places[f.TopicPartition]]
-		t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, f.Err))
+	for i, count := range counts {
+		if count > 0 {
+			topics[i].Partitions, fetched = fetchedPartitions(fetched[:count]), fetched[count:]
+		}
 	}
 	return topics, nil
 }
@@ -120,33 +124,34 @@ func (s *Server) fetchGroupOffsets(ctx context.Context, c *Call, asked kmsg.Offs
 // fetchAllOffsets leaves out the topics that the caller may not see.
 func (s *Server) fetchAllOffsets(ctx context.Context, c *Call, fetch *group.FetchOffsets) (topics []fetchedTopic, err error) {
 	fetched, err := s.groups.FetchOffsets(ctx, fetch)
-	image, visible := s.image(), false
-	for i, f := range fetched {
-		if i == 0 || f.Topic != fetched[i-1].Topic {
-			topic := image.Topic(f.Topic)
-			visible = topic != nil && c.maySee(f.Topic)
-			if visible {
-				topics = append(topics, fetchedTopic{Topic: f.Topic, TopicID: topic.ID})
-			}
+	for image := s.image(); len(fetched) > 0; {
+		name, count := fetched[0].Topic, 1
+		for count < len(fetched) && fetched[count].Topic == name {
+			count++
 		}
-		if visible {
-			t := &topics[len(topics)-1]
-			t.Partitions = append(t.Partitions, fetchedPartitionOf(f.Partition, f.Position, f.Err))
+		if topic := image.Topic(name); topic != nil && c.maySee(name) {
+			topics = append(topics, fetchedTopic{Topic: name, TopicID: topic.ID, Partitions: fetchedPartitions(fetched[:count])})
 		}
+		fetched = fetched[count:]
 	}
 	return topics, err
 }
 
 func unfetchedTopic(asked kmsg.OffsetFetchRequestGroupTopic, err error) fetchedTopic {
-	topic := fetchedTopic{Topic: asked.Topic, TopicID: asked.TopicID}
-	for _, partition := range asked.Partitions {
-		topic.Partitions = append(topic.Partitions, fetchedPartitionOf(partition, group.NoPosition, err))
+	refused := make([]group.Fetched, len(asked.Partitions))
+	for i, partition := range asked.Partitions {
+		refused[i] = group.Fetched{TopicPartition: group.TopicPartition{Partition: partition}, Position: group.NoPosition, Err: err}
 	}
-	return topic
+	return fetchedTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: fetchedPartitions(refused)}
 }
 
-func fetchedPartitionOf(partition int32, p group.Position, err error) fetchedPartition {
-	return fetchedPartition{
-		Partition: partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: new(p.Metadata), ErrorCode: codeFor(err),
+func fetchedPartitions(fetched []group.Fetched) []fetchedPartition {
+	partitions := make([]fetchedPartition, len(fetched))
+	for i := range fetched {
+		f := &fetched[i]
+		partitions[i] = fetchedPartition{
+			Partition: f.Partition, Offset: f.Offset, LeaderEpoch: f.LeaderEpoch, Metadata: &f.Metadata, ErrorCode: codeFor(f.Err),
+		}
 	}
+	return partitions
 }

@@ -40,6 +40,11 @@ type commitRequest struct {
 	codes   []*int16 // Where the outcome of each of Commits goes.
 }
 
+// reserve makes room for n more partitions.
+func (r *commitRequest) reserve(n int) {
+	r.Commits, r.codes = slices.Grow(r.Commits, n), slices.Grow(r.codes, n)
+}
+
 // addTopic takes in n partitions. For each, partition returns what is asked and where its outcome goes.
 func (r *commitRequest) addTopic(ref topicRef, n int, partition func(i int) (group.Commit, *int16)) {
 	name, err := "", r.refusal
@@ -47,7 +52,7 @@ func (r *commitRequest) addTopic(ref topicRef, n int, partition func(i int) (gro
 		name, err = offsetsTopic(r.call, r.image, kmsg.ACLOperationRead, ref, r.byID)
 	}
 	if err == nil {
-		r.Commits, r.codes = slices.Grow(r.Commits, n), slices.Grow(r.codes, n)
+		r.reserve(n)
 	}
 	for i := range n {
 		commit, code := partition(i)
@@ -67,6 +72,11 @@ func (s *Server) offsetCommit(c *Call, req *kmsg.OffsetCommitRequest) kmsg.Respo
 		Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
 		Generation: req.Generation, ClassicOnly: req.Version < firstCommitWithMemberEpoch, RetentionMs: req.RetentionTimeMillis,
 	}
+	named := 0
+	for _, t := range req.Topics {
+		named += len(t.Partitions)
+	}
+	r.reserve(named)
 	for i, t := range req.Topics {
 		replies := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics[i] = kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: replies}

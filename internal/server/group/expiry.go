@@ -56,7 +56,7 @@ func (s *Shard) dropOffsetsOfTopics(deleted []string) {
 
 // isStale reports whether an offset is for a topic that no longer exists.
 func (s *Shard) isStale(tp TopicPartition, c committed) bool {
-	topic := s.turn.Topics.Topic(tp.Topic)
+	topic := s.turn.Topic(tp.Topic)
 	return topic == nil || c.topicID != topic.ID && c.topicID != noTopicID
 }
 

@@ -153,7 +153,7 @@ func (s *Shard) groupToCommit(in *CommitOffsets, errs Errors) (*group, error) {
 
 // checkPartition refuses a partition that does not exist. Unless id is zero, its topic must have that id.
 func (s *Shard) checkPartition(tp TopicPartition, id [16]byte) error {
-	switch topic := s.turn.Topics.Topic(tp.Topic); {
+	switch topic := s.turn.Topic(tp.Topic); {
 	case id != noTopicID && (topic == nil || topic.ID != id):
 		return kerr.UnknownTopicID
 	case topic == nil || tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions):
@@ -165,7 +165,7 @@ func (s *Shard) checkPartition(tp TopicPartition, id [16]byte) error {
 // stamp completes a valid commit with its topic's id and its times.
 func (s *Shard) stamp(c *Commit, retentionMs int64) committed {
 	nowMs := s.turn.Now.UnixMilli()
-	stamped := committed{Position: c.Position, topicID: s.turn.Topics.Topic(c.Topic).ID, commitMs: nowMs}
+	stamped := committed{Position: c.Position, topicID: s.turn.Topic(c.Topic).ID, commitMs: nowMs}
 	if c.TimestampMs > 0 {
 		stamped.commitMs = c.TimestampMs
 	}
@@ -196,7 +196,7 @@ type Fetched struct {
 }
 
 func (s *Shard) fetchOffsets(in *FetchOffsets) ([]Fetched, error) {
-	g, partitions := s.groups[in.Group], in.Partitions
+	g := s.groups[in.Group]
 	if g == nil {
 		g = new(group)
 	}
@@ -205,29 +205,43 @@ func (s *Shard) fetchOffsets(in *FetchOffsets) ([]Fetched, error) {
 			return nil, err
 		}
 	}
-	if in.All {
-		partitions = g.committedPartitions()
-	}
-	fetched := make([]Fetched, len(partitions))
-	for i, tp := range partitions {
-		fetched[i] = Fetched{TopicPartition: tp, Position: NoPosition}
-		// A stale offset lingers if a pending one, for a new topic of that name, kept its tombstone away.
-		if c, ok := g.offsets[tp.Topic][tp.Partition]; in.RequireStable && g.pendingOffsets[tp] != nil {
-			fetched[i].Err = kerr.UnstableOffsetCommit
-		} else if ok && !s.isStale(tp, c) {
-			fetched[i].Position = c.Position
+	fetch := func(tp TopicPartition, ofTopic map[int32]committed) Fetched {
+		if in.RequireStable && g.pendingOffsets[tp] != nil {
+			return Fetched{tp, NoPosition, kerr.UnstableOffsetCommit}
 		}
+		// A stale offset lingers if a pending one, for a new topic of that name, kept its tombstone away.
+		if c, ok := ofTopic[tp.Partition]; ok && !s.isStale(tp, c) {
+			return Fetched{tp, c.Position, nil}
+		}
+		return Fetched{tp, NoPosition, nil}
+	}
+	if in.All {
+		return g.fetchAll(fetch), nil
+	}
+	fetched := make([]Fetched, len(in.Partitions))
+	for i, tp := range in.Partitions {
+		fetched[i] = fetch(tp, g.offsets[tp.Topic])
 	}
 	return fetched, nil
 }
 
-func (g *group) committedPartitions() (partitions []TopicPartition) {
-	for _, topic := range slices.Sorted(maps.Keys(g.offsets)) {
-		for _, partition := range slices.Sorted(maps.Keys(g.offsets[topic])) {
-			partitions = append(partitions, TopicPartition{Topic: topic, Partition: partition})
+// fetchAll fetches each partition that has an offset, in order.
+func (g *group) fetchAll(fetch func(TopicPartition, map[int32]committed) Fetched) []Fetched {
+	topics, count := make([]string, 0, len(g.offsets)), 0
+	for topic, ofTopic := range g.offsets {
+		topics, count = append(topics, topic), count+len(ofTopic)
+	}
+	slices.Sort(topics)
+	fetched, numbers := make([]Fetched, 0, count), []int32(nil)
+	for _, topic := range topics {
+		ofTopic := g.offsets[topic]
+		numbers = slices.AppendSeq(numbers[:0], maps.Keys(ofTopic))
+		slices.Sort(numbers)
+		for _, n := range numbers {
+			fetched = append(fetched, fetch(TopicPartition{Topic: topic, Partition: n}, ofTopic))
 		}
 	}
-	return partitions
+	return fetched
 }
 
 // DeleteOffsets removes positions in topics that the group is not consuming (KIP-496). The reply is [Errors].

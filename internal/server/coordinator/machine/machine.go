@@ -72,14 +72,23 @@ type Turn struct {
 	// Memory outlasts the turn. A machine claims from it before its state grows.
 	Memory Account
 
-	full    []record.Batch
-	builder record.Builder
-	replies []Reply
+	lastTopic *metadata.Topic
+	full      []record.Batch
+	builder   record.Builder
+	replies   []Reply
 }
 
 // Begin starts a turn.
 func (t *Turn) Begin(now time.Time, topics *metadata.Image, maxBatchBytes int) {
-	t.Now, t.Topics, t.MaxBatchBytes = now, topics, maxBatchBytes
+	t.Now, t.Topics, t.MaxBatchBytes, t.lastTopic = now, topics, maxBatchBytes, nil
+}
+
+// Topic returns the topic of that name, or nil. Partitions mostly come topic by topic, so most calls need no search.
+func (t *Turn) Topic(name string) *metadata.Topic {
+	if t.lastTopic == nil || t.lastTopic.Name != name {
+		t.lastTopic = t.Topics.Topic(name)
+	}
+	return t.lastTopic
 }
 
 // Reserve reports whether records of the given total size, [RecordOverhead] included, fit in one batch.
