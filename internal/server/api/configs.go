@@ -75,7 +75,7 @@ func brokerResourceName(id int32) string { return strconv.Itoa(int(id)) }
 func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	image := s.image()
-	seen := map[configResource]bool{}
+	seen, listTopic := map[configResource]bool{}, s.topicLister(image)
 	for i, asked := range req.Resources {
 		r := configResource{asked.ResourceType, asked.ResourceName}
 		err := s.checkConfigResource(c, kmsg.ACLOperationDescribeConfigs, r)
@@ -85,15 +85,17 @@ func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg
 		seen[r] = true
 		var entries []config.Entry
 		if err == nil {
-			entries, err = s.configEntries(image, r)
+			entries, err = s.configEntries(image, r, listTopic)
 		}
 		out := kmsg.DescribeConfigsResponseResource{
 			ErrorCode: c.code(err), ErrorMessage: messageFor(err), ResourceType: r.kind, ResourceName: r.name,
 		}
-		for _, e := range entries {
-			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, e.Name) {
-				out.Configs = append(out.Configs, describedConfig(e, req))
-			}
+		if len(asked.ConfigNames) > 0 {
+			entries = slices.DeleteFunc(entries, func(e config.Entry) bool { return !slices.Contains(asked.ConfigNames, e.Name) })
+		}
+		out.Configs = make([]kmsg.DescribeConfigsResponseResourceConfig, len(entries))
+		for j, e := range entries {
+			out.Configs[j] = describedConfig(e, req)
 		}
 		resp.Resources = append(resp.Resources, out)
 	}
@@ -101,14 +103,14 @@ func (s *Server) describeConfigs(c *Call, req *kmsg.DescribeConfigsRequest) kmsg
 }
 
 // configEntries lists a resource's settings. Only topics, groups and brokers have any.
-func (s *Server) configEntries(image *metadata.Image, r configResource) ([]config.Entry, error) {
+func (s *Server) configEntries(image *metadata.Image, r configResource, listTopic topicLister) ([]config.Entry, error) {
 	switch {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := controller.TopicRef{Name: r.name}.Find(image)
 		if err != nil {
 			return nil, err
 		}
-		return s.describeTopic(image, topic.Configs, minISROf(topic)), nil
+		return listTopic(topic.Configs, minISROf(topic)), nil
 	case r.kind == kmsg.ConfigResourceTypeGroupConfig:
 		return s.config.DescribeGroup(image.GroupConfigs(r.name)), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:

@@ -1,8 +1,10 @@
 package api
 
 import (
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -13,10 +15,19 @@ import (
 // fullReplication is the number of replicas that the defaults reach in a cluster that is large enough.
 const fullReplication = 3
 
-// describeTopic lists a topic's settings. Unless the topic sets min.insync.replicas itself, which tools must
+// topicLister lists a topic's settings. Unless the topic sets min.insync.replicas itself, which tools must
 // read back as they wrote it, that is minISR.
-func (s *Server) describeTopic(image *metadata.Image, overrides map[string]string, minISR int) []config.Entry {
-	entries := s.config.DescribeTopic(image.DynamicConfig(s.config.NodeID), overrides)
+type topicLister func(overrides map[string]string, minISR int) []config.Entry
+
+// topicLister returns one for all the topics of a request.
+func (s *Server) topicLister(image *metadata.Image) topicLister {
+	describer := sync.OnceValue(func() *config.TopicDescriber { return s.config.TopicDescriber(image.DynamicConfig(s.config.NodeID)) })
+	return func(overrides map[string]string, minISR int) []config.Entry {
+		return withMinISR(describer().Describe(overrides), minISR)
+	}
+}
+
+func withMinISR(entries []config.Entry, minISR int) []config.Entry {
 	for i := range entries {
 		if e := &entries[i]; e.Name == "min.insync.replicas" && e.Source != kmsg.ConfigSourceDynamicTopicConfig && minISR > 0 {
 			setEffective(e, minISR)
@@ -57,6 +68,7 @@ func (s *Server) describeBroker(image *metadata.Image) []config.Entry {
 func setEffective(e *config.Entry, n int) {
 	e.Value = new(strconv.Itoa(n))
 	if e.Source == kmsg.ConfigSourceDefaultConfig {
+		e.Synonyms = slices.Clone(e.Synonyms) // Other topics have them too.
 		e.Synonyms[0].Value = *e.Value
 	}
 }

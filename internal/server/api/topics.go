@@ -29,6 +29,8 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 
 	resp := kmsg.NewPtrCreateTopicsResponse()
 	plain := map[int][]kmsg.CreateTopicsResponseTopicConfig{} // By MinISR, because a request may make thousands of topics with no settings.
+	image := s.image()
+	listTopic := s.topicLister(image)
 	for i, created := range outcomes {
 		reply := kmsg.NewCreateTopicsResponseTopic()
 		reply.Topic, reply.TopicID = topics[i].Name, created.ID
@@ -39,7 +41,7 @@ func (s *Server) createTopics(c *Call, req *kmsg.CreateTopicsRequest) kmsg.Respo
 			reply.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		} else {
 			reply.NumPartitions, reply.ReplicationFactor = int32(created.Partitions), int16(created.ReplicationFactor)
-			reply.Configs = s.createdConfigs(created, plain)
+			reply.Configs = createdConfigs(created, minISROf(image.TopicByID(created.ID)), listTopic, plain)
 		}
 		resp.Topics = append(resp.Topics, reply)
 	}
@@ -98,14 +100,14 @@ func configsOf(given []kmsg.CreateTopicsRequestTopicConfig) (map[string]string, 
 }
 
 // createdConfigs lists what DescribeConfigs would for a new topic. It shares the lists of topics with no settings through plain.
-func (s *Server) createdConfigs(created controller.Created, plain map[int][]kmsg.CreateTopicsResponseTopicConfig) []kmsg.CreateTopicsResponseTopicConfig {
-	image := s.image()
-	minISR := minISROf(image.TopicByID(created.ID))
+func createdConfigs(
+	created controller.Created, minISR int, listTopic topicLister, plain map[int][]kmsg.CreateTopicsResponseTopicConfig,
+) []kmsg.CreateTopicsResponseTopicConfig {
 	if len(created.Configs) > 0 {
-		return createdEntries(s.describeTopic(image, created.Configs, minISR))
+		return createdEntries(listTopic(created.Configs, minISR))
 	}
 	if plain[minISR] == nil {
-		plain[minISR] = createdEntries(s.describeTopic(image, nil, minISR))
+		plain[minISR] = createdEntries(listTopic(nil, minISR))
 	}
 	return plain[minISR]
 }

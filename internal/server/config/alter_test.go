@@ -110,7 +110,7 @@ func FuzzAcceptedOverrideTakesEffect(f *testing.F) {
 		if err != nil || len(overrides) == 0 {
 			return
 		}
-		e := find(t, c.DescribeTopic(Dynamic{}, overrides), name)
+		e := find(t, c.TopicDescriber(Dynamic{}).Describe(overrides), name)
 		if e.Source != kmsg.ConfigSourceDynamicTopicConfig || c.Topic(Dynamic{}, overrides) != c.Topic(Dynamic{}, map[string]string{name: *e.Value}) {
 			t.Fatalf("%q was accepted, and is described as %s", overrides, show(e))
 		}

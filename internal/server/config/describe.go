@@ -26,19 +26,44 @@ type Synonym struct {
 	Source      kmsg.ConfigSource
 }
 
-// DescribeTopic lists a topic's settings, sorted by name.
-func (c *Config) DescribeTopic(dyn Dynamic, overrides map[string]string) []Entry {
-	return describeAll(new(Topic).keys(), layers{topic: overrides, dynamic: dyn, static: c.static})
+// TopicDescriber lists the settings of any number of topics, and works out only once those that they inherit.
+// It is for one goroutine.
+type TopicDescriber struct {
+	keys      []key   // Sorted by name.
+	inherited []Entry // For each of those.
+	from      layers
+}
+
+// TopicDescriber returns one for the given defaults.
+func (c *Config) TopicDescriber(dyn Dynamic) *TopicDescriber {
+	d := &TopicDescriber{keys: new(Topic).keys(), from: layers{dynamic: dyn, static: c.static}}
+	slices.SortFunc(d.keys, func(a, b key) int { return strings.Compare(a.name, b.name) })
+	for i := range d.keys {
+		d.inherited = append(d.inherited, d.keys[i].describe(d.from))
+	}
+	return d
+}
+
+// Describe lists a topic's settings, sorted by name. Topics share what the entries point to.
+func (d *TopicDescriber) Describe(overrides map[string]string) []Entry {
+	entries, from := make([]Entry, 0, len(d.keys)), d.from
+	from.topic = overrides
+	for i, e := range d.inherited {
+		if _, set := overrides[e.Name]; set {
+			e = d.keys[i].describe(from)
+		}
+		if e.Value != nil {
+			entries = append(entries, e)
+		}
+	}
+	return entries
 }
 
 // DescribeGroup lists a group's settings, sorted by name.
 func (c *Config) DescribeGroup(overrides map[string]string) []Entry {
-	return describeAll(new(Group).keys(), layers{group: c.groups.clamp(overrides), static: c.static})
-}
-
-func describeAll(keys []key, from layers) []Entry {
+	from := layers{group: c.groups.clamp(overrides), static: c.static}
 	var entries []Entry
-	for _, k := range keys {
+	for _, k := range new(Group).keys() {
 		if e := k.describe(from); e.Value != nil {
 			entries = append(entries, e)
 		}

@@ -48,7 +48,7 @@ func TestRetentionComesFromTheStrongestLayer(t *testing.T) {
 	} {
 		cfg, dyn := with(t, c.static), Dynamic{Broker: pairs(c.broker), Cluster: pairs(c.cluster)}
 		got := cfg.Topic(dyn, pairs(c.topic)).RetentionMs
-		described := find(t, cfg.DescribeTopic(dyn, pairs(c.topic)), "retention.ms")
+		described := find(t, cfg.TopicDescriber(dyn).Describe(pairs(c.topic)), "retention.ms")
 		if got != c.want || *described.Value != fmt.Sprint(c.want) {
 			t.Errorf("%+v: got %d, described as %s", c, got, show(described))
 		}
@@ -72,7 +72,7 @@ func TestOverridesReachTheirFields(t *testing.T) {
 func TestDescriptionsGiveValueSourceAndSynonyms(t *testing.T) {
 	c := with(t, "broker.id=4 log.retention.minutes=90")
 	dyn := Dynamic{Broker: pairs("message.max.bytes=1"), Cluster: pairs("message.max.bytes=2")}
-	entries := slices.Concat(c.DescribeTopic(dyn, map[string]string{"cleanup.policy": " compact, delete"}), c.DescribeBroker(dyn))
+	entries := slices.Concat(c.TopicDescriber(dyn).Describe(map[string]string{"cleanup.policy": " compact, delete"}), c.DescribeBroker(dyn))
 	for name, want := range map[string]string{
 		"cleanup.policy":      "compact,delete/1 [cleanup.policy= compact, delete/1 log.cleanup.policy=delete/5]",
 		"max.message.bytes":   "1/2 [message.max.bytes=1/2 message.max.bytes=2/3 message.max.bytes=1048588/5]",
@@ -90,9 +90,18 @@ func TestDescriptionsGiveValueSourceAndSynonyms(t *testing.T) {
 	}
 }
 
+func TestATopicsSettingsDoNotReachTheNextThatIsDescribed(t *testing.T) {
+	d := Default().TopicDescriber(Dynamic{Cluster: pairs("log.retention.ms=5")})
+	for _, c := range [][2]string{{"retention.ms=1", "1"}, {"", "5"}, {"retention.ms=2", "2"}, {"segment.ms=3", "5"}} {
+		if got := find(t, d.Describe(pairs(c[0])), "retention.ms"); *got.Value != c[1] {
+			t.Errorf("a topic with %q has %s, want %s", c[0], show(got), c[1])
+		}
+	}
+}
+
 func TestWhatIsDescribedCanBeSetAgain(t *testing.T) {
 	overrides := map[string]string{}
-	for _, e := range Default().DescribeTopic(Dynamic{}, nil) {
+	for _, e := range Default().TopicDescriber(Dynamic{}).Describe(nil) {
 		overrides[e.Name] = *e.Value
 	}
 	if err := ValidateTopic(overrides); err != nil {
