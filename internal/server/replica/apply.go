@@ -21,9 +21,7 @@ func (m *Manager) Apply(image *metadata.Image, delta metadata.Delta) {
 	if first := m.image.Swap(image) == nil; first {
 		m.deleteOrphans(image)
 	}
-	for _, topic := range delta.Deleted {
-		m.delete(topic.ID)
-	}
+	m.delete(delta.Deleted)
 	changed, dynamic := slices.Values(delta.Changed), image.DynamicConfig(m.nodeID)
 	if delta.BrokerConfigs {
 		changed = image.Topics()
@@ -66,20 +64,26 @@ func (m *Manager) deleteOrphans(image *metadata.Image) {
 	}
 }
 
-func (m *Manager) delete(id [16]byte) {
-	topic := asTopic(m.byID.LoadAndDelete(id))
-	if topic == nil {
-		return
-	}
-	m.byName.Delete(topic.Name)
-	topic.resign(kerr.UnknownTopicOrPartition)
+// delete hands the store all the logs at once. The checkpoint that it then starts would otherwise write out
+// those that are about to go.
+func (m *Manager) delete(topics []*metadata.Topic) {
 	var logs []*storage.Log
-	for _, p := range topic.replicas {
-		if p != nil {
-			logs = append(logs, p.log)
+	for _, meta := range topics {
+		topic := asTopic(m.byID.LoadAndDelete(meta.ID))
+		if topic == nil {
+			continue
+		}
+		m.byName.Delete(topic.Name)
+		topic.resign(kerr.UnknownTopicOrPartition)
+		for _, p := range topic.replicas {
+			if p != nil {
+				logs = append(logs, p.log)
+			}
 		}
 	}
-	m.opts.Store.Delete(logs...)
+	if len(logs) > 0 {
+		m.opts.Store.Delete(logs...)
+	}
 }
 
 // update replaces old, which is nil for a new topic.
