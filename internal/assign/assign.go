@@ -12,6 +12,7 @@ package assign
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // Partitions is a set of partitions: for each topic, its numbers in order.
@@ -28,6 +29,8 @@ type Member struct {
 	ID         string
 	InstanceID string // Empty unless the member is static.
 	Subscription
+	// HeardAt is the time of its last heartbeat, which only a coordinator knows. The earliest is the next that is due.
+	HeardAt time.Time
 }
 
 // Plan is each member's partitions, by member id. Every member has an entry.

@@ -56,7 +56,7 @@ func (g *group) balance() {
 	pools := poolsOf(g)
 	b := newBalancer(g, pools)
 	if len(pools) == 1 {
-		b.levelPool(pools[0])
+		b.levelPool(pools[0], g.members)
 		return
 	}
 	b.level(false)
@@ -64,16 +64,22 @@ func (g *group) balance() {
 }
 
 // levelPool is level for the usual group, which has one subscription, in time that does not grow with the square of its size.
-func (b *balancer) levelPool(pool *pool) {
+func (b *balancer) levelPool(pool *pool, all []Member) {
 	held := func(member int32) int {
 		if shares := b.seats[member].shares; len(shares) > 0 {
 			return len(shares[0].held)
 		}
 		return 0
 	}
-	// Those who hold the most may keep the partitions that are left over.
+	// Those who hold the most may keep the partitions that are left over. Of equals, the one to give a partition up is
+	// the one that will hear of it first, so a newcomer to a large group need not wait for a whole heartbeat interval.
 	members := slices.Clone(pool.subscribers)
-	slices.SortStableFunc(members, func(x, y int32) int { return cmp.Compare(held(y), held(x)) })
+	slices.SortStableFunc(members, func(x, y int32) int {
+		if held(x) == held(y) && held(x) > len(pool.partitions)/len(members) {
+			return all[y].HeardAt.Compare(all[x].HeardAt)
+		}
+		return cmp.Compare(held(y), held(x))
+	})
 	quota := func(rank int) int { return (len(pool.partitions) + len(members) - 1 - rank) / len(members) }
 
 	var spare []*partition

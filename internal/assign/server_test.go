@@ -3,6 +3,7 @@ package assign
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
@@ -18,6 +19,19 @@ func TestUniformIsLevelInOneRoundAndThenStays(t *testing.T) {
 			t.Fatalf("the next plan differs:\n%s", diff)
 		}
 	})
+}
+
+func TestUniformTakesFromTheMemberThatHearsFirst(t *testing.T) {
+	for due, id := range []string{"a", "b", "c"} {
+		members := []Member{subscriber("a", "x"), subscriber("b", "x"), subscriber("c", "x"), subscriber("new", "x")}
+		for i := range int32(3) {
+			members[i].Owned, members[i].HeardAt = Partitions{"x": {2 * i, 2*i + 1}}, time.Unix(45, 0)
+		}
+		members[due].HeardAt = time.Unix(41, 0)
+		if plan := Uniform.Assign(members, map[string]int32{"x": 6}); count(plan[id]) != 1 || count(plan["new"]) != 1 {
+			t.Errorf("%s is due first, and the plan is %v", id, plan)
+		}
+	}
 }
 
 func TestSimpleLeavesNoPartitionUnreadAndNoMemberIdle(t *testing.T) {

@@ -190,7 +190,7 @@ func (c *modernGroup) plan(members []*modernMember) (targets []partitionSet, wor
 	for i, m := range members {
 		matched, _ := c.matched(m)
 		topics := slices.DeleteFunc(slices.Clone(matched), func(name string) bool { return contains(m.hidden, name) })
-		asks[i] = assign.Member{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID)}
+		asks[i] = assign.Member{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), HeardAt: m.session.At().Add(-c.sessionTimeout(m))}
 		asks[i].Topics, asks[i].Owned = append(topics, m.topics...), m.target.named(image)
 		work += 1 + len(asks[i].Topics)
 	}

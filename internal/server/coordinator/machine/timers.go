@@ -18,6 +18,9 @@ type Timer struct {
 // Running reports whether the timer has been started, and has neither fired nor been stopped.
 func (t *Timer) Running() bool { return t.position > 0 }
 
+// At returns the deadline that was last set.
+func (t *Timer) At() time.Time { return t.at }
+
 // Timers orders a machine's deadlines. Every operation is logarithmic in their number, and
 // equal deadlines fire in the order in which they were set. The zero value is ready to use.
 type Timers struct {
