@@ -27,8 +27,9 @@ func (a *Admin) bounds(ctx context.Context, partitions []TopicPartition) (map[To
 	// The stable offset comes last, so that it is below the end only if a transaction holds it there.
 	answers := a.listOffsets(ctx, led, failed, queryStart, queryEnd, queryStable)
 	bounds := make(map[TopicPartition]Bounds, len(led))
-	for tp, start := range answers[0] {
-		bounds[tp] = Bounds{Start: start, Stable: answers[2][tp], End: max(answers[1][tp], answers[2][tp])}
+	for tp, found := range answers {
+		start, end, stable := found[0], found[1], found[2]
+		bounds[tp] = Bounds{Start: start, Stable: stable, End: max(end, stable)}
 	}
 	return bounds, failed
 }

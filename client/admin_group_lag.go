@@ -95,13 +95,15 @@ func shareOfTime(ctx context.Context, steps time.Duration) (context.Context, con
 }
 
 func partitionsOfGroups(lags []GroupLag) []TopicPartition {
-	partitions := map[TopicPartition]bool{}
+	var partitions []TopicPartition
 	for _, lag := range lags {
+		partitions = slices.Grow(partitions, len(lag.Partitions))
 		for _, p := range lag.Partitions {
-			partitions[p.TopicPartition()] = true
+			partitions = append(partitions, p.TopicPartition())
 		}
 	}
-	return slices.SortedFunc(maps.Keys(partitions), TopicPartition.Compare)
+	slices.SortFunc(partitions, TopicPartition.Compare)
+	return slices.Compact(partitions)
 }
 
 // readProgress returns what a coordinator knows of its groups' lag. A Lag that it does not know is -1.
@@ -145,20 +147,24 @@ func (a *Admin) readProgress(ctx context.Context, to transport.Node, groups []st
 }
 
 func newGroupLag(info GroupInfo, committed Offsets) GroupLag {
-	partitions := map[TopicPartition]PartitionLag{}
-	for tp, offset := range committed {
-		partitions[tp] = PartitionLag{Topic: tp.Topic, Partition: tp.Partition, Committed: offset, Lag: -1}
-	}
+	owners := map[TopicPartition]string{}
 	for _, m := range info.Members {
 		for _, tp := range m.Assignment {
-			offset, ok := committed[tp]
-			if !ok {
-				offset = -1
-			}
-			partitions[tp] = PartitionLag{Topic: tp.Topic, Partition: tp.Partition, Committed: offset, Lag: -1, MemberID: m.ID}
+			owners[tp] = m.ID
 		}
 	}
-	return GroupLag{GroupInfo: info, Partitions: inOrder(slices.SortedFunc(maps.Keys(partitions), TopicPartition.Compare), partitions)}
+	partitions := slices.AppendSeq(slices.Collect(maps.Keys(committed)), maps.Keys(owners))
+	slices.SortFunc(partitions, TopicPartition.Compare)
+	partitions = slices.Compact(partitions)
+	lag := GroupLag{GroupInfo: info, Partitions: slices.Grow([]PartitionLag(nil), len(partitions))}
+	for _, tp := range partitions {
+		offset, ok := committed[tp]
+		if !ok {
+			offset = -1
+		}
+		lag.Partitions = append(lag.Partitions, PartitionLag{Topic: tp.Topic, Partition: tp.Partition, Committed: offset, Lag: -1, MemberID: owners[tp]})
+	}
+	return lag
 }
 
 // measure counts offsets. It returns why the first partition that cannot be measured cannot.

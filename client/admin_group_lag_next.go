@@ -25,14 +25,14 @@ type nextRecord struct {
 // nextRecords finds the next record at each place. If not all can be afforded, the first places are preferred.
 func (a *Admin) nextRecords(ctx context.Context, places []place, bounds map[TopicPartition]Bounds) *outcomes[place, nextRecord] {
 	var partitions []TopicPartition
-	offsets := map[TopicPartition][]int64{}
+	offsets := make(map[TopicPartition][]int64, len(bounds))
 	for _, p := range places {
 		if offsets[p.TopicPartition] == nil {
 			partitions = append(partitions, p.TopicPartition)
 		}
 		offsets[p.TopicPartition] = append(offsets[p.TopicPartition], p.offset)
 	}
-	found, failed := newOutcomes[place, nextRecord](), map[TopicPartition]error{}
+	found, failed := outcomesFor[place, nextRecord](len(places)), map[TopicPartition]error{}
 	eachLeader(ctx, a, partitions, failed, func(ctx context.Context, leader transport.Node, led []TopicPartition, out *outcomes[TopicPartition, struct{}]) error {
 		err := a.askNextRecords(ctx, leader, placesIn(led, offsets), found, out)
 		if errors.Is(err, ErrCannotTell) {

@@ -93,21 +93,20 @@ func (a *Admin) topicOffsets(ctx context.Context, topics []string, queries ...of
 }
 
 // lastFound takes, for each partition, the last answer that has an offset.
-func lastFound(answers []Offsets) Offsets {
-	offsets := answers[0]
-	for _, answer := range answers[1:] {
-		maps.DeleteFunc(answer, func(_ TopicPartition, offset int64) bool { return offset < 0 })
-		maps.Copy(offsets, answer)
+func lastFound(answers map[TopicPartition][]int64) Offsets {
+	offsets := make(Offsets, len(answers))
+	for tp, found := range answers {
+		last := len(found) - 1
+		for last > 0 && found[last] < 0 {
+			last--
+		}
+		offsets[tp] = found[last]
 	}
 	return offsets
 }
 
-// listOffsets returns an answer to each query. A partition that fails any is in none, but in failed.
-func (a *Admin) listOffsets(ctx context.Context, partitions []TopicPartition, failed map[TopicPartition]error, queries ...offsetQuery) []Offsets {
-	answers := make([]Offsets, len(queries))
-	for i := range answers {
-		answers[i] = Offsets{}
-	}
+// listOffsets returns each partition's answer to each query. A partition that fails any is left out, and put in failed.
+func (a *Admin) listOffsets(ctx context.Context, partitions []TopicPartition, failed map[TopicPartition]error, queries ...offsetQuery) map[TopicPartition][]int64 {
 	// One visit to a leader asks everything, so a partition that has none holds up no other's answers.
 	found := eachLeader(ctx, a, partitions, failed, func(ctx context.Context, leader transport.Node, led []TopicPartition, out *outcomes[TopicPartition, []int64]) error {
 		for i, query := range queries {
@@ -119,7 +118,7 @@ func (a *Admin) listOffsets(ctx context.Context, partitions []TopicPartition, fa
 				for _, p := range t.Partitions {
 					tp := TopicPartition{Topic: t.Topic, Partition: p.Partition}
 					if earlier, _ := out.get(tp); len(earlier) == i {
-						out.set(tp, append(earlier, p.Offset), cluster.Refusal(p.ErrorCode, nil))
+						out.set(tp, append(slices.Grow(earlier, len(queries)-i), p.Offset), cluster.Refusal(p.ErrorCode, nil))
 					}
 				}
 			}
@@ -129,13 +128,10 @@ func (a *Admin) listOffsets(ctx context.Context, partitions []TopicPartition, fa
 	for tp, offsets := range found {
 		if len(offsets) < len(queries) {
 			failed[tp] = errLeftOut
-			continue
-		}
-		for i, offset := range offsets {
-			answers[i][tp] = offset
+			delete(found, tp)
 		}
 	}
-	return answers
+	return found
 }
 
 func (q offsetQuery) request(partitions []TopicPartition) *kmsg.ListOffsetsRequest {
@@ -201,7 +197,7 @@ func (o Offsets) check(op string) error {
 func eachLeader[V any](ctx context.Context, a *Admin, partitions []TopicPartition, failed map[TopicPartition]error,
 	visit func(ctx context.Context, leader transport.Node, led []TopicPartition, out *outcomes[TopicPartition, V]) error,
 ) map[TopicPartition]V {
-	done := newOutcomes[TopicPartition, V]()
+	done := outcomesFor[TopicPartition, V](len(partitions))
 	routed := make([]cluster.TopicPartition, len(partitions))
 	for i, tp := range partitions {
 		routed[i] = cluster.TopicPartition(tp)
@@ -212,7 +208,7 @@ func eachLeader[V any](ctx context.Context, a *Admin, partitions []TopicPartitio
 			for i, tp := range routed {
 				led[i] = TopicPartition(tp)
 			}
-			out, refused := newOutcomes[TopicPartition, V](), map[cluster.TopicPartition]error{}
+			out, refused := outcomesFor[TopicPartition, V](len(led)), map[cluster.TopicPartition]error{}
 			if err := visit(ctx, to.Node, led, out); err != nil {
 				return nil, err
 			}

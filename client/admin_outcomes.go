@@ -88,8 +88,11 @@ type outcomes[K comparable, V any] struct {
 	failed map[K]error
 }
 
-func newOutcomes[K comparable, V any]() *outcomes[K, V] {
-	return &outcomes[K, V]{values: map[K]V{}, failed: map[K]error{}}
+func newOutcomes[K comparable, V any]() *outcomes[K, V] { return outcomesFor[K, V](0) }
+
+// outcomesFor has room for so many values. To grow a map of thousands costs more than to fill it.
+func outcomesFor[K comparable, V any](count int) *outcomes[K, V] {
+	return &outcomes[K, V]{values: make(map[K]V, count), failed: map[K]error{}}
 }
 
 // set records value, unless there is an error.
