@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-io/klamm/bench/internal/harness"
 )
 
@@ -20,9 +22,9 @@ func scaleSuites() []suite {
 		workloads: []workload{
 			{name: "time-lookups", run: bySize(segmentCounts, timeLookups), systems: defaults},
 			{name: "classic-group", run: bySize(memberCounts, classicRebalances), systems: defaults},
-			{name: "consumer-group", run: bySize(memberCounts, consumerRebalances), systems: defaults},
+			{name: "consumer-group", run: bySize(memberCounts, consumerRebalances), systems: defaults, oneShot: true, adjust: oneRound},
 			{name: "admin", run: bySize(partitionCounts, administer), systems: defaults},
-			{name: "compaction", run: compaction, systems: defaults, ownBroker: true, settings: eagerCleaner},
+			{name: "compaction", run: compaction, systems: defaults, ownBroker: true, ownRounds: true, settings: eagerCleaner},
 		},
 		tables: []table{
 			beside("Admin calls, on topics of 10 partitions", adminRows()),
@@ -31,6 +33,9 @@ func scaleSuites() []suite {
 		},
 	}}
 }
+
+// oneRound is for a workload that mostly waits for timers.
+func oneRound(o *options) { o.Rounds = 1 }
 
 // size is how much of something a workload has at full scale.
 type size struct {
@@ -71,6 +76,16 @@ func (t *trial) at(s size) sizedTrial {
 
 func (t sizedTrial) report(m metric, got reading) { t.record(t.size.row(m), got) }
 
+// timeOnce records how long something takes.
+func (t sizedTrial) timeOnce(m metric, do func() error) error {
+	start := time.Now()
+	if err := do(); err != nil {
+		return fmt.Errorf("%s: %w", m.name, err)
+	}
+	t.report(m, since(start))
+	return nil
+}
+
 // bySize runs a workload at each size, on a topic of its own. A warm-up takes only the smaller.
 func bySize(s sizes, run func(context.Context, sizedTrial) error) func(context.Context, *trial) error {
 	return func(ctx context.Context, t *trial) error {
@@ -102,6 +117,16 @@ func medianSeconds(limit time.Duration, try func() (time.Duration, error)) (read
 		seconds = append(seconds, took.Seconds())
 	}
 	return reading{value: harness.Quantile(seconds, 0.5)}, nil
+}
+
+// succeeded checks that there are so many outcomes, and that none is an error.
+func succeeded[T any](api kmsg.Key, outcomes []T, want int, code func(T) int16) error {
+	for _, outcome := range outcomes {
+		if err := codeError(api, code(outcome)); err != nil {
+			return err
+		}
+	}
+	return expectCount("outcomes", len(outcomes), want)
 }
 
 func expectCount(what string, got, want int) error {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -54,8 +56,8 @@ var (
 	toolCalls = []adminCall{
 		{"`Admin.ListTopics`", (*estate).adminTopics},
 		{"`Admin.Lag`", (*estate).adminLag},
-		{"`klamm topic list`", func(e *estate) error { return e.command("topic", "list") }},
-		{"`klamm group lag`", func(e *estate) error { return e.command("group", "lag", e.stem) }},
+		{"`klamm topic list`", func(e *estate) error { return e.command(len(e.topics), "topic", "list") }},
+		{"`klamm group lag`", func(e *estate) error { return e.command(len(e.topics)*partitionsOfEach, "group", "lag", e.stem) }},
 	}
 )
 
@@ -95,6 +97,7 @@ type estate struct {
 	stem        string // Of the topics' names. It names the group.
 	topics      []string
 	retentionMs int // The last that was set.
+	commits     int // Each has its number as its metadata.
 }
 
 // administer times the life of an estate.
@@ -108,14 +111,14 @@ func administer(ctx context.Context, t sizedTrial) error {
 		if err := t.settle(false); err != nil {
 			return err
 		}
-		start := time.Now()
-		for _, step := range steps {
-			if err := retry(ctx, step); err != nil {
-				return fmt.Errorf("%s: %w", m.name, err)
+		return t.timeOnce(m, func() error {
+			for _, step := range steps {
+				if err := retry(ctx, step); err != nil {
+					return err
+				}
 			}
-		}
-		t.report(m, since(start))
-		return nil
+			return nil
+		})
 	}
 	served := func(partitions []int32) func() error {
 		return func() error { return e.listOffsets(latestOffset, partitions, 0) }
@@ -123,7 +126,7 @@ func administer(ctx context.Context, t sizedTrial) error {
 	if err := once(createTime, e.create, served(span(0, partitionsOfEach))); err != nil {
 		return err
 	}
-	if err := errors.Join(e.populate(), t.settle(false)); err != nil {
+	if err := errors.Join(e.populate(), t.awaitFiles(ctx), t.settle(false)); err != nil {
 		return err
 	}
 	if err := e.timeCalls(t); err != nil {
@@ -142,6 +145,30 @@ func administer(ctx context.Context, t sizedTrial) error {
 	}
 	t.report(removalTime, since(deleting))
 	return nil
+}
+
+// awaitFiles returns once each partition with a record has its files. klamm makes those at a checkpoint, and until then
+// has less to do than Kafka. The deletion of one topic starts a checkpoint, and the files of another go only at the next.
+func (t *trial) awaitFiles(ctx context.Context) error {
+	if t.broker.processes == nil {
+		return nil
+	}
+	first, second := "first-"+t.topic, "second-"+t.topic
+	for _, topic := range []string{first, second} {
+		if err := t.admin.createTopic(kmsg.CreateTopicsRequestTopic{Topic: topic, NumPartitions: 1, ReplicationFactor: 1}); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(t.admin.writeToEach(ctx, second, 1), t.admin.deleteTopic(first)); err != nil {
+		return err
+	}
+	err := retry(ctx, func() error {
+		if _, err := os.Stat(filepath.Join(t.broker.processes[0].DataDir, second+"-0")); err != nil {
+			return errors.Join(err, kerr.RequestTimedOut)
+		}
+		return nil
+	})
+	return errors.Join(err, t.admin.deleteTopic(second), t.broker.awaitRemoval(ctx, second))
 }
 
 func (t sizedTrial) newEstate(ctx context.Context) (*estate, error) {
@@ -180,16 +207,6 @@ func (e *estate) owns(topic string) bool { return strings.HasPrefix(topic, e.ste
 
 func (e *estate) expectEach(what string, got int) error {
 	return expectCount(what, got, len(e.topics)*partitionsOfEach)
-}
-
-// succeeded checks that each topic has an outcome, and none an error.
-func succeeded[T any](api kmsg.Key, outcomes []T, topics int, code func(T) int16) error {
-	for _, outcome := range outcomes {
-		if err := codeError(api, code(outcome)); err != nil {
-			return err
-		}
-	}
-	return expectCount("topics", len(outcomes), topics)
 }
 
 func (e *estate) create() error {
@@ -241,29 +258,33 @@ func (e *estate) delete() error {
 	return errors.Join(err, succeeded(kmsg.DeleteTopics, resp.Topics, len(e.topics), code))
 }
 
-// countLed returns how many partitions with a leader Metadata lists.
-func (e *estate) countLed() (led int, err error) {
+// countListed returns how many topics Metadata lists, and how many partitions with a leader.
+func (e *estate) countListed() (topics, led int, err error) {
 	resp, err := call[*kmsg.MetadataResponse](e.conn, &kmsg.MetadataRequest{Version: 12})
 	for _, t := range resp.Topics {
+		if t.Topic == nil || !e.owns(*t.Topic) {
+			continue
+		}
+		topics++
 		for _, p := range t.Partitions {
-			if t.Topic != nil && e.owns(*t.Topic) && p.ErrorCode == 0 && p.Leader >= 0 {
+			if p.ErrorCode == 0 && p.Leader >= 0 {
 				led++
 			}
 		}
 	}
-	return led, err
+	return topics, led, err
 }
 
 func (e *estate) checkGone() error {
-	led, err := e.countLed()
-	if err == nil && led > 0 {
-		return fmt.Errorf("%d deleted partitions are still listed: %w", led, kerr.LeaderNotAvailable)
+	topics, _, err := e.countListed()
+	if err == nil && topics > 0 {
+		return fmt.Errorf("%d deleted topics are still listed: %w", topics, kerr.LeaderNotAvailable)
 	}
 	return err
 }
 
 func (e *estate) metadata() error {
-	led, err := e.countLed()
+	_, led, err := e.countListed()
 	return errors.Join(err, e.expectEach("partitions with a leader", led))
 }
 
@@ -376,13 +397,14 @@ func (e *estate) describeLogDirs() error {
 
 // commitOffsets commits for a hundred topics at a time, since Kafka needs a commit to fit in one batch.
 func (e *estate) commitOffsets() error {
-	committed := 0
+	e.commits++
+	committed, mark := 0, fmt.Sprint(e.commits)
 	for topics := range slices.Chunk(e.topics, topicsAtOnce) {
 		req := &kmsg.OffsetCommitRequest{Group: e.stem, Generation: -1}
 		for _, topic := range topics {
 			t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 			for _, p := range span(0, partitionsOfEach) {
-				t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, LeaderEpoch: -1})
+				t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, LeaderEpoch: -1, Metadata: &mark})
 			}
 			req.Topics = append(req.Topics, t)
 		}
@@ -402,16 +424,18 @@ func (e *estate) commitOffsets() error {
 }
 
 func (e *estate) fetchOffsets() error {
-	resp, err := call[*kmsg.OffsetFetchResponse](e.conn, &kmsg.OffsetFetchRequest{Version: 7, Group: e.stem})
-	fetched := 0
-	for _, t := range resp.Topics {
+	req := &kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{{Group: e.stem, MemberEpoch: -1}}}
+	resp, err := call[*kmsg.OffsetFetchResponse](e.conn, req)
+	group, err := only(resp.Groups, err)
+	fetched, mark := 0, fmt.Sprint(e.commits)
+	for _, t := range group.Topics {
 		for _, p := range t.Partitions {
-			if p.ErrorCode == 0 && p.Offset == 0 {
+			if p.ErrorCode == 0 && p.Offset == 0 && p.Metadata != nil && *p.Metadata == mark {
 				fetched++
 			}
 		}
 	}
-	return errors.Join(err, e.expectEach("committed offsets", fetched))
+	return errors.Join(err, e.expectEach("offsets of the last commit", fetched))
 }
 
 func (e *estate) adminTopics() error {
@@ -430,15 +454,12 @@ func (e *estate) adminLag() error {
 	return errors.Join(err, e.expectEach("records of lag", int(lag.Total)))
 }
 
-// command runs klamm's own command, whichever the broker, and checks that it names the last topic.
-func (e *estate) command(args ...string) error {
+// command runs klamm's own command, whichever the broker, and checks that it has a line for each topic or partition.
+func (e *estate) command(lines int, args ...string) error {
 	binary, err := rig.BuildKlamm()
 	if err != nil {
 		return err
 	}
 	out, err := rig.Output(exec.CommandContext(e.ctx, binary, append(args, "--brokers", e.addr)...))
-	if last := e.topics[len(e.topics)-1]; err == nil && !strings.Contains(out, last) {
-		return fmt.Errorf("the output lacks topic %s: %.500s", last, out)
-	}
-	return err
+	return errors.Join(err, expectCount("lines with a topic", strings.Count(out, e.stem+"-"), lines))
 }

@@ -16,10 +16,14 @@ import (
 // restingInterval is both brokers' default for the heartbeats of a KIP-848 group in which nothing happens.
 const restingInterval = 5 * time.Second
 
+var (
+	consumerForms = twice("KIP-848 group forms", elapsed)
+	consumerGrows = twice("KIP-848 group gains one", elapsed)
+)
+
 // consumerGroup is a KIP-848 group, as its members see it.
 type consumerGroup struct {
 	topic   string
-	hurried bool // The members disregard the interval, to give a warm-up more to do.
 	members *errgroup.Group
 	ended   <-chan struct{} // By a member's failure, or with the trial.
 	leaving chan struct{}
@@ -41,12 +45,12 @@ func consumerRebalances(ctx context.Context, t sizedTrial) error {
 	if err != nil {
 		return err
 	}
-	err = t.timeEvent(consumerForms, func() error { return g.add(conns[:t.count]) })
+	err = t.timeOnce(consumerForms, func() error { return g.add(conns[:t.count]) })
 	if err == nil && t.size == memberCounts[1] {
 		if t.scale >= 1 { // A shrunk run is a quick one.
 			g.resting.Wait()
 		}
-		err = t.timeEvent(consumerGrows, func() error { return g.add(conns[t.count:]) })
+		err = t.timeOnce(consumerGrows, func() error { return g.add(conns[t.count:]) })
 	}
 	return errors.Join(err, g.leave())
 }
@@ -59,7 +63,7 @@ func (t *trial) newConsumerGroup(ctx context.Context, members, partitions int) (
 	conns, err := t.dialMembers(ctx, members)
 	group, ctx := errgroup.WithContext(ctx)
 	return &consumerGroup{
-		topic: t.topic, hurried: t.warming, members: group, ended: ctx.Done(), leaving: make(chan struct{}), owned: make([]bool, partitions),
+		topic: t.topic, members: group, ended: ctx.Done(), leaving: make(chan struct{}), owned: make([]bool, partitions),
 	}, conns, err
 }
 
@@ -132,8 +136,6 @@ func (g *consumerGroup) takePart(c *conn, member int) error {
 		}
 		interval := time.Duration(resp.HeartbeatIntervalMillis) * time.Millisecond
 		switch {
-		case g.hurried:
-			interval = time.Millisecond
 		case resting:
 			atRest()
 		case interval >= restingInterval && g.hasSettled():

@@ -27,27 +27,21 @@ func newGroupEvent(name string) groupEvent {
 }
 
 var (
-	classicForms  = newGroupEvent("Classic group forms")
-	classicGrows  = newGroupEvent("Classic group gains one")
-	classicLoses  = newGroupEvent("Classic group loses one")
-	consumerForms = newGroupEvent("KIP-848 group forms")
-	consumerGrows = newGroupEvent("KIP-848 group gains one")
+	classicGrows = newGroupEvent("Classic group gains one")
+	classicLoses = newGroupEvent("Classic group loses one")
 )
 
-func groupRows() (rows []metric) {
-	for _, e := range []groupEvent{classicForms, classicGrows, classicLoses, consumerForms} {
-		rows = append(rows, memberCounts.rows(e.time, e.cpu)...)
-	}
-	return append(rows, memberCounts[1].row(consumerGrows.time), memberCounts[1].row(consumerGrows.cpu))
+func groupRows() []metric {
+	rows := memberCounts.rows(classicGrows.time, classicGrows.cpu, classicLoses.time, classicLoses.cpu, consumerForms)
+	return append(rows, memberCounts[1].row(consumerGrows))
 }
 
 // timeEvent records how long a change takes, and how much of the broker's CPU.
 func (t sizedTrial) timeEvent(e groupEvent, change func() error) error {
-	start, cpu := time.Now(), t.broker.total(harness.CPUSeconds)
-	if err := change(); err != nil {
-		return fmt.Errorf("%s: %w", e.time.name, err)
+	cpu := t.broker.total(harness.CPUSeconds)
+	if err := t.timeOnce(e.time, change); err != nil {
+		return err
 	}
-	t.report(e.time, since(start))
 	t.report(e.cpu, reading{value: t.broker.total(harness.CPUSeconds) - cpu})
 	return nil
 }
@@ -77,7 +71,7 @@ type classicMember struct {
 
 // classicRebalances forms a group, and then has one member join and leave it again and again.
 func classicRebalances(ctx context.Context, t sizedTrial) error {
-	const repeats = 5
+	const repeats = 15
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	if err := t.prepareTopic(ctx, 1); err != nil { // The coordinator does not read a classic assignment.
@@ -92,7 +86,11 @@ func classicRebalances(ctx context.Context, t sizedTrial) error {
 		all = append(all, &classicMember{conn: c, group: t.topic})
 	}
 	rest, extra, partitions := all[:t.count], all[t.count], t.count*partitionsOfMember
-	if err := t.timeEvent(classicForms, func() error { return settleClassic(ctx, nil, rest, partitions) }); err != nil {
+	// One goes first, since Kafka prolongs its initial delay for a crowd.
+	if err := settleClassic(ctx, nil, rest[:1], partitions); err != nil {
+		return err
+	}
+	if err := settleClassic(ctx, rest[:1], rest[1:], partitions); err != nil {
 		return err
 	}
 	for start, n := time.Now(), 0; n < repeats || t.warming && time.Since(start) < t.duration; n++ {
@@ -100,7 +98,12 @@ func classicRebalances(ctx context.Context, t sizedTrial) error {
 		if err != nil {
 			return err
 		}
-		err = t.timeEvent(classicLoses, func() error { return errors.Join(extra.leave(extra), settleClassic(ctx, rest, nil, partitions)) })
+		err = t.timeEvent(classicLoses, func() error {
+			if err := extra.leave(extra); err != nil {
+				return err
+			}
+			return settleClassic(ctx, rest, nil, partitions)
+		})
 		if err != nil {
 			return err
 		}
@@ -208,5 +211,6 @@ func (m *classicMember) leave(members ...*classicMember) error {
 		req.Members, each.id = append(req.Members, kmsg.LeaveGroupRequestMember{MemberID: each.id}), ""
 	}
 	resp, err := call[*kmsg.LeaveGroupResponse](m.conn, req)
-	return errors.Join(err, codeError(kmsg.LeaveGroup, resp.ErrorCode))
+	code := func(m kmsg.LeaveGroupResponseMember) int16 { return m.ErrorCode }
+	return errors.Join(err, codeError(kmsg.LeaveGroup, resp.ErrorCode), succeeded(kmsg.LeaveGroup, resp.Members, len(members), code))
 }

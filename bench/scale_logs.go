@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -105,12 +106,20 @@ func compaction(ctx context.Context, t *trial) error {
 	if err := errors.Join(compact(ctx, warming.at(keyCounts[0])), warming.deleteTopic(ctx)); err != nil {
 		return err
 	}
-	t.topic += "x"
-	return bySize(keyCounts, compact)(ctx, t)
+	// The larger takes so long that once is enough.
+	for _, size := range append(slices.Repeat(keyCounts[:1], t.Rounds), keyCounts[1]) {
+		if err := t.renewTopic(ctx); err != nil {
+			return err
+		}
+		if err := compact(ctx, t.at(size)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// compact writes every key, and then every key again. That is the hardest case for a cleaner, whose table of keys fills
-// as fast as it can. The time is from turning compaction on until a reader finds none of the first records.
+// compact writes every key, and then every key again. So the cleaner's table of keys fills as fast as it can, and
+// 10 million take three passes. The time is from turning compaction on until a reader finds none of the first records.
 func compact(ctx context.Context, t sizedTrial) error {
 	const day = int64(24 * time.Hour / time.Millisecond)
 	log := numbered{records: 2 * t.count, keys: t.count, batchRecords: 1000, valueBytes: 40, firstMs: time.Now().UnixMilli() - 3*day}
