@@ -4,3 +4,6 @@ package network
 
 func (*zeroCopy) cork()   {}
 func (*zeroCopy) uncork() {}
+
+// stopPacing has nothing to do, since macOS has no BBR.
+func (*zeroCopy) stopPacing() {}
