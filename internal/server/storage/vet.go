@@ -24,15 +24,11 @@ func (s *span) vet() error {
 	if pos >= min(s.to, s.inherited) {
 		return nil
 	}
-	for b, err := range s.batches(pos, min(readWindow, s.to-pos)) {
+	part := s.view // It ends with the span, so that nothing further is read. The span has pinned the file.
+	part.size, part.end = s.to, min(s.next, s.end)
+	for _, err := range part.batches(pos, readWindow) {
 		if err != nil {
 			return err
-		}
-		if err := s.checkPlace(b, pos, s.base, s.next); err != nil {
-			return s.failed(pos, err)
-		}
-		if pos += int64(len(b)); pos >= s.to {
-			break
 		}
 	}
 
