@@ -35,6 +35,9 @@ func throughJava(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.record(javaRows.produce, got)
+	if err := t.settle(false); err != nil {
+		return err
+	}
 
 	// The columns after the records are their rate, two times, and the rates in bytes and records once fetching began.
 	if got, err = t.runKafkaTool(ctx, count, fmt.Sprintf(`, %d(?:, [\d.-]+){4}, ([\d.]+)\n`, count), "ConsumerPerformance --num-records %d", count); err != nil {
@@ -82,9 +85,11 @@ func (t *trial) runKafkaTool(ctx context.Context, count int64, figure, format st
 // throughLibrdkafka times kcat as a whole process.
 func throughLibrdkafka(ctx context.Context, t *trial) (err error) {
 	count, line, name := max(1, int64(t.scaledInput(2e6))), append(endToEndValue(), '\n'), filepath.Join(t.Dir, "lines")
-	lines := bytes.Repeat(line, int(count))
 	defer func() { err = errors.Join(err, os.Remove(name)) }()
-	if err := errors.Join(os.WriteFile(name, lines, 0o600), t.prepareTopic(ctx, endToEndPartitions), t.settle(true)); err != nil {
+	if err := os.WriteFile(name, bytes.Repeat(line, int(count)), 0o600); err != nil {
+		return err
+	}
+	if err := errors.Join(t.prepareTopic(ctx, endToEndPartitions), t.settle(true)); err != nil {
 		return err
 	}
 	delivered, err := t.timeKcatDeliveries(ctx, line)
@@ -99,12 +104,35 @@ func throughLibrdkafka(ctx context.Context, t *trial) (err error) {
 	if err := t.expectRecords(ctx, delivered+count); err != nil {
 		return err
 	}
+	return t.timeKcatCatchUp(ctx, name, line, delivered+count)
+}
 
-	stop = t.startStopwatch()
-	out, err := rig.Output(t.kcat(ctx, "-C", "-c", fmt.Sprint(count)))
+// timeKcatCatchUp has kcat write the topic to a file, which must then hold count lines. The file keeps this program
+// from competing for the cores.
+func (t *trial) timeKcatCatchUp(ctx context.Context, name string, line []byte, count int64) error {
+	out, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
+	if err := t.settle(true); err != nil {
+		return err
+	}
+	// With its queue full, librdkafka stops fetching for up to a second, and those pauses would be most of the time.
+	cmd := t.kcat(ctx, "-C", "-c", fmt.Sprint(count), "-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2097151")
+	var complaints strings.Builder
+	cmd.Stdout, cmd.Stderr = out, &complaints
+	stop := t.startStopwatch()
+	process, err := rig.StartProcess(cmd)
+	if err == nil {
+		err = process.Wait()
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, &complaints)
+	}
 	u := stop(count)
-	if err != nil || out != string(lines) {
-		return errors.Join(fmt.Errorf("kcat consumed %d bytes that differ from the %d produced", len(out), len(lines)), err)
+	if got, err := os.ReadFile(name); err != nil || !bytes.Equal(got, bytes.Repeat(line, int(count))) {
+		return errors.Join(fmt.Errorf("kcat consumed %d bytes that differ from the %d lines produced", len(got), count), err)
 	}
 	t.record(librdkafkaRows.consume, u.reading(1))
 	return nil
@@ -112,7 +140,8 @@ func throughLibrdkafka(ctx context.Context, t *trial) (err error) {
 
 // timeKcatDeliveries passes a line from one kcat to another, over and over, and returns how often.
 func (t *trial) timeKcatDeliveries(ctx context.Context, line []byte) (delivered int64, err error) {
-	producer, consumer := t.kcat(ctx, "-P"), t.kcat(ctx, "-C", "-u")
+	producer := t.kcat(ctx, "-P", "-X", "linger.ms=0") // The default of 5 ms would hide the broker.
+	consumer := t.kcat(ctx, "-C", "-u")
 	in, inErr := producer.StdinPipe()
 	out, outErr := consumer.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {
