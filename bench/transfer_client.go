@@ -13,7 +13,7 @@ import (
 	"github.com/klamm-io/klamm/client"
 )
 
-// Each client has its default settings, and sends records with no key.
+// Each client sends records with no key.
 const (
 	endToEndPartitions  = 6
 	endToEndRecordBytes = 100
@@ -71,8 +71,9 @@ func throughGoClient(ctx context.Context, t *trial) (err error) {
 	defer func() { err = errors.Join(err, consumer.Close(ctx)) }()
 	next, end := iter.Pull2(consumer.Batches(ctx))
 	defer end()
+	arrived := arrivals{next: next, value: record.Value}
 	stop = t.startStopwatch()
-	if err := expectValues(next, count, record.Value); err != nil {
+	if err := arrived.expect(count); err != nil {
 		return err
 	}
 	t.record(goClientRows.consume, stop(count).reading(1))
@@ -80,21 +81,30 @@ func throughGoClient(ctx context.Context, t *trial) (err error) {
 		if _, err := producer.Send(ctx, record).Wait(ctx); err != nil {
 			return err
 		}
-		return expectValues(next, 1, record.Value)
+		return arrived.expect(1)
 	})
 }
 
-// expectValues consumes just count records, which must have the given value.
-func expectValues(next func() ([]client.RawMessage, error, bool), count int64, value []byte) error {
+// arrivals checks what a consumer gets. The records all have one value, so only offsets show a repeat or a gap.
+type arrivals struct {
+	next    func() ([]client.RawMessage, error, bool)
+	value   []byte
+	offsets [endToEndPartitions]int64
+}
+
+// expect consumes just count records.
+func (a *arrivals) expect(count int64) error {
 	for count > 0 {
-		batch, err, _ := next()
+		batch, err, _ := a.next()
 		if count -= int64(len(batch)); err != nil || len(batch) == 0 || count < 0 {
 			return errors.Join(fmt.Errorf("the consumer got a batch of %d records, with %d to come", len(batch), count), err)
 		}
 		for i := range batch {
-			if m := &batch[i]; !bytes.Equal(m.Value, value) {
-				return fmt.Errorf("the record at offset %d of partition %d is %q", m.Offset, m.Partition, m.Value)
+			m := &batch[i]
+			if due := a.offsets[m.Partition]; m.Offset != due || !bytes.Equal(m.Value, a.value) {
+				return fmt.Errorf("partition %d gave %q at offset %d, where %d was due", m.Partition, m.Value, m.Offset, due)
 			}
+			a.offsets[m.Partition]++
 		}
 	}
 	return nil

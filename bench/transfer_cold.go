@@ -50,6 +50,7 @@ func readUncached(ctx context.Context, t *trial) error {
 		readers        func(context.Context) ([]worker, error)
 		restart, evict bool
 	}{
+		{readers: b.readersInOrder, evict: true}, // Not recorded: the disk is slower just after the topic was written.
 		{rate: coldCatchUpRate, beside: besideCatchUpP99, readers: b.readersInOrder, evict: true},
 		{rate: coldScatteredRate, beside: besideScatteredP99, readers: b.readersAtRandom, evict: true},
 		{rate: restartedColdRate, readers: b.readersInOrder, restart: true, evict: true},
@@ -66,8 +67,10 @@ func readUncached(ctx context.Context, t *trial) error {
 		if err != nil {
 			return err
 		}
-		t.record(pass.rate, u.reading(map[unit]int{bandwidth: bulk.recordBytes, fetches: 1}[pass.rate.unit]))
-		if !pass.restart {
+		if pass.rate.name != "" {
+			t.record(pass.rate, u.reading(map[unit]int{bandwidth: bulk.recordBytes, fetches: 1}[pass.rate.unit]))
+		}
+		if pass.beside.name != "" {
 			t.record(pass.beside, reading{value: harness.Quantile(hot, 0.99)})
 		}
 	}

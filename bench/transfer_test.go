@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/klamm-io/klamm/client"
 )
 
 func TestEvictionIsChecked(t *testing.T) {
@@ -21,5 +23,27 @@ func TestEvictionIsChecked(t *testing.T) {
 	}
 	if err := evictSegments(dir, "absent", gb); err == nil {
 		t.Error("a topic whose files were not found counts as evicted")
+	}
+}
+
+func TestArrivalsAreChecked(t *testing.T) {
+	for name, c := range map[string]struct {
+		offset int64
+		value  string
+		count  int64
+		good   bool
+	}{
+		"in order":      {1, "v", 2, true},
+		"a repeat":      {0, "v", 2, false},
+		"a gap":         {2, "v", 2, false},
+		"another value": {1, "w", 2, false},
+		"too many":      {1, "v", 1, false},
+	} {
+		batch := make([]client.RawMessage, 2)
+		batch[0].Value, batch[1].Value, batch[1].Offset = []byte("v"), []byte(c.value), c.offset
+		a := arrivals{value: []byte("v"), next: func() ([]client.RawMessage, error, bool) { return batch, nil, true }}
+		if err := a.expect(c.count); (err == nil) != c.good {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
