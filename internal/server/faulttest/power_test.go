@@ -97,7 +97,7 @@ const (
 // strikes reports whether the fault can happen at a call. To die at a call that changes nothing is to die at the next.
 func (f fault) strikes(op memfs.Op) bool {
 	switch op.Kind {
-	case memfs.OpSync, memfs.OpSyncDir:
+	case memfs.OpSync, memfs.OpWriteOut, memfs.OpSyncDir:
 		return f != failedWrite
 	case memfs.OpWrite:
 		return f != failedSync

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/klamm-io/klamm/internal/notify"
 )
@@ -16,10 +17,11 @@ import (
 type checkpoints struct {
 	checkpointWanted chan struct{}
 	checkpointTurn   chan struct{}
-	lastCheckpoint   uint64       // Its number. The turn guards it.
-	changed          atomic.Bool  // Some log differs from the last checkpoint.
-	allowance        atomic.Int64 // Bytes that may still be written before the next.
-	granted          atomic.Int64 // What the allowance has been given since the last.
+	writingOut       *semaphore.Weighted // Bytes on their way to the disk.
+	lastCheckpoint   uint64              // Its number. The turn guards it.
+	changed          atomic.Bool         // Some log differs from the last checkpoint.
+	allowance        atomic.Int64        // Bytes that may still be written before the next.
+	granted          atomic.Int64        // What the allowance has been given since the last.
 }
 
 func (c *checkpoints) requestCheckpoint() { notify.Send(c.checkpointWanted) }
@@ -30,6 +32,9 @@ func (c *checkpoints) spend(bytes int64) {
 		c.requestCheckpoint()
 	}
 }
+
+// checkpointIsLate reports whether the appends during a checkpoint have used half of the next one's allowance.
+func (c *checkpoints) checkpointIsLate() bool { return c.allowance.Load() < c.granted.Load()/2 }
 
 // noteChangedLog puts the next checkpoint off a little, since it has one more log to sync.
 func (s *Store) noteChangedLog() {
@@ -188,6 +193,7 @@ func (s *Store) captureAll(logs []*Log) ([]capture, error) {
 // take saves the log's state and makes its files durable up to that state.
 func (c *capture) take() error {
 	l := c.log
+	l.writeOut()
 	l.takeTurn()
 	defer l.endTurn()
 	indexes, err := c.snapshot()

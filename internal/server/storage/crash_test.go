@@ -131,7 +131,7 @@ func (s *simulation) live(calls int64, fault int, seed uint64) error {
 	var made atomic.Int64
 	var struck atomic.Bool
 	disk.SetHook(func(op memfs.Op) error {
-		writes := op.Kind == memfs.OpSync || op.Kind == memfs.OpWrite || op.Kind == memfs.OpSyncDir
+		writes := slices.Contains([]memfs.Kind{memfs.OpSync, memfs.OpWrite, memfs.OpWriteOut, memfs.OpSyncDir}, op.Kind)
 		if made.Add(1) <= calls || fault == failedCall && !writes || struck.Swap(true) {
 			return nil
 		}

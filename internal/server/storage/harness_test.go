@@ -30,7 +30,7 @@ func tinyLimits() limits {
 	return limits{
 		selfSyncBytes: 2000, tailBytes: 1024, allTailBytes: 4096, roundBytes: 3000,
 		journalFileBytes: 4 * vfs.BlockSize, journalFiles: 4,
-		checkpointBytes: 40_000, maxCheckpointBytes: 40_000, openFiles: 3,
+		checkpointBytes: 40_000, maxCheckpointBytes: 40_000, writeOutBytes: 2048, openFiles: 3,
 	}
 }
 

@@ -20,7 +20,9 @@ type limits struct {
 	// A checkpoint is due after checkpointBytes of appends, or checkpointBytesPerLog for each log that
 	// the last one had to sync, up to maxCheckpointBytes. These bound the work of a restart.
 	checkpointBytes, checkpointBytesPerLog, maxCheckpointBytes int64
-	openFiles                                                  int
+	// writeOutBytes is how much of its logs a checkpoint has on the way to the disk at once.
+	writeOutBytes int64
+	openFiles     int
 }
 
 func defaultLimits() limits {
@@ -34,6 +36,7 @@ func defaultLimits() limits {
 		checkpointBytes:       64 << 20,
 		checkpointBytesPerLog: 256 << 10,
 		maxCheckpointBytes:    256 << 20,
+		writeOutBytes:         1 << 20,
 		openFiles:             min(8192, max(64, vfs.DescriptorLimit()/4)),
 	}
 }

@@ -23,6 +23,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/stats"
@@ -116,7 +118,7 @@ func newStore(opts Options, lim limits) *Store {
 		sweepWanted: newSignal(), retentionWanted: newSignal(), reindexWanted: newSignal(),
 		stop: make(chan struct{}), logs: map[key]*Log{}, folders: map[string]claim{}, doomedFolders: map[key]string{},
 	}
-	s.journal, s.syncs = newJournal(s), stats.NewStopwatch()
+	s.journal, s.syncs, s.writingOut = newJournal(s), stats.NewStopwatch(), semaphore.NewWeighted(lim.writeOutBytes)
 	s.close = sync.OnceValue(s.shutDown)
 	return s
 }

@@ -78,6 +78,7 @@ func TestWritesTruncationsAndHolesReadBack(t *testing.T) {
 		s.must(f.Truncate(6))
 		s.must(errorOf(f.WriteAt([]byte("z"), 7)))
 		s.must(errorOf(f.WriteAt(nil, 100)))
+		s.must(f.WriteOut(1, 1<<20))
 		s.must(f.Sync())
 		s.expectFile("f", "\x00\x00ab\x00\x00\x00z")
 		if n, err := f.ReadAt(make([]byte, 5), 6); n != 2 || !errors.Is(err, io.EOF) {

@@ -9,4 +9,7 @@ func (f osFile) bypassCache() {
 	})
 }
 
+// WriteOut leaves it all to the sync: macOS has no call for a part of a file.
+func (osFile) WriteOut(_, _ int64) error { return nil }
+
 func blockBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }

@@ -1,8 +1,20 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 func (f osFile) Sync() error { return syncError(f.Name(), f.control(unix.Fdatasync)) }
+
+func (f osFile) WriteOut(pos, size int64) error {
+	err := f.control(func(fd int) error { return unix.SyncFileRange(fd, pos, size, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) { // Some sandboxes lack the call.
+		return nil
+	}
+	return syncError(f.Name(), err)
+}
 
 // bypassCache sets O_DIRECT on the open file, since an open that is refused the flag may still create the file.
 func (f osFile) bypassCache() {

@@ -73,5 +73,8 @@ func (OS) Space(dir string) (Space, error) {
 	return Space{TotalBytes: int64(total), FreeBytes: int64(free)}, nil
 }
 
+// WriteOut leaves it all to the sync: Windows has no call for a part of a file that is not mapped.
+func (osFile) WriteOut(_, _ int64) error { return nil }
+
 // bypassCache leaves the cache on: Windows decides that only when a file is opened.
 func (osFile) bypassCache() {}

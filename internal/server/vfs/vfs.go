@@ -40,6 +40,9 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable, as fdatasync does.
 	Sync() error
+	// WriteOut waits until the disk has been handed some bytes, where the system can do that. They are not durable, but
+	// a later Sync has less to do. Its failure is that of a sync: the next one will not hear of it.
+	WriteOut(pos, size int64) error
 }
 
 // Info describes a file or folder.

@@ -100,14 +100,18 @@ func (f *file) Truncate(size int64) error {
 	})
 }
 
-func (f *file) Sync() error {
-	return f.fs.intercept(Op{OpSync, f.name}, func(c call) error {
+func (f *file) Sync() error { return f.flush(OpSync) }
+
+func (f *file) WriteOut(_, _ int64) error { return f.flush(OpWriteOut) }
+
+func (f *file) flush(kind Kind) error {
+	return f.fs.intercept(Op{kind, f.name}, func(c call) error {
 		switch {
 		case f.closed:
 			return os.ErrClosed
 		case c.injected != nil:
 			f.node.failSync()
-		default:
+		case kind == OpSync:
 			f.node.sync(c.began)
 		}
 		return c.injected

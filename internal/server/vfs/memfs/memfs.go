@@ -4,8 +4,8 @@
 //   - A write is there for sure only if a Sync of its file began after it and succeeded. Of the others, each
 //     512-byte sector holds any one of the versions that it had, and a sector never written reads as zeros.
 //   - A file has any size that it passed through since its last Sync, whichever of its sectors survived.
-//   - A write that was pending when a Sync failed stays unsure for ever, though reads see it, until it is
-//     written again and synced.
+//   - A write that was pending when a Sync or WriteOut failed stays unsure for ever, though reads see it,
+//     until it is written again and synced.
 //   - A create, rename or remove is there for sure only if a SyncDir of its folder, or of both its folders,
 //     began after it and succeeded. The others survive in any subset that keeps the order of each single name.
 //     A rename is atomic. Syncing a file does nothing for its name, nor syncing a folder for the folder's own.
@@ -45,6 +45,7 @@ const (
 	OpWrite    Kind = "write"
 	OpTruncate Kind = "truncate"
 	OpSync     Kind = "sync"
+	OpWriteOut Kind = "writeout"
 	OpClose    Kind = "close"
 )
 
@@ -84,7 +85,7 @@ func New() *FS { return &FS{root: newDir(), capacity: defaultCapacity} }
 
 // SetHook has hook called before every call, with no lock held. It may block, or call any method.
 // If it returns an error, the call fails with that and has no effect, except that a Close still closes and
-// a Sync leaves the pending writes unsure. A nil hook removes the last one.
+// a Sync or WriteOut leaves the pending writes unsure. A nil hook removes the last one.
 func (m *FS) SetHook(hook func(Op) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -241,6 +241,8 @@ func (f *file) Truncate(size int64) error {
 
 func (f *file) Sync() error { return nil }
 
+func (f *file) WriteOut(_, _ int64) error { return nil }
+
 func (f *file) Close() error {
 	if f.below == nil {
 		return nil
