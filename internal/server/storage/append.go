@@ -99,6 +99,7 @@ func (l *Log) extend(batches []byte) error {
 			l.hints.add(l.active(), l.end, l.active().size) // No round will.
 			l.scheduleCached(added)
 		} else {
+			l.store.committer.linger.noteAppend()
 			l.enqueue()
 		}
 	}

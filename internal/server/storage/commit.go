@@ -12,6 +12,7 @@ type committer struct {
 	urgent    queue // These have something for the next round.
 	synced    queue // These have synced their own files, which a round should record but need not hurry for.
 	syncSlots chan struct{}
+	linger    linger
 
 	rounds, selfSyncs stall
 }
@@ -71,6 +72,7 @@ func (s *Store) runCommitter() {
 		seal := false
 		select {
 		case <-c.urgent.wanted:
+			c.linger.wait()
 			idle.Reset(sealDelay)
 		case <-idle.C:
 			seal = true
@@ -96,6 +98,7 @@ func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) 
 	s.journal.takeTurn()
 	defer s.journal.endTurn()
 	r.reset()
+	appends, began := s.committer.linger.appends.Load(), time.Now()
 	for ; taken < len(logs) && len(r.buffer) < s.limits.roundBytes; taken++ {
 		logs[taken].collect(r)
 	}
@@ -105,6 +108,7 @@ func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) 
 	if err = s.journal.write(r.buffer); !errors.Is(err, errJournalFull) && !errors.Is(err, ErrDiskFull) {
 		s.warn("cannot write the journal", err)
 	}
+	s.committer.linger.noteRound(appends, time.Since(began))
 	for _, m := range r.members {
 		m.journalled(err)
 	}

@@ -112,7 +112,7 @@ func newStore(opts Options, lim limits) *Store {
 		fs: opts.FS, dir: opts.Dir, config: opts.Config, coder: opts.Coder, logger: opts.Logger, limits: lim,
 		onFatal:   func(error) {}, // Until the store is open, the caller gets the error.
 		files:     fileCache{fs: opts.FS, limit: lim.openFiles},
-		committer: committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs)},
+		committer: committer{urgent: queue{wanted: newSignal()}, syncSlots: make(chan struct{}, parallelSyncs), linger: linger{arrived: newSignal()}},
 		gathered:  queue{wanted: newSignal()}, gatheredTurn: make(chan struct{}, 1), abortsTurn: make(chan struct{}, 1),
 		checkpoints: checkpoints{checkpointWanted: newSignal(), checkpointTurn: make(chan struct{}, 1)},
 		sweepWanted: newSignal(), retentionWanted: newSignal(), reindexWanted: newSignal(),
