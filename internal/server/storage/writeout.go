@@ -11,6 +11,9 @@ import (
 
 // writeOut takes most of the work out of the log's next sync. Whatever stops it, that sync meets too.
 func (l *Log) writeOut() {
+	if l.store.journal.roundCount.Load() == 0 { // A start has no writers to hold up.
+		return
+	}
 	l.mu.Lock()
 	plan, _ := l.planSync()
 	l.mu.Unlock()
@@ -24,7 +27,7 @@ func (l *Log) writeOut() {
 func (l *Log) writeOutSegment(seg *segment) {
 	s := l.store
 	l.mu.Lock()
-	pos, limit := seg.synced, 2*seg.written-seg.synced
+	pos, limit := int64(0), 2*seg.written-seg.synced
 	l.mu.Unlock()
 	for !s.stopping() && !s.checkpointIsLate() {
 		l.mu.Lock()

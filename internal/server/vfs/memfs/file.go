@@ -102,7 +102,12 @@ func (f *file) Truncate(size int64) error {
 
 func (f *file) Sync() error { return f.flush(OpSync) }
 
-func (f *file) WriteOut(_, _ int64) error { return f.flush(OpWriteOut) }
+func (f *file) WriteOut(pos, size int64) error {
+	if pos < 0 || size < 0 {
+		return syscall.EINVAL
+	}
+	return f.flush(OpWriteOut)
+}
 
 func (f *file) flush(kind Kind) error {
 	return f.fs.intercept(Op{kind, f.name}, func(c call) error {
