@@ -150,8 +150,11 @@ func (m *manifest) summary(warnings []string) Summary {
 
 // write is the last step of a backup. The partitions' files are on disk by then, but their names may not be.
 func (m *manifest) write(dir string) error {
-	text, err := json.MarshalIndent(m, "", "  ")
-	if err != nil {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false) // People edit the file, and look for "<default>".
+	if err := encoder.Encode(m); err != nil {
 		return err
 	}
 	var disk vfs.OS
@@ -163,7 +166,7 @@ func (m *manifest) write(dir string) error {
 	if err := errors.Join(disk.SyncDir(filepath.Join(dir, topicsFolder)), disk.SyncDir(dir)); err != nil {
 		return err
 	}
-	return vfs.ReplaceFile(disk, filepath.Join(dir, manifestName), append(text, '\n'))
+	return vfs.ReplaceFile(disk, filepath.Join(dir, manifestName), text.Bytes())
 }
 
 func readManifest(folder *os.Root) (*manifest, error) {

@@ -126,16 +126,17 @@ func (r *restore) setConfigs(ctx context.Context) error {
 	r.defaults = map[string]string{}
 	maps.Copy(r.defaults, r.manifest.Configs)
 	maps.Copy(r.defaults, kept)
+	// An earlier run may have set it, and failed before it could warn.
+	if r.manifest.Configs[minInSync] == "1" && r.defaults[minInSync] == "1" {
+		r.warnings.add(fmt.Sprintf("the backup has set %s=1 for the cluster, as Kafka 4.4 does by itself, so a write may be acknowledged "+
+			`with one copy; to undo that, run "klamm config reset --cluster %[1]s"`, minInSync))
+	}
 	changes := additions(r.manifest.Configs, kept)
 	if len(changes) == 0 {
 		return nil
 	}
 	if err := r.Admin.AlterBrokerConfigs(ctx, client.AllBrokers, changes...); err != nil {
 		return errRefusedSetting(err)
-	}
-	if _, had := kept[minInSync]; !had && r.manifest.Configs[minInSync] == "1" {
-		r.warnings.add(fmt.Sprintf("the backup has set %s=1 for the cluster, as Kafka 4.4 does by itself, so a write may be acknowledged "+
-			`with one copy; to undo that, run "klamm config reset --cluster %[1]s"`, minInSync))
 	}
 	return nil
 }

@@ -274,3 +274,19 @@ func TestBackupThroughANodeThatIsCutOffIsWholeOrSaysSo(t *testing.T) {
 		}
 	})
 }
+
+func TestRestoreThatIsRunAgainStillWarnsOfOneCopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, target := newSite(t, 1), newSite(t, 1)
+		source.CreateTopics(client.TopicSpec{Name: "orders"})
+		source.must(source.Admin().AlterBrokerConfigs(t.Context(), client.AllBrokers, client.SetConfig("min.insync.replicas", "1")))
+		time.Sleep(time.Second)
+		dir := source.backUp()
+
+		// This one fails at the topic, when it has set the cluster's defaults already.
+		_, err := backup.Restore(t.Context(), backup.Options{Admin: target.Admin(), Dir: dir}, map[string]string{"no.such.key": "1"})
+		target.wantRefusal(err, "no.such.key")
+		time.Sleep(time.Second)
+		target.wantWarning(dir, "min.insync.replicas=1")
+	})
+}
