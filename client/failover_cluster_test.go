@@ -114,3 +114,20 @@ func TestAdminListsTheGroupsThatHaveLeftAHungBroker(t *testing.T) {
 		}
 	})
 }
+
+func TestCommitOutlivesAPowerCutOnANodeThatCachesWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := testcluster.Start(t, testcluster.Options{Nodes: 1, Settings: map[string]string{"log.write.caching": "true", "offsets.topic.num.partitions": "1"}})
+		c.CreateTopics(client.TopicSpec{Name: "t"})
+		tp := client.TopicPartition{Topic: "t"}
+		for offset := range int64(8) { // A cut keeps a random part of what is not synced.
+			consumerMust(t, c.Admin().SetOffsets(t.Context(), "g", client.Offsets{tp: offset}))
+			c.CutPower(1)
+			c.Restart(1)
+			c.WaitHealthy()
+			if got, err := c.Admin().CommittedOffsets(t.Context(), "g"); len(got) != 1 || got[tp] != offset {
+				t.Fatalf("after committing %d, the group has %v, %v", offset, got, err)
+			}
+		}
+	})
+}
