@@ -100,7 +100,8 @@ func (r frameReader) frame(size int, keep bool) (frame []byte, err error) {
 }
 
 // uncleared returns new memory that may not have been zeroed, which spares a large reply one pass over its bytes.
-// The size must be positive, and the caller must fill it all. Only a Builder hands out such memory.
+// The size must be positive, and the caller must fill it all: it has no capacity beyond, so no old byte can then be seen.
+// Only a Builder hands out such memory. Its string is dropped at once, so nothing relies on those bytes staying the same.
 func uncleared(size int) []byte {
 	var b strings.Builder
 	b.Grow(size)
