@@ -9,14 +9,14 @@ import (
 	"testing"
 )
 
-func TestTheCommandsForTopicsSettingsAndProfilesWorkAsPrinted(t *testing.T) {
+func TestTheCommandsForTopicsSettingsProfilesAndAccessWorkAsPrinted(t *testing.T) {
 	script := "export HOME=$PWD; echo bootstrap.servers=$KLAMM_BROKERS > client.properties\n"
-	for _, block := range regexp.MustCompile("(?s)```sh\n(klamm (topic create orders|config|profile|quota) .*?)```").FindAllStringSubmatch(page(t, "cli.md"), -1) {
+	for _, block := range regexp.MustCompile("(?s)```sh\n(klamm (topic create orders|config|profile|acl|quota) .*?)```").FindAllStringSubmatch(page(t, "cli.md"), -1) {
 		script += block[1]
 	}
-	withBroker(nil, func(_ context.Context, brokers []string) error {
+	withBroker(map[string]string{"authorizer.class.name": "standard", "super.users": "User:ANONYMOUS"}, func(_ context.Context, brokers []string) error {
 		out := runShell(t, t.TempDir(), script, brokers[0])
-		for _, want := range []string{`now using profile "staging"`, "which has 6", "\n5000000\n", "deleted 1 quota"} {
+		for _, want := range []string{`now using profile "staging"`, "which has 6", "\n5000000\n", "deleted 1 ACL", "deleted 1 quota"} {
 			if !strings.Contains(out, want) {
 				t.Errorf("the output lacks %q:\n%s", want, out)
 			}
