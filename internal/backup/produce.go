@@ -18,7 +18,6 @@ import (
 var (
 	errOtherRecords   = errors.New("it holds records that are not the backup's; delete its topic, or leave that out")
 	errMissingRecords = errors.New("it lacks transactions that were unfinished in an older backup; delete its topic, or leave that out")
-	errNotKlamm       = errors.New("this cluster cannot store records at given offsets; only klamm can, and --no-records restores the rest")
 )
 
 // checkPartition reads a partition's whole file, and finds where to go on if the cluster has a part of it.
@@ -158,8 +157,6 @@ func (r *restore) send(ctx context.Context, p part, batches []byte) error {
 			return errLeftOut
 		}
 		switch outcome := topics[0].Partitions[0]; {
-		case outcome.ErrorCode == kerr.InvalidRequiredAcks.Code:
-			return errNotKlamm
 		case outcome.ErrorCode == kerr.OffsetOutOfRange.Code:
 			return errOtherRecords
 		case outcome.ErrorCode != 0 && outcome.ErrorMessage != nil:

@@ -33,8 +33,8 @@ func Restore(ctx context.Context, opts Options, configs map[string]string) (Summ
 		return Summary{}, err
 	}
 	for _, step := range []func(context.Context) error{
-		r.choose, r.chooseAccess, r.survey, r.checkPartitions, r.setACLs, r.setConfigs, r.createTopics, r.copyRecords, r.trim,
-		r.warnOfExpiry, r.setGroups, r.warnOfMissingUsers, r.setQuotas,
+		r.choose, r.chooseAccess, r.checkCluster, r.survey, r.checkPartitions, r.setACLs, r.setConfigs, r.createTopics,
+		r.copyRecords, r.trim, r.warnOfExpiry, r.setGroups, r.warnOfMissingUsers, r.setQuotas,
 	} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
@@ -81,6 +81,18 @@ func (r *restore) choose(context.Context) error {
 	chosen := m.ends()
 	m.Groups = slices.DeleteFunc(m.Groups, func(g group) bool { return !g.keepOnly(chosen) })
 	return nil
+}
+
+// checkCluster refuses records for Kafka, which would itself do so only once the topics are made, and call them invalid.
+func (r *restore) checkCluster(ctx context.Context) error {
+	if !slices.ContainsFunc(r.manifest.parts(), func(p part) bool { return p.Bytes > 0 }) {
+		return nil
+	}
+	_, err := r.Admin.Leaderless(ctx) // Only klamm knows this question.
+	if errors.Is(err, client.ErrCannotTell) {
+		return errors.New("nothing was restored: only klamm can store records at given offsets; --no-records restores the rest")
+	}
+	return err
 }
 
 // survey finds what the cluster has already.

@@ -41,6 +41,20 @@ func TestMovingByBackupAndBackToTheOldClusterWorksAsPrinted(t *testing.T) {
 	m.follow("for side in")
 	m.from.awaitGroup("billing", "orders", m.from.highWatermarks("orders"))
 	must(t, same("the number of records in Kafka", len(m.from.readCommitted("orders")), 298+1-10+30))
+	m.checkKafkaGetsNoRecordsRestored()
+}
+
+// checkKafkaGetsNoRecordsRestored requires the refusal to come before any change, with a remedy that works.
+func (m *move) checkKafkaGetsNoRecordsRestored() {
+	m.t.Helper()
+	m.run("for n in 1 2; do echo $n | klamm produce later --profile new; done; klamm backup later --topic later --profile new")
+	if _, err := m.try("klamm restore later --profile old"); err == nil || !strings.Contains(err.Error(), "--no-records") {
+		m.t.Errorf("a restore of records into Kafka gives %v", err)
+	}
+	if topics := m.run("klamm topic list --profile old"); strings.Contains(topics, "later") {
+		m.t.Errorf("the refused restore has made its topic:\n%s", topics)
+	}
+	m.run("klamm restore later --no-records --profile old; klamm topic describe later --profile old")
 }
 
 func TestMovingByMirrorMakerAndBackToANewClusterWorksAsPrinted(t *testing.T) {
