@@ -23,8 +23,8 @@ import (
 type OpenTransaction = explain.OpenTransaction
 
 // OpenTransactions returns the transactions that are open in the partitions, in order of partition and then of offset.
-// So each partition's first is the one that readers of committed records wait for. It needs Kafka 3.0, and the right to
-// read the topics.
+// So each partition's first is the one that readers of committed records wait for. It needs the right to read the topics.
+// Before Kafka 3.0, each standing is unknown.
 func (a *Admin) OpenTransactions(ctx context.Context, partitions ...TopicPartition) ([]OpenTransaction, error) {
 	ctx, cancel := a.bound(ctx)
 	defer cancel()
