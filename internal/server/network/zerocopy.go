@@ -27,9 +27,6 @@ func newZeroCopy(conn net.Conn, progressed func()) *zeroCopy {
 	z := &zeroCopy{progressed: progressed}
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		z.socket, _ = tcp.SyscallConn() // Nil if it fails.
-		if peer, ok := tcp.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
-			z.stopPacing()
-		}
 	}
 	z.withSocket = z.sendUntilFull
 	z.withFile = func(fd uintptr) {

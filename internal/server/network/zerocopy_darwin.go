@@ -4,6 +4,3 @@ package network
 
 func (*zeroCopy) cork()   {}
 func (*zeroCopy) uncork() {}
-
-// stopPacing has nothing to do, since macOS has no BBR.
-func (*zeroCopy) stopPacing() {}

@@ -1,11 +1,6 @@
 package network
 
-import (
-	"strings"
-	"syscall"
-
-	"golang.org/x/sys/unix"
-)
+import "syscall"
 
 // cork holds back packets that are not full, so that headers travel with the records around them.
 func (z *zeroCopy) cork() { z.control(func(fd uintptr) { setCork(fd, 1) }) }
@@ -22,14 +17,4 @@ func (z *zeroCopy) control(f func(fd uintptr)) {
 // setCork changes only how bytes are packed, so a failure does no harm.
 func setCork(fd uintptr, on int) {
 	_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_CORK, on)
-}
-
-// stopPacing is for a peer on this host, where there is no network to spare. BBR spaces packets out with a timer,
-// which can cost more than the rest of sendfile. Reno does not, and every kernel has it. A failure costs only speed.
-func (z *zeroCopy) stopPacing() {
-	z.control(func(fd uintptr) {
-		if name, _ := unix.GetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION); strings.HasPrefix(name, "bbr") {
-			_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
-		}
-	})
 }
