@@ -37,7 +37,7 @@ func defaultLimits() limits {
 		checkpointBytesPerLog: 256 << 10,
 		maxCheckpointBytes:    256 << 20,
 		writeOutBytes:         1 << 20,
-		openFiles:             min(8192, max(64, vfs.DescriptorLimit()/4)),
+		openFiles:             min(1<<16, max(64, vfs.DescriptorLimit()/4)),
 	}
 }
 
