@@ -11,22 +11,23 @@ import (
 
 // report returns a suite's results as Markdown.
 func report(opts options, s suite, r results) string {
-	text := "Measured on " + harness.DescribeMachine()
+	var text strings.Builder
+	text.WriteString("Measured on " + harness.DescribeMachine())
 	for key := range r {
 		if key.system.isKafka() {
-			text += fmt.Sprintf(", beside Kafka %s (warmed for %v a node and %v a load)", rig.KafkaVersion, opts.jvmWarmup, opts.workloadWarmup)
+			fmt.Fprintf(&text, ", beside Kafka %s (warmed for %v a node and %v a load)", rig.KafkaVersion, opts.jvmWarmup, opts.workloadWarmup)
 			break
 		}
 	}
-	text += fmt.Sprintf(".\nMedians of %d rounds. By default a load lasts %v, with %d requests in flight.", opts.Rounds, opts.duration, opts.inFlight)
+	fmt.Fprintf(&text, ".\nMedians of %d rounds. By default a load lasts %v, with %d requests in flight.", opts.Rounds, opts.duration, opts.inFlight)
 	if opts.scale != 1 {
-		text += fmt.Sprintf(" The big inputs are %g times the size that the rows name.", opts.scale)
+		fmt.Fprintf(&text, " The big inputs are %g times the size that the rows name.", opts.scale)
 	}
-	text += "\n"
+	text.WriteString("\n")
 	for _, t := range s.tables {
-		text += r.table(t)
+		text.WriteString(r.table(t))
 	}
-	return text
+	return text.String()
 }
 
 // table leaves out the rows and columns in which nothing was measured.
