@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -85,7 +83,7 @@ func (r frameReader) size() (int, error) {
 // frame reads the rest of a frame. Unless keep is set, it is valid only until the next read.
 func (r frameReader) frame(size int, keep bool) (frame []byte, err error) {
 	if keep || size > r.Size() {
-		frame = uncleared(size)
+		frame = make([]byte, size)
 		_, err = io.ReadFull(r.Reader, frame) // A large read goes past the buffer, straight to the socket.
 	} else {
 		frame, err = r.borrow(size)
@@ -93,20 +91,7 @@ func (r frameReader) frame(size int, keep bool) (frame []byte, err error) {
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
-	if err != nil {
-		return nil, err
-	}
-	return frame, nil
-}
-
-// uncleared returns new memory that may not have been zeroed, which spares a large reply one pass over its bytes.
-// The size must be positive, and the caller must fill it all: it has no capacity beyond, so no old byte can then be seen.
-// Only a Builder hands out such memory. Its string is dropped at once, so nothing relies on those bytes staying the same.
-func uncleared(size int) []byte {
-	var b strings.Builder
-	b.Grow(size)
-	b.WriteByte(0)
-	return unsafe.Slice(unsafe.StringData(b.String()), size)
+	return frame, err
 }
 
 func (r frameReader) borrow(n int) ([]byte, error) {
