@@ -9,11 +9,19 @@ import (
 func (f osFile) Sync() error { return syncError(f.Name(), f.control(unix.Fdatasync)) }
 
 func (f osFile) WriteOut(pos, size int64) error {
-	err := f.control(func(fd int) error { return unix.SyncFileRange(fd, pos, size, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
-	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) { // Some sandboxes lack the call.
+	return syncError(f.Name(), f.control(func(fd int) error {
+		return writeOut(func(flags int) error { return unix.SyncFileRange(fd, pos, size, flags) })
+	}))
+}
+
+// writeOut succeeds where a sandbox refuses the call. The error cannot tell that from a lost write, since either may
+// have any number. But with no flags the call does nothing, so then only a refusal makes it fail.
+func writeOut(syncFileRange func(flags int) error) error {
+	err := syncFileRange(unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	if err == nil || errors.Is(err, unix.ENOSYS) || syncFileRange(0) != nil {
 		return nil
 	}
-	return syncError(f.Name(), err)
+	return err
 }
 
 // bypassCache sets O_DIRECT on the open file, since an open that is refused the flag may still create the file.
