@@ -108,7 +108,7 @@ func (s *Store) commit(r *round, logs []*Log, seal bool) (taken int, err error) 
 	if err = s.journal.write(r.buffer); !errors.Is(err, errJournalFull) && !errors.Is(err, ErrDiskFull) {
 		s.warn("cannot write the journal", err)
 	}
-	s.committer.linger.noteRound(appends, time.Since(began))
+	s.committer.linger.noteRound(appends, len(r.buffer), time.Since(began))
 	for _, m := range r.members {
 		m.journalled(err)
 	}

@@ -13,6 +13,8 @@ const (
 	minLinger, maxLinger = time.Millisecond, 10 * time.Millisecond
 	// After each wait in vain, twice as many rounds go without one, within these bounds.
 	minLingerRest, maxLingerRest = 4, 512
+	// A round of more bytes than this may be slow for its size alone, and to wait would save none of that time.
+	smallRoundBytes = 64 << 10
 )
 
 // linger holds a round back on a slow disk until most of the writers that the last one answered have sent again.
@@ -24,7 +26,7 @@ type linger struct {
 
 	// These are the committer's.
 	collected  int64            // The appends before the last round.
-	took       [4]time.Duration // The latest rounds. The quickest counts, since one stall makes no slow disk.
+	took       [4]time.Duration // The latest small rounds. The quickest counts, since one stall makes no slow disk.
 	until      time.Time
 	rest, left int // Rounds.
 }
@@ -36,11 +38,13 @@ func (g *linger) noteAppend() {
 }
 
 // noteRound comes before the round's writers are answered. The round was collected after so many appends.
-func (g *linger) noteRound(collected int64, took time.Duration) {
+func (g *linger) noteRound(collected int64, bytes int, took time.Duration) {
 	answered := collected - g.collected
 	g.collected, g.left = collected, max(0, g.left-1)
-	g.took = [...]time.Duration{took, g.took[0], g.took[1], g.took[2]}
-	if patience := min(slices.Min(g.took[:])/2, maxLinger); patience >= minLinger && g.left == 0 {
+	if bytes <= smallRoundBytes || g.took[3] == 0 { // At first, any round is better than none.
+		g.took = [...]time.Duration{took, g.took[0], g.took[1], g.took[2]}
+	}
+	if patience := min(took/2, slices.Min(g.took[:])/2, maxLinger); patience >= minLinger && g.left == 0 {
 		g.until = time.Now().Add(patience)
 		g.awaited.Store(g.appends.Load() + answered - answered/4)
 	}

@@ -3,6 +3,7 @@ package storage
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -63,4 +64,42 @@ func TestRoundsLingerOnlyWhereWritersGain(t *testing.T) {
 			t.Errorf("%s: an append took %.2f syncs, want %v to %v", name, got, c.least, c.most)
 		}
 	}
+}
+
+func TestLargeRoundsDoNotMakeAQuickDiskPassForSlow(t *testing.T) {
+	const writers, appends, size = 8, 15, 80 << 10
+	const syncTime, timePerAppend = 100 * time.Microsecond, time.Millisecond
+	withStore(t, defaultLimits(), func(f *fixture) {
+		var unsynced, busy atomic.Int64
+		f.onOp(memfs.OpSync, journalSuffix, func() error {
+			took := syncTime + time.Duration(unsynced.Swap(0))*timePerAppend
+			time.Sleep(took)
+			busy.Add(int64(took))
+			return nil
+		})
+		f.write(f.log("small", nil), sized(10))
+		began, batch := time.Now(), sized(size)
+		busy.Store(0)
+		var group sync.WaitGroup
+		for i := range writers {
+			l, synced, own := f.log(fmt.Sprint("t", i), nil), make(chan int64, 1), slices.Clone(batch)
+			l.OnSynced(func(offset int64) { synced <- offset })
+			group.Go(func() {
+				time.Sleep(time.Duration(i) * timePerAppend / 3)
+				for range appends {
+					time.Sleep(timePerAppend + time.Duration(i))
+					unsynced.Add(1)
+					if _, err := l.Append(own, 0); err != nil {
+						f.Error(err)
+						return
+					}
+					<-synced
+				}
+			})
+		}
+		group.Wait()
+		if share := float64(busy.Load()) / float64(time.Since(began)); share < 0.97 {
+			f.Errorf("with more to write than it can take, the disk was busy for %.2f of the time", share)
+		}
+	})
 }
