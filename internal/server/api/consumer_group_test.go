@@ -81,7 +81,9 @@ func TestAHeartbeatOnAConnectionThatItsMemberHasLeftMustBeSentAgain(t *testing.T
 		n.conn = n.Dial()
 		n.wantCode("on a newer one", join(), nil)
 		n.conn = older
-		n.wantCode("on the first again", join(), kerr.CoordinatorLoadInProgress)
-		n.wantCode("the retry", join(), nil)
+		for range 3 {
+			n.wantCode("on the first again", join(), kerr.CoordinatorLoadInProgress)
+		}
+		n.wantCode("the last retry", join(), nil)
 	})
 }

@@ -76,8 +76,8 @@ type modernMember struct {
 	aclRevision uint64   // That of its last heartbeat.
 	weighed     int
 
-	// These are the connections of its last heartbeat, and of one since then that was refused as perhaps late.
-	connection, doubtedConnection uint64
+	connection uint64 // The newest that it has used since it joined.
+	doubts     int    // How many heartbeats have been refused for coming on an older one.
 
 	session  machine.Timer
 	deadline machine.Timer // Runs while the group waits for it: to revoke or, if it is classic, to join or sync.

@@ -117,17 +117,18 @@ func (s *Shard) checkHeartbeat(in *MemberHeartbeat) error {
 
 // checkConnection refuses a heartbeat that may have been on its way since before the member's last. Its epoch need not
 // give it away, and it would free partitions that the member has been given since. Only a connection that the member
-// has given up on can bring one, so if the member is using it after all, the retry is let in.
+// has given up on can bring one. So if they keep coming, it is using those after all, as through a proxy with a pool.
 func (s *Shard) checkConnection(in *MemberHeartbeat) error {
+	const maxDoubts = 3
 	g := s.groups[in.Group]
 	if g == nil || g.kind() != Consumer {
 		return nil
 	}
 	m := g.modern.members[in.MemberID]
-	if m == nil || in.Connection >= m.connection || in.Connection == m.doubtedConnection {
+	if m == nil || in.Connection >= m.connection || m.doubts == maxDoubts {
 		return nil
 	}
-	m.doubtedConnection = in.Connection
+	m.doubts++
 	return wire.Errorf(kerr.CoordinatorLoadInProgress, "the member has used a newer connection, so this heartbeat may be late; send it again")
 }
 
@@ -210,7 +211,10 @@ func (c *modernGroup) answer(m *modernMember, in *MemberHeartbeat, owned partiti
 	} else if slices.Equal(owned, m.assigned) {
 		m.repeats = 0
 	}
-	m.shownEpoch, m.connection, m.doubtedConnection = in.Epoch, in.Connection, 0
+	m.shownEpoch = in.Epoch
+	if in.Connection > m.connection || in.Epoch == joinEpoch {
+		m.connection, m.doubts = in.Connection, 0
+	}
 	// A member that seems to have missed a reply is only told it again. This request may instead have been slow,
 	// and the member be using partitions that it does not mention.
 	missedReply := in.Epoch != joinEpoch && in.Epoch != m.epoch
