@@ -28,11 +28,11 @@ func (p Part) markdown() string { return "## " + p.Title + "\n\n" + p.Text }
 
 // Report returns a summary of the parts, and then each of them.
 func Report(parts []Part) string {
-	text := "# Benchmarks\n\n" + summary(parts)
+	blocks := []string{"# Benchmarks\n\n" + summary(parts)}
 	for _, p := range parts {
-		text += "\n" + p.markdown()
+		blocks = append(blocks, p.markdown())
 	}
-	return text
+	return strings.Join(blocks, "\n")
 }
 
 // Update puts the parts on the page, a new one at its end, and rewrites all that is read off the page.

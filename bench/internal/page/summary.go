@@ -11,17 +11,17 @@ import (
 func summary(parts []Part) string {
 	var rows [][]string
 	var allMet, all int
-	var failures string
+	var failures strings.Builder
 	for _, p := range parts {
 		met, total, misses := p.score()
 		if allMet, all = allMet+met, all+total; total > 0 {
 			rows = append(rows, []string{p.Title, fmt.Sprintf("%d of %d", met, total), strings.Join(misses, "<br>")})
 		}
 		if p.Failed {
-			failures += fmt.Sprintf(" **The suite %s did not finish.**", p.Name)
+			fmt.Fprintf(&failures, " **The suite %s did not finish.**", p.Name)
 		}
 	}
-	return fmt.Sprintf("%d of %d targets are met.%s\n", allMet, all, failures) +
+	return fmt.Sprintf("%d of %d targets are met.%s\n", allMet, all, &failures) +
 		harness.Markdown([]string{"Suite", "Met", "Missed, with the target in brackets"}, rows)
 }
 
