@@ -12,10 +12,10 @@ package accumulator
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"golang.org/x/sys/cpu"
 
@@ -60,7 +60,7 @@ type RecordAccumulator struct {
 	wallOffset atomic.Int64 // Added to Now, it gives nanoseconds since 1970.
 	closed     atomic.Bool
 	usedQueues atomic.Int64
-	topics     atomic.Pointer[map[string]*Topic]       // Copied on write.
+	topics     topicSet
 	stalled    atomic.Pointer[map[int32]time.Duration] // Since when each broker has not taken ready data. Copied on write.
 
 	// Every send reads the fields above, so those that change often keep to other cache lines.
@@ -91,25 +91,10 @@ func New(config Config) *RecordAccumulator {
 	a.dispatcher = newDispatcher(config.Notify)
 	a.unseen.logger = config.Logger
 	a.wallOffset.Store(a.start.UnixNano())
-	a.topics.Store(&map[string]*Topic{})
+	a.topics.inUse.Store(&map[string]*Topic{})
+	a.topics.idle = map[string]weak.Pointer[Topic]{}
 	a.stalled.Store(&map[int32]time.Duration{})
 	return a
-}
-
-// Topic returns the named topic, or nil before [RecordAccumulator.AddTopic].
-func (a *RecordAccumulator) Topic(name string) *Topic { return (*a.topics.Load())[name] }
-
-// AddTopic returns the named topic, which it makes on first use. It is kept for good, with its sequences.
-func (a *RecordAccumulator) AddTopic(name string) *Topic {
-	for {
-		old := a.topics.Load()
-		if t := (*old)[name]; t != nil {
-			return t
-		}
-		topics := maps.Clone(*old)
-		topics[name] = newTopic(a, name)
-		a.topics.CompareAndSwap(old, &topics)
-	}
 }
 
 // Close refuses new batches, releases those who wait for memory and ends all lingering.

@@ -20,6 +20,7 @@ type Backlog struct {
 
 	producer    stamp // The newest id and epoch, with sequence 0.
 	producerErr error
+	transactor  stamp // That of the latest transaction to send.
 
 	oldest, newest *ProducerBatch // Linked by age, and so by when they expire.
 	opened         uint64         // The number of the newest batch.
@@ -43,7 +44,7 @@ type flush struct {
 // NewBacklog returns the one backlog of an accumulator, and starts the goroutine for callbacks.
 func NewBacklog(a *RecordAccumulator, c *cluster.Cluster) *Backlog {
 	go a.dispatcher.run()
-	return &Backlog{acc: a, config: &a.config, cluster: c, snapshot: c.Snapshot(), producer: noStamp, waitingUntil: Never}
+	return &Backlog{acc: a, config: &a.config, cluster: c, snapshot: c.Snapshot(), producer: noStamp, transactor: noStamp, waitingUntil: Never}
 }
 
 // Woken has a value when there is news. Others who have news for the Sender may send on it, without blocking.
@@ -60,6 +61,7 @@ func (l *Backlog) Update(now time.Duration) {
 	l.readInbox(now)
 	if moved {
 		l.curtailDeposed()
+		l.shedTopics()
 	}
 	if expired := l.expire(now); expired || moved {
 		l.relistAll(now)

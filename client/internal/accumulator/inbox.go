@@ -68,6 +68,9 @@ func (l *Backlog) readInbox(now time.Duration) {
 
 	l.closed, l.active = in.closed, l.active || len(in.opened) > 0
 	for _, b := range in.opened {
+		if t := b.result.queue.topic; t.idle.Load() { // Its sequences are about to matter again.
+			a.AddTopic(t.name)
+		}
 		l.opened++
 		b.number = l.opened
 		l.link(b, l.newest)

@@ -14,6 +14,8 @@ type stamp struct {
 
 var noStamp = stamp{id: -1, sequence: -1, epoch: -1}
 
+func (s stamp) sameEpoch(other stamp) bool { return s.id == other.id && s.epoch == other.epoch }
+
 // advanced returns the stamp for the record that comes so many later. Sequences wrap to 0.
 func (s stamp) advanced(records int) stamp {
 	if s != noStamp {
@@ -32,7 +34,7 @@ func (l *Backlog) assignSequence(q *queue, b *ProducerBatch, now time.Duration) 
 		return true
 	}
 	if t := b.transaction; t != nil { // A gap fails it, and the next has a new epoch.
-		if q.next.id != t.producer.id || q.next.epoch != t.producer.epoch {
+		if l.transactor = t.producer; !q.next.sameEpoch(t.producer) {
 			q.next, q.gap, q.knownUntil = t.producer, false, 0
 		}
 	} else if (q.gap || q.next == noStamp) && !l.restartSequences(q) {
@@ -47,21 +49,25 @@ func (l *Backlog) assignSequence(q *queue, b *ProducerBatch, now time.Duration) 
 // restartSequences moves a queue with nothing in flight to an epoch that it has not used (KIP-360).
 // The epoch counts for each partition alone, so the others keep theirs.
 func (l *Backlog) restartSequences(q *queue) bool {
-	if l.producer == noStamp {
+	if l.leaveEpochOf(q); l.producer == noStamp {
 		return false
-	}
-	if q.next.id == l.producer.id && q.next.epoch == l.producer.epoch {
-		if l.producer.epoch == math.MaxInt16 {
-			l.producer = noStamp
-			return false
-		}
-		l.producer.epoch++
 	}
 	q.next, q.gap, q.knownUntil = l.producer, false, 0
 	for _, b := range q.batches {
 		b.stamp, b.keepsStamp = noStamp, false // They follow a batch that the broker refused, so it has none of them.
 	}
 	return true
+}
+
+// leaveEpochOf moves the producer on if the queue has used its epoch. After the last epoch, it needs a new id.
+func (l *Backlog) leaveEpochOf(q *queue) {
+	switch {
+	case l.producer == noStamp || !q.next.sameEpoch(l.producer):
+	case l.producer.epoch == math.MaxInt16:
+		l.producer = noStamp
+	default:
+		l.producer.epoch++
+	}
 }
 
 // NeedsProducerID reports whether nothing can be drained until [Backlog.SetProducerID].

@@ -15,6 +15,7 @@ type Topic struct {
 	name   string
 	layout atomic.Pointer[Layout]
 	sticky atomic.Pointer[queue] // Where keyless records go for now.
+	idle   atomic.Bool           // The accumulator has let go of it.
 
 	mu         sync.Mutex
 	queues     []*queue // Never shrinks, even if the topic is made again with fewer partitions.
@@ -40,7 +41,7 @@ func newTopic(a *RecordAccumulator, name string) *Topic {
 	return t
 }
 
-// Layout returns the latest layout, or nil before the first.
+// Layout returns the latest layout, or nil if there is none or it is outdated.
 func (t *Topic) Layout() *Layout { return t.layout.Load() }
 
 // SetLayout takes in what a snapshot says of the topic.
