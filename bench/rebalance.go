@@ -31,14 +31,8 @@ func (o *ownership) exchange(had, given []int32) error {
 	if o.even == settlingMembers {
 		return nil // The members are leaving.
 	}
-	for _, p := range had {
-		o.owned[p] = false
-	}
-	for _, p := range given {
-		if o.owned[p] {
-			return fmt.Errorf("partition %d has two owners", p)
-		}
-		o.owned[p] = true
+	if err := handOver(o.owned[:], had, given); err != nil {
+		return err
 	}
 	if len(had) == share {
 		o.even--
@@ -48,6 +42,20 @@ func (o *ownership) exchange(had, given []int32) error {
 	}
 	if o.even == settlingMembers {
 		close(o.settled)
+	}
+	return nil
+}
+
+// handOver frees the partitions that a member had, and takes those that it is given, which nobody else may own.
+func handOver(owned []bool, had, given []int32) error {
+	for _, p := range had {
+		owned[p] = false
+	}
+	for _, p := range given {
+		if owned[p] {
+			return fmt.Errorf("partition %d has two owners", p)
+		}
+		owned[p] = true
 	}
 	return nil
 }

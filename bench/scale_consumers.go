@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -94,14 +93,8 @@ func (g *consumerGroup) leave() error {
 func (g *consumerGroup) exchange(member int, had, given []int32) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, p := range had {
-		g.owned[p] = false
-	}
-	for _, p := range given {
-		if g.owned[p] {
-			return fmt.Errorf("partition %d has two owners", p)
-		}
-		g.owned[p] = true
+	if err := handOver(g.owned, had, given); err != nil {
+		return err
 	}
 	g.shares[member], g.held = len(given), g.held+len(given)-len(had)
 	if g.settled != nil && g.held == len(g.owned) && slices.Max(g.shares)-slices.Min(g.shares) <= 1 {
