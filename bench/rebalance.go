@@ -74,20 +74,12 @@ func (c *conn) takePart(ctx context.Context, topic string, o *ownership) error {
 			return err
 		}
 		req.MemberEpoch, req.RebalanceTimeoutMillis, req.SubscribedTopicNames, req.Topics = resp.MemberEpoch, -1, nil, nil
-		if resp.Assignment != nil {
-			var given []int32
-			confirmed := []kmsg.ConsumerGroupHeartbeatRequestTopic{}
-			for _, t := range resp.Assignment.Topics {
-				given = slices.Sorted(slices.Values(t.Partitions))
-				confirmed = append(confirmed, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: given})
+		if given, confirmed := assigned(resp); confirmed != nil && !slices.Equal(has, given) {
+			if err := o.exchange(has, given); err != nil {
+				return err
 			}
-			if !slices.Equal(has, given) {
-				if err := o.exchange(has, given); err != nil {
-					return err
-				}
-				has, req.Topics = given, confirmed
-				continue
-			}
+			has, req.Topics = given, confirmed
+			continue
 		}
 		select {
 		case <-time.After(time.Duration(resp.HeartbeatIntervalMillis) * time.Millisecond):
