@@ -68,10 +68,11 @@ linters:
         - name: var-naming
           arguments: [[], [], [{ skip-package-name-checks: true }]]
 
+    # Patterns match whole paths. So one that names a single folder is anchored, or it could match a folder above the checkout.
     depguard:
       rules:
         other-clients:
-          files: ["!$test", "!**/interop/**", "!**/bench/**"]
+          files: ["!$test", "!${config-path}/interop/**", "!${config-path}/bench/**"]
           deny:
             - { pkg: github.com/twmb/franz-go/pkg/kgo, desc: for tests only }
             - { pkg: github.com/twmb/franz-go/pkg/kadm, desc: for tests only }
@@ -84,7 +85,7 @@ linters:
           deny:
             - { pkg: github.com/klamm-io/klamm/internal, desc: every layer of the server counts with it }
         client-and-shared:
-          files: ["!$test", "**/client/**", "**/internal/inspect/*.go", "**/internal/recordtext/**", "**/internal/console/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/jaas/**", "**/internal/keystore/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/explain/**", "**/internal/plain/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/turns/**", "**/internal/regexpsize/**", "**/internal/checker/**", "**/internal/rig/**"]
+          files: ["!$test", "${config-path}/client/**", "**/internal/inspect/*.go", "**/internal/recordtext/**", "**/internal/console/**", "**/internal/transport/**", "**/internal/sasl/**", "**/internal/jaas/**", "**/internal/keystore/**", "**/internal/assign/**", "**/internal/record/**", "**/internal/wire/**", "**/internal/explain/**", "**/internal/plain/**", "**/internal/memnet/**", "**/internal/notify/**", "**/internal/turns/**", "**/internal/regexpsize/**", "**/internal/checker/**", "**/internal/rig/**"]
           deny:
             - { pkg: github.com/klamm-io/klamm/internal/server, desc: the client and shared packages never import the server }
             - { pkg: github.com/klamm-io/klamm/broker, desc: the client and shared packages never import the server }
@@ -97,7 +98,7 @@ linters:
             - { pkg: github.com/klamm-io/klamm/internal/cli, desc: imports point down }
             - { pkg: github.com/klamm-io/klamm/internal/console, desc: imports point down }
         broker:
-          files: ["!$test", "**/broker/**", "**/brokertest/**"]
+          files: ["!$test", "${config-path}/broker/**", "${config-path}/brokertest/**"]
           deny:
             - { pkg: github.com/klamm-io/klamm/internal/cli, desc: imports point down }
             - { pkg: github.com/klamm-io/klamm/internal/console, desc: imports point down }
