@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -14,11 +15,6 @@ import (
 
 // restingInterval is both brokers' default for the heartbeats of a KIP-848 group in which nothing happens.
 const restingInterval = 5 * time.Second
-
-var (
-	consumerForms = twice("KIP-848 group forms", elapsed)
-	consumerGrows = twice("KIP-848 group gains one", elapsed)
-)
 
 // consumerGroup is a KIP-848 group, as its members see it.
 type consumerGroup struct {
@@ -33,25 +29,6 @@ type consumerGroup struct {
 	shares  []int         // By member.
 	held    int           // The sum of those.
 	settled chan struct{} // Closed, and then nil, when every partition has an owner and all shares are even.
-}
-
-// consumerRebalances forms a group, and has one more member join once that is at rest. That takes long
-// and follows the heartbeats more than the size, so only the larger group does it.
-func consumerRebalances(ctx context.Context, t sizedTrial) error {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	g, conns, err := t.newConsumerGroup(ctx, t.count+1, t.count*partitionsOfMember)
-	if err != nil {
-		return err
-	}
-	err = t.timeOnce(consumerForms, func() error { return g.add(conns[:t.count]) })
-	if err == nil && t.size == memberCounts[1] {
-		if t.scale >= 1 { // A shrunk run is a quick one.
-			g.resting.Wait()
-		}
-		err = t.timeOnce(consumerGrows, func() error { return g.add(conns[t.count:]) })
-	}
-	return errors.Join(err, g.leave())
 }
 
 // newConsumerGroup creates the trial's topic, and connects members that have yet to join.
@@ -100,6 +77,20 @@ func (g *consumerGroup) exchange(member int, had, given []int32) error {
 	if g.settled != nil && g.held == len(g.owned) && slices.Max(g.shares)-slices.Min(g.shares) <= 1 {
 		close(g.settled)
 		g.settled = nil
+	}
+	return nil
+}
+
+// handOver frees the partitions that a member had, and takes those that it is given, which nobody else may own.
+func handOver(owned []bool, had, given []int32) error {
+	for _, p := range had {
+		owned[p] = false
+	}
+	for _, p := range given {
+		if owned[p] {
+			return fmt.Errorf("partition %d has two owners", p)
+		}
+		owned[p] = true
 	}
 	return nil
 }
