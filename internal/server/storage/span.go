@@ -8,6 +8,9 @@ import (
 	"github.com/klamm-io/klamm/internal/record"
 )
 
+// largeSpanBytes is Linux's default read-ahead.
+const largeSpanBytes = 128 << 10
+
 // span is a run of whole batches in one segment.
 type span struct {
 	view
@@ -17,11 +20,18 @@ type span struct {
 	layout    uint64 // The log's.
 }
 
-// shorten ends the span at the last batch that fits.
+// shorten ends the span at the last batch that fits, or a large one at the last index entry. Reading the headers
+// that follow would spoil the kernel's read-ahead, since they lie far ahead of what has been sent.
 func (s *span) shorten(maxBytes int64, atLeastOne bool) error {
 	bound, start := s.from+maxBytes, s.from
 	if maxBytes > seekWindow {
-		start = max(start, s.floor(func(e indexEntry) bool { return e.pos <= bound }).pos)
+		entry := s.floor(func(e indexEntry) bool { return e.pos <= bound })
+		if entry.pos-s.from >= max(largeSpanBytes, maxBytes/2) {
+			s.to, s.next = entry.pos, entry.offset
+			s.leaveHint()
+			return nil
+		}
+		start = max(start, entry.pos)
 	}
 	return s.endAt(start, func(b record.Batch, pos int64) bool {
 		return pos+int64(b.Size()) > bound && (pos > s.from || !atLeastOne)
@@ -38,11 +48,16 @@ func (s *span) endAt(start int64, tooMuch func(header record.Batch, pos int64) b
 		return full || pos >= last
 	})
 	if err == nil && full && s.to > s.from {
-		s.log.mu.Lock()
-		defer s.log.mu.Unlock()
-		s.log.hints.add(s.segment, s.next, s.to)
+		s.leaveHint()
 	}
 	return err
+}
+
+// leaveHint saves the read that follows this one its search.
+func (s *span) leaveHint() {
+	s.log.mu.Lock()
+	defer s.log.mu.Unlock()
+	s.log.hints.add(s.segment, s.next, s.to)
 }
 
 // Len implements [wire.Records].
