@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/klamm-io/klamm/internal/rig"
@@ -21,11 +22,16 @@ func (r *runner) runProfiled(ctx context.Context, w workload, t *trial) error {
 	if err := os.MkdirAll(r.profileDir, 0o755); err != nil {
 		return err
 	}
-	stop, err := startPerf(filepath.Join(r.profileDir, fmt.Sprintf("%s.%s.%s.perf", r.suite, w, t.system)), t.broker.pids())
+	pids := t.broker.pids()
+	stop, err := startPerf(filepath.Join(r.profileDir, fmt.Sprintf("%s.%s.%s.perf", r.suite, w, t.system)), pids)
 	if err != nil {
 		return fmt.Errorf("start perf: %w", err)
 	}
-	return errors.Join(t.run(ctx, w), stop())
+	err = t.run(ctx, w)
+	if stopErr := stop(); slices.Equal(pids, t.broker.pids()) { // A restart ends the profile, and perf with a signal.
+		err = errors.Join(err, stopErr)
+	}
+	return err
 }
 
 // startPerf returns once perf is recording. It records for as long as its command runs, which is a cat: that shows
