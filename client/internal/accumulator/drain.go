@@ -168,7 +168,8 @@ func (l *Backlog) Drain(batches []*ProducerBatch, from *Broker, now time.Duratio
 				room = anyRoom
 			}
 			bytes, fits := q.closeIfFits(b, room)
-			if !fits || l.config.Idempotent && !l.assignSequence(q, b, now) || b.transaction != nil && !b.transaction.depart() {
+			// A transaction that makes no request leaves its epoch to the next, so it must spend no sequence.
+			if !fits || b.transaction != nil && !b.transaction.depart() || l.config.Idempotent && !l.assignSequence(q, b, now) {
 				break
 			}
 			l.launch(q, b, from, now)
