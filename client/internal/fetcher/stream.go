@@ -76,6 +76,13 @@ func (s *Stream) Hold(held bool) {
 	}
 }
 
+// Retired reports whether the stream has ended for good, because its partition was given up or moved.
+func (s *Stream) Retired() bool {
+	s.fetcher.mu.Lock()
+	defer s.fetcher.mu.Unlock()
+	return s.retired
+}
+
 func (s *Stream) active() bool { return !s.paused && !s.held && !s.retired }
 
 func (s *Stream) readable() bool {

@@ -21,7 +21,9 @@ func (p *Processor) Drain(ctx context.Context, partitions []cluster.TopicPartiti
 	var tracks []*track
 	p.mu.Lock()
 	for _, tp := range partitions {
-		tracks = append(tracks, p.tracks[tp]...)
+		for _, t := range p.tracks[tp] {
+			tracks, p.leaving[t] = append(tracks, t), tp
+		}
 	}
 	p.mu.Unlock()
 

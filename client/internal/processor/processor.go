@@ -43,6 +43,8 @@ type Stream interface {
 	Finish(next int64)
 	// Hold stops or restarts the stream's records.
 	Hold(held bool)
+	// Retired reports whether the stream has ended for good. The records that were last taken may still be added.
+	Retired() bool
 }
 
 // Config holds the settings of a [Processor]. It has no defaults, and its functions must not block.
@@ -65,7 +67,8 @@ type Processor struct {
 
 	mu       sync.Mutex
 	tracks   map[cluster.TopicPartition][]*track
-	lanes    map[laneKey]*list.List // Of *job. Only the first of a lane may run.
+	leaving  map[*track]cluster.TopicPartition // Those that were given to Drain.
+	lanes    map[laneKey]*list.List            // Of *job. Only the first of a lane may run.
 	ready    jobHeap
 	arrivals uint64
 	running  int
@@ -79,7 +82,7 @@ type Processor struct {
 func New(ctx context.Context, cfg Config) *Processor {
 	return &Processor{
 		cfg: cfg, ctx: context.WithoutCancel(ctx),
-		tracks: map[cluster.TopicPartition][]*track{}, lanes: map[laneKey]*list.List{},
+		tracks: map[cluster.TopicPartition][]*track{}, leaving: map[*track]cluster.TopicPartition{}, lanes: map[laneKey]*list.List{},
 	}
 }
 
@@ -89,6 +92,7 @@ func (p *Processor) Add(tp cluster.TopicPartition, stream Stream, records []Reco
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := p.track(tp, stream)
+	p.forgetLeavers(t)
 	if p.err != nil || t.closed() {
 		return
 	}
@@ -116,6 +120,19 @@ func (p *Processor) track(tp cluster.TopicPartition, stream Stream) *track {
 	t := newTrack(p.ctx, stream)
 	p.tracks[tp] = append(slices.DeleteFunc(tracks, func(old *track) bool { return old.jobs.Len() == 0 }), t)
 	return t
+}
+
+// forgetLeavers drops drained tracks. Each must stay for as long as records of its stream may come, to refuse them.
+func (p *Processor) forgetLeavers(except *track) {
+	for t, tp := range p.leaving {
+		if t == except || t.jobs.Len() > 0 || !t.stream.Retired() {
+			continue
+		}
+		delete(p.leaving, t)
+		if p.tracks[tp] = slices.DeleteFunc(p.tracks[tp], func(other *track) bool { return other == t }); len(p.tracks[tp]) == 0 {
+			delete(p.tracks, tp)
+		}
+	}
 }
 
 func (p *Processor) enterLane(tp cluster.TopicPartition, j *job) {
