@@ -53,6 +53,34 @@ func TestProducerForgetsIdleTopicsAndLosesNoRecordWhenItComesBack(t *testing.T) 
 	})
 }
 
+// dawdler keeps the send of a record with a key waiting, when it has found its topic and not yet joined a batch.
+type dawdler struct{ meanwhile func() }
+
+func (d *dawdler) Partition(r client.Record, _ client.TopicLayout) (client.Partition, error) {
+	if r.Key != nil {
+		d.meanwhile()
+	}
+	return client.Partition{}, nil
+}
+
+func TestSendThatOutlastsItsTopicMakesNoLaterRecordADuplicate(t *testing.T) {
+	slow := new(dawdler)
+	producerOnNode(t, 1, client.ProducerConfig{Connection: soonIdle, Partitioner: slow}, func(t *testing.T, r *producerRig) {
+		r.machine.CreateTopic("busy", 1, nil) // It stays in use, so that only "t" can move the epoch.
+		slow.meanwhile = func() {
+			for range 30 {
+				r.stored(r.Send(t.Context(), client.Record{Topic: "busy"}))
+				producerPause(time.Second)
+			}
+			runtime.GC()
+		}
+		r.stored(r.Send(t.Context(), client.Record{Topic: "t", Key: []byte("k"), Value: []byte("a")}))
+		slow.meanwhile()
+		r.stored(r.to(0, "b"))
+		r.wantValues(0, "a", "b")
+	})
+}
+
 func TestTransactionsKeepTheSequencesOfAnIdleTopicWhileTheirEpochLasts(t *testing.T) {
 	transactionTest(t, 1, func(t *testing.T, w *transactionWorld) {
 		w.CreateTopic("other", 1, nil)
