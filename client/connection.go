@@ -63,7 +63,7 @@ type Connection struct {
 
 	// MetadataMaxIdle is how long a topic counts as in use after it was last used. The default is
 	// 5 minutes, and the least is 5 s. A producer then forgets the topic, unless it has written to
-	// it in its current transactional epoch, which before Kafka 4 lasts as long as the producer.
+	// it in its current transactional epoch, which before Kafka 4 may last as long as the producer.
 	MetadataMaxIdle time.Duration
 
 	// RebootstrapAfter is how long metadata may be unobtainable before the client forgets the
