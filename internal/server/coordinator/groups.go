@@ -47,7 +47,7 @@ func NewGroups(opts Options) *Groups {
 		MaxOffsetMetadataBytes: opts.Config.OffsetMetadataMaxBytes,
 		Consumer:               opts.Config.ConsumerGroups,
 		MaxShareSize:           opts.Config.ShareGroups.MaxSize,
-		// The reply waits for its commit. The call to the share coordinator then has a time limit, and so has its write.
+		// Time for a slow commit and two slow calls. A deletion that takes longer may fail, but spares those who join.
 		DeletionTimeout: opts.Config.OffsetsCommitTimeout + 2*opts.Config.ShareGroups.WriteTimeout,
 		Settings:        opts.Config.Group,
 	}
@@ -62,7 +62,7 @@ func onlyReads(input any) bool {
 	case *group.Heartbeat, *group.FetchOffsets, *group.Describe, *group.DescribeModern, *group.Explain, *group.List, *group.TakeCensus:
 		return true
 	case *group.CheckShareGroup:
-		return !in.Create
+		return !in.Create && !in.Commit
 	}
 	return false
 }
@@ -147,14 +147,16 @@ func (g *Groups) CheckShareGroup(ctx context.Context, id string, create bool) er
 
 // Delete removes an empty group. For a share group, it first calls deleteShareState.
 func (g *Groups) Delete(ctx context.Context, id string, deleteShareState func(context.Context, string) error) error {
-	_, err := ask[any](ctx, g.runtime, id, &group.Delete{Group: id})
+	var nonce [16]byte
+	_, _ = rand.Read(nonce[:]) // It never fails.
+	_, err := ask[any](ctx, g.runtime, id, &group.Delete{Group: id, Nonce: nonce})
 	if !errors.Is(err, group.ErrShareState) {
 		return err
 	}
 	if err := deleteShareState(ctx, id); err != nil {
 		return err
 	}
-	_, err = ask[any](ctx, g.runtime, id, &group.Delete{Group: id, ShareStateGone: true})
+	_, err = ask[any](ctx, g.runtime, id, &group.Delete{Group: id, Nonce: nonce, ShareStateGone: true})
 	return err
 }
 

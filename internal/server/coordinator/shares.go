@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/server/controller"
 	"github.com/klamm-io/klamm/internal/server/coordinator/machine"
+	"github.com/klamm-io/klamm/internal/server/group"
 	"github.com/klamm-io/klamm/internal/server/metadata"
 	"github.com/klamm-io/klamm/internal/server/peer"
 	"github.com/klamm-io/klamm/internal/server/share"
@@ -18,15 +20,21 @@ import (
 // membersTimeout bounds the question to the group coordinator, which holds up the saves of the same call.
 const membersTimeout = time.Second
 
+// maxChangeTries lets an alter or a delete outlast the saves that follow the last member's leaving.
+const maxChangeTries = 5
+
+var errStateInUse = wire.Errorf(kerr.CoordinatorNotAvailable,
+	"the share group has no members, but its progress is still changing; stop its consumers, and try again")
+
 var errNoMembers = wire.Errorf(kerr.GroupIDNotFound,
 	"the share group has no members, so it does not begin on a new topic; a consumer must join the group before it fetches")
 
 // CreateTopic creates a topic that the broker itself needs, unless it exists. It returns once the node's image has it.
 type CreateTopic func(context.Context, controller.NewTopic) error
 
-// Shares is the share coordinator. Package share describes its requests and their replies. Any broker takes them,
-// and passes them to the one that has the group. A request that fails is COORDINATOR_NOT_AVAILABLE, and may or may
-// not have taken effect.
+// Shares is the share coordinator. Package share describes its requests and their replies. A broker
+// passes them to the one that has the group. A request that fails there is COORDINATOR_NOT_AVAILABLE, and may or
+// may not have taken effect.
 type Shares struct {
 	runtime     *runtime
 	groups      *Groups
@@ -35,6 +43,7 @@ type Shares struct {
 
 	sync     *peer.Method[*share.Sync, share.Synced]
 	describe *peer.Method[*share.Describe, []share.Progress]
+	watch    *peer.Method[*share.Watch, share.Mark]
 	alter    *peer.Method[*share.Alter, []error]
 	delete   *peer.Method[*share.Delete, [][16]byte]
 	members  *peer.Method[string, struct{}]
@@ -58,6 +67,9 @@ func NewShares(opts Options, groups *Groups, createTopic CreateTopic) *Shares {
 		runtime: r, groups: groups, createTopic: createTopic, timeout: settings.commitTimeout,
 		describe: peer.NewMethod(opts.Brokers, "DescribeShareState", func(ctx context.Context, in *share.Describe) ([]share.Progress, error) {
 			return ask[[]share.Progress](ctx, r, in.Group, in)
+		}),
+		watch: peer.NewMethod(opts.Brokers, "WatchShareState", func(ctx context.Context, in *share.Watch) (share.Mark, error) {
+			return ask[share.Mark](ctx, r, in.Group, in)
 		}),
 		alter: peer.NewMethod(opts.Brokers, "AlterShareState", func(ctx context.Context, in *share.Alter) ([]error, error) {
 			return ask[[]error](ctx, r, in.Group, in)
@@ -140,20 +152,48 @@ func (s *Shares) Describe(ctx context.Context, group string) ([]share.Progress, 
 	return callShareOwner(ctx, s, s.describe, group, &share.Describe{Group: group})
 }
 
-// Alter sets start offsets, and returns the outcome of each.
+// Alter sets start offsets of an empty group that this node coordinates, and returns the outcome of each.
 func (s *Shares) Alter(ctx context.Context, in *share.Alter) ([]error, error) {
 	if err := s.ensureTopic(ctx); err != nil {
 		return nil, err
 	}
-	return callShareOwner(ctx, s, s.alter, in.Group, in)
+	return changeIfEmpty(ctx, s, &group.CheckShareGroup{Group: in.Group, Create: true, Commit: true}, s.alter,
+		func(mark share.Mark) *share.Alter {
+			return &share.Alter{Group: in.Group, Starts: in.Starts, Mark: mark}
+		})
 }
 
-// Delete removes states, and returns the topics that had any.
+// Delete removes states of an empty group that this node coordinates, and returns the topics that had any.
 func (s *Shares) Delete(ctx context.Context, in *share.Delete) ([][16]byte, error) {
 	if !s.hasTopic() {
 		return nil, nil
 	}
-	return callShareOwner(ctx, s, s.delete, in.Group, in)
+	return changeIfEmpty(ctx, s, &group.CheckShareGroup{Group: in.Group, Commit: true}, s.delete,
+		func(mark share.Mark) *share.Delete {
+			return &share.Delete{Group: in.Group, Topics: in.Topics, All: in.All, Mark: mark}
+		})
+}
+
+// changeIfEmpty takes a mark, checks that the group is empty, and then asks for a change under that mark.
+// In this order, a member either fails the check or ends the mark with its first use of the state.
+func changeIfEmpty[Request, Reply any](
+	ctx context.Context, s *Shares, check *group.CheckShareGroup, method *peer.Method[Request, Reply], change func(share.Mark) Request,
+) (none Reply, _ error) {
+	for range maxChangeTries {
+		watch := &share.Watch{Group: check.Group}
+		_, _ = rand.Read(watch.Fresh[:]) // It never fails.
+		mark, err := callShareOwner(ctx, s, s.watch, check.Group, watch)
+		if err != nil {
+			return none, err
+		}
+		if _, err := ask[any](ctx, s.groups.runtime, check.Group, check); err != nil {
+			return none, err
+		}
+		if reply, err := callShareOwner(ctx, s, method, check.Group, change(mark)); !errors.Is(err, kerr.FencedStateEpoch) {
+			return reply, err
+		}
+	}
+	return none, errStateInUse
 }
 
 // DeleteGroup removes all the states of a group.
@@ -193,8 +233,8 @@ func callShareOwner[Request, Reply any](
 		reply, err = method.Call(ctx, owner, in)
 	}
 	switch {
-	case err == nil:
-		return reply, nil
+	case err == nil, errors.Is(err, kerr.FencedStateEpoch): // That is for changeIfEmpty.
+		return reply, err
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		err = errors.New("it did not answer within share.coordinator.write.timeout.ms")
 	}

@@ -157,7 +157,7 @@ type member struct {
 func (c *trial) heartbeat(epoch int32) {
 	c.t.Helper()
 	c.Await("the heartbeat", func() error {
-		conn := c.dial(coordinator)
+		conn := c.dial(c.Coordinator(workers))
 		defer conn.Close()
 		return kerr.ErrorForCode(nodetest.Ask[*kmsg.ShareGroupHeartbeatResponse](conn, &kmsg.ShareGroupHeartbeatRequest{
 			Version: 1, GroupID: workers, MemberID: "member", MemberEpoch: epoch, SubscribedTopicNames: []string{jobs},

@@ -101,6 +101,7 @@ type Delete struct {
 	Group string
 	// ShareStateGone says that a share group's delivery state has been deleted. Until then the reply is [ErrShareState].
 	ShareStateGone bool
+	Nonce          [16]byte // Random, and the same in both steps of one deletion.
 }
 
 // ErrShareState asks for a share group's delivery state to be deleted first, so that a failure cannot orphan it.
@@ -115,9 +116,13 @@ func (s *Shard) delete(in *Delete) error {
 	if g.hasMembers() {
 		return g.errNotEmpty()
 	}
-	if g.kind() == Share && !in.ShareStateGone {
-		g.modern.closedUntil = s.turn.Now.Add(s.config.DeletionTimeout)
+	switch c := g.modern; {
+	case g.kind() != Share:
+	case !in.ShareStateGone:
+		c.closedUntil, c.closedBy = s.turn.Now.Add(s.config.DeletionTimeout), in
 		return ErrShareState
+	case c.closedBy == nil || c.closedBy.Nonce != in.Nonce: // It may have state again, which would be orphaned.
+		return wire.Errorf(kerr.CoordinatorLoadInProgress, "the deletion of share group %q was interrupted; try again", g.id)
 	}
 	g.dropOffsets(anyTopic, func(TopicPartition, committed) bool { return true })
 	for id := range g.pending {

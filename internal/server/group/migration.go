@@ -27,8 +27,11 @@ func (s *Shard) modernGroupOrDraft(id string, kind Type) (*modernGroup, error) {
 		return nil, err
 	case g.modern != nil && s.turn.Now.Before(g.modern.closedUntil):
 		return nil, wire.Errorf(kerr.CoordinatorLoadInProgress, "share group %q is being deleted; try again", id)
-	case g.modern != nil || kind == Share && s.groups[id] != nil:
+	case g.modern != nil:
+		g.modern.closedBy = nil
 		return g.modern, g.checkType(kind)
+	case kind == Share && s.groups[id] != nil:
+		return nil, g.checkType(kind)
 	}
 	c := newModernGroup(g, kind)
 	c.epoch = max(g.generation, 1) // Zero is the epoch with which members join.

@@ -50,6 +50,7 @@ type modernGroup struct {
 	noTarget   error     // Why the last attempt made none.
 
 	closedUntil time.Time // Before this, a share group's delivery state may be being deleted.
+	closedBy    *Delete   // The last deletion to begin, unless the group has been used since.
 }
 
 type sharedPattern struct {

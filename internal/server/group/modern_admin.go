@@ -51,6 +51,8 @@ func (s *Shard) describeModern(in *DescribeModern) (ModernDescription, error) {
 type CheckShareGroup struct {
 	Group  string
 	Create bool // If no group has the id, make an empty share group.
+	// Commit has the reply wait for a write, so that it cannot come from a coordinator that has been replaced.
+	Commit bool
 }
 
 func (s *Shard) checkShareGroup(in *CheckShareGroup) error {
@@ -68,6 +70,9 @@ func (s *Shard) checkShareGroup(in *CheckShareGroup) error {
 	c.install()
 	if len(c.members) > 0 {
 		return c.group.errNotEmpty()
+	}
+	if in.Commit {
+		c.writeEpoch()
 	}
 	return nil
 }

@@ -140,8 +140,12 @@ func TestSilenceAnswersEveryCallAndLeavesNothingBehind(t *testing.T) {
 			w.shard.EndTransaction(id, true)
 		}
 		w.advance(24 * time.Hour)
-		w.run("delete state-gone") // A share group does not expire.
-		w.run("delete state-gone group=h")
+		for _, id := range []string{"g", "h"} { // A share group does not expire.
+			if g := w.shard.groups[id]; g != nil && g.kind() == Share {
+				w.run("delete group=" + id)
+			}
+			w.run("delete state-gone group=" + id)
+		}
 		w.advance(time.Hour)
 		if len(w.waiting) > 0 || len(w.shard.groups) > 0 || !w.shard.Deadline().IsZero() {
 			t.Fatalf("left calls %v, groups %v and a deadline of %v", w.waiting, w.shard.list(), w.shard.Deadline())

@@ -123,7 +123,7 @@ func (w *world) run(line string) {
 	case "describe-consumer", "describe-share":
 		w.call(nil, c.verb, &DescribeModern{Group: c.group(), Type: Type(strings.TrimPrefix(c.verb, "describe-"))})
 	case "check-share":
-		w.call(nil, c.verb, &CheckShareGroup{Group: c.group(), Create: slices.Contains(c.words, "create")})
+		w.call(nil, c.verb, &CheckShareGroup{Group: c.group(), Create: slices.Contains(c.words, "create"), Commit: slices.Contains(c.words, "commit")})
 	case "advance":
 		w.advance(must(time.ParseDuration(c.words[0])))
 	case "reload":
@@ -149,7 +149,9 @@ func (w *world) run(line string) {
 	case "describe":
 		w.call(nil, c.verb, &Describe{Group: c.group()})
 	case "delete":
-		w.call(nil, c.verb, &Delete{Group: c.group(), ShareStateGone: slices.Contains(c.words, "state-gone")})
+		w.call(nil, c.verb, &Delete{
+			Group: c.group(), ShareStateGone: slices.Contains(c.words, "state-gone"), Nonce: [16]byte{byte(c.number("nonce", 0))},
+		})
 	default:
 		w.runClient(c)
 	}

@@ -39,7 +39,7 @@ type Config struct {
 
 	Consumer     config.ConsumerGroups
 	MaxShareSize int // group.share.max.size
-	// DeletionTimeout is the longest from a reply of [ErrShareState] until that state is gone, if it goes.
+	// DeletionTimeout is how long nobody may join after a reply of [ErrShareState].
 	DeletionTimeout time.Duration
 	// Settings returns those of a group that has the given overrides.
 	Settings func(overrides map[string]string) config.Group

@@ -29,6 +29,7 @@ type Standing struct {
 type Alter struct {
 	Group  string
 	Starts []Start
+	Mark   Mark
 }
 
 // Start is a new start offset. NoOffset leaves the choice to share.auto.offset.reset.
@@ -42,6 +43,7 @@ type Delete struct {
 	Group  string
 	Topics [][16]byte
 	All    bool
+	Mark   Mark
 }
 
 func (s *Shard) census() []Standing {
@@ -64,7 +66,10 @@ func (s *Shard) describe(group string) []Progress {
 }
 
 // alter does not ask that the topics exist, since this node may have yet to hear of them.
-func (s *Shard) alter(in *Alter) []error {
+func (s *Shard) alter(in *Alter) ([]error, error) {
+	if err := s.spend(in.Group, in.Mark); err != nil {
+		return nil, err
+	}
 	errs := make([]error, len(in.Starts))
 	s.reserve(in.Group, len(in.Starts))
 	for i, start := range in.Starts {
@@ -74,10 +79,13 @@ func (s *Shard) alter(in *Alter) []error {
 			s.write(in.Group, start.ID, st)
 		}
 	}
-	return errs
+	return errs, nil
 }
 
-func (s *Shard) delete(in *Delete) (topics [][16]byte) {
+func (s *Shard) delete(in *Delete) (topics [][16]byte, err error) {
+	if err := s.spend(in.Group, in.Mark); err != nil {
+		return nil, err
+	}
 	named := make(map[[16]byte]bool, len(in.Topics))
 	for _, topic := range in.Topics {
 		named[topic] = true
@@ -85,5 +93,5 @@ func (s *Shard) delete(in *Delete) (topics [][16]byte) {
 	for _, id := range s.removeIf(in.Group, func(id PartitionID) bool { return in.All || named[id.Topic] }) {
 		topics = append(topics, id.Topic)
 	}
-	return slices.Compact(topics)
+	return slices.Compact(topics), nil
 }

@@ -20,10 +20,11 @@ var errTooManyStates = wire.Errorf(kerr.PolicyViolation,
 	"the group's coordinator partition holds %d share partitions, which is the limit; delete unused share groups", maxStates)
 
 // Shard is the [machine.Machine] for one partition of the share state topic. Its inputs are pointers to
-// [Sync], [Describe], [TakeCensus], [Alter] and [Delete].
+// [Sync], [Describe], [TakeCensus], [Watch], [Alter] and [Delete].
 type Shard struct {
 	groups map[string]map[PartitionID]stored
 	topics map[groupTopic]topicStates
+	marks  map[string]Mark // By group.
 	states int
 	bytes  int
 	peak   machine.Peak
@@ -51,7 +52,9 @@ type topicStates struct{ count, firstSize int32 }
 
 // NewShard returns a shard with no state.
 func NewShard() *Shard {
-	return &Shard{groups: make(map[string]map[PartitionID]stored), topics: make(map[groupTopic]topicStates)}
+	return &Shard{
+		groups: make(map[string]map[PartitionID]stored), topics: make(map[groupTopic]topicStates), marks: make(map[string]Mark),
+	}
 }
 
 // Step implements [machine.Machine].
@@ -69,10 +72,14 @@ func (s *Shard) Step(turn *machine.Turn, call machine.Call, input any) {
 		turn.Reply(call, s.describe(in.Group), nil)
 	case *TakeCensus:
 		turn.Reply(call, s.census(), nil)
+	case *Watch:
+		turn.Reply(call, s.watch(in), nil)
 	case *Alter:
-		turn.Reply(call, s.alter(in), nil)
+		errs, err := s.alter(in)
+		turn.Reply(call, errs, err)
 	case *Delete:
-		turn.Reply(call, s.delete(in), nil)
+		topics, err := s.delete(in)
+		turn.Reply(call, topics, err)
 	default:
 		panic(fmt.Sprintf("share: input of unknown type %T", input))
 	}

@@ -1,9 +1,11 @@
 package share
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -54,7 +56,7 @@ func (w *world) step(input any) (reply any) {
 	turn := machine.Turn{Memory: machine.Account{Budget: w.budget}}
 	turn.Begin(t0, w.image, 1<<20)
 	w.shard.Step(&turn, 1, input)
-	w.check(turn.End(w.append, func(r machine.Reply) { reply = r.Value }))
+	w.check(turn.End(w.append, func(r machine.Reply) { reply = cmp.Or[any](r.Err, r.Value) }))
 	replayed := NewShard()
 	for _, key := range slices.Sorted(maps.Keys(w.log)) {
 		w.check(replayed.Replay(record.Record{Key: []byte(key), Value: w.log[key]}))
@@ -62,6 +64,12 @@ func (w *world) step(input any) (reply any) {
 	equal(w.T, "the replayed states", []any{replayed.groups, replayed.topics, replayed.states}, []any{w.shard.groups, w.shard.topics, w.shard.states})
 	equal(w.T, "the replayed bytes", replayed.Bytes(), w.shard.Bytes())
 	return reply
+}
+
+// watched makes a change whose mark is the zero one.
+func (w *world) watched(change any) {
+	w.step(&Watch{Group: "g"})
+	w.step(change)
 }
 
 func (w *world) append(b record.Batch) error {
@@ -129,8 +137,8 @@ func TestAlterAndDeleteFenceTheLeader(t *testing.T) {
 		input any
 		want  []Progress
 	}{
-		"alter":          {&Alter{"g", []Start{{orders, 2}}}, []Progress{{orders, 2, 0}, {payments, 9, 0}}},
-		"alter to reset": {&Alter{"g", []Start{{orders, NoOffset}}}, []Progress{{payments, 9, 0}}},
+		"alter":          {&Alter{Group: "g", Starts: []Start{{orders, 2}}}, []Progress{{orders, 2, 0}, {payments, 9, 0}}},
+		"alter to reset": {&Alter{Group: "g", Starts: []Start{{orders, NoOffset}}}, []Progress{{payments, 9, 0}}},
 		"delete a topic": {&Delete{Group: "g", Topics: [][16]byte{orders.Topic}}, []Progress{{payments, 9, 0}}},
 		"delete all":     {&Delete{Group: "g", All: true}, nil},
 	} {
@@ -138,9 +146,39 @@ func TestAlterAndDeleteFenceTheLeader(t *testing.T) {
 			w, fence := newWorld(t), Fence{3, 1}
 			w.load(orders, fence, 5)
 			w.load(payments, fence, 9)
-			w.step(c.input)
+			w.watched(c.input)
 			equal[error](t, "save", w.save(fence, 1, State{Start: 6}), kerr.FencedStateEpoch)
 			w.wantProgress(c.want...)
+		})
+	}
+}
+
+func TestAlterAndDeleteAreRefusedOnceTheirMarkHasEnded(t *testing.T) {
+	fence, mark := Fence{3, 1}, Mark{1}
+	for name, end := range map[string]func(*world){
+		"a load":         func(w *world) { w.load(payments, fence, 0) },
+		"a save":         func(w *world) { w.check(w.save(fence, 1, State{Start: 6})) },
+		"a confirmation": func(w *world) { w.check(w.save(fence, 0, State{})) },
+		"an alter":       func(w *world) { w.step(&Alter{"g", []Start{{orders, 7}}, mark}) },
+		"a delete":       func(w *world) { w.step(&Delete{Group: "g", Topics: [][16]byte{payments.Topic}, Mark: mark}) },
+		"many watches": func(w *world) {
+			for i := range maxWatches {
+				w.step(&Watch{Group: strconv.Itoa(i)})
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.load(orders, fence, 5)
+			w.step(&Watch{"g", mark})
+			equal[error](t, "a fenced save", w.save(Fence{3, 0}, 1, State{}), kerr.FencedStateEpoch)
+			equal[any](t, "the mark after that", w.step(&Watch{"g", Mark{2}}), mark)
+			end(w)
+			progress := w.step(&Describe{"g"}).([]Progress)
+			equal[any](t, "alter", w.step(&Alter{"g", []Start{{orders, 0}}, mark}), kerr.FencedStateEpoch)
+			w.step(&Watch{"g", Mark{3}})
+			equal[any](t, "delete", w.step(&Delete{Group: "g", All: true, Mark: mark}), kerr.FencedStateEpoch)
+			w.wantProgress(progress...)
 		})
 	}
 }
@@ -164,10 +202,10 @@ func TestOnlyAddedPartitionsStartAtZero(t *testing.T) {
 	grow(4)
 	equal(t, "one from before, and two added", []int64{start(1), start(2), start(3)}, []int64{7, 0, 0})
 
-	w.step(&Alter{"g", []Start{{PartitionID{orders.Topic, 3}, NoOffset}}})
+	w.watched(&Alter{Group: "g", Starts: []Start{{PartitionID{orders.Topic, 3}, NoOffset}}})
 	equal(t, "one that was reset", start(3), 7)
 
-	w.step(&Delete{Group: "g", All: true})
+	w.watched(&Delete{Group: "g", All: true})
 	refused := w.step(&Sync{Group: "g", Loads: []Load{{orders, fence, 7}}}).(Synced).Loads[0]
 	equal(t, "after a delete", refused, Loaded{Err: ErrNewTopic})
 	w.load(orders, fence, 5)
@@ -177,7 +215,7 @@ func TestOnlyAddedPartitionsStartAtZero(t *testing.T) {
 func TestStatesOfDeletedTopicsGo(t *testing.T) {
 	for _, notice := range []any{machine.TopicsDeleted{IDs: [][16]byte{orders.Topic}}, machine.Loaded{}} {
 		w := newWorld(t)
-		w.step(&Alter{"g", []Start{{orders, 1}, {payments, 2}}})
+		w.watched(&Alter{Group: "g", Starts: []Start{{orders, 1}, {payments, 2}}})
 		w.change(&metadata.RemoveTopicRecord{ID: orders.Topic})
 		w.step(notice)
 		w.wantProgress(Progress{payments, 2, 0})
@@ -186,7 +224,7 @@ func TestStatesOfDeletedTopicsGo(t *testing.T) {
 
 func TestStateOfATopicThatIsNotKnownYetOutlastsAnotherTopic(t *testing.T) {
 	w, fresh := newWorld(t), PartitionID{Topic: [16]byte{99}}
-	w.step(&Alter{"g", []Start{{fresh, 7}}})
+	w.watched(&Alter{Group: "g", Starts: []Start{{fresh, 7}}})
 	w.change(&metadata.RemoveTopicRecord{ID: orders.Topic})
 	w.step(machine.TopicsDeleted{IDs: [][16]byte{orders.Topic}})
 	w.wantProgress(Progress{fresh, 7, 0})

@@ -5,6 +5,7 @@
 //   - A record becomes done only by an acknowledgement, by running out of deliveries, or by not being in the log.
 //   - Each write is a partition's whole state, so it can be repeated, and compaction leaves one record a partition.
 //   - Only whoever loaded a state last can write it, and nobody can once it has been altered or deleted.
+//   - No state is altered or deleted if its group has used any since the [Watch] that came before.
 package share
 
 import (

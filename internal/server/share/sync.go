@@ -95,6 +95,7 @@ func (s *Shard) load(group string, in Load, mayBegin bool) (State, error) {
 	}
 	st.Fence, st.changes = in.Fence, 0
 	s.write(group, in.ID, st)
+	delete(s.marks, group)
 	return st.State, nil
 }
 
@@ -113,5 +114,6 @@ func (s *Shard) save(group string, in Save) error {
 		st.State, st.changes = in.State, in.Changes
 		s.write(group, in.ID, st)
 	}
+	delete(s.marks, group) // Even a mere confirmation lets records go to a member.
 	return nil
 }
