@@ -2,8 +2,10 @@ package storage
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"slices"
+	"syscall"
 
 	"github.com/klamm-io/klamm/internal/record"
 )
@@ -68,7 +70,27 @@ func (s *span) File() (io.ReaderAt, int64) {
 	if s.handle == nil || s.to > s.written {
 		return nil, 0
 	}
-	return s.handle, s.from
+	return spanFile{s}, s.from
+}
+
+// spanFile is a span's file as a socket sends it. A failure to read takes the log offline, since otherwise every
+// retry of the Fetch would only lose its connection at the same place.
+type spanFile struct{ span *span }
+
+func (f spanFile) ReadAt(p []byte, pos int64) (int, error) {
+	n, err := f.span.handle.ReadAt(p, pos)
+	if n < len(p) {
+		err = f.span.failed(pos+int64(n), err)
+	}
+	return n, err
+}
+
+// SyscallConn is for sendfile.
+func (f spanFile) SyscallConn() (syscall.RawConn, error) {
+	if file, ok := f.span.handle.(syscall.Conn); ok {
+		return file.SyscallConn()
+	}
+	return nil, errors.ErrUnsupported
 }
 
 // AppendTo implements [wire.Records]. What passes through memory from the disk is checked on the way.
