@@ -266,6 +266,15 @@ func TestNoPartitionStarves(t *testing.T) {
 	})
 }
 
+// liveHeap leaves out what sits in pools, since how much that is depends on the cores that a goroutine has run on.
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The second empties the pools.
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
 func TestMemoryBoundCountsExpandedBytes(t *testing.T) {
 	const partitions, batches, records, recordBytes, bound = 20, 5, 50, 100_000, 16 << 20
 	consumerScripted(t, 1, partitions, func(t *testing.T, s *consumerScript) {
@@ -279,16 +288,9 @@ func TestMemoryBoundCountsExpandedBytes(t *testing.T) {
 		for p := range int32(partitions) {
 			s.store(p, log...)
 		}
-		heap := func() int64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			return int64(stats.HeapAlloc)
-		}
-		runtime.GC() // Empties the compressor's pool.
-		before := heap()
+		before := liveHeap()
 		check := func() {
-			if grown := heap() - before; grown > bound+records*recordBytes {
+			if grown := liveHeap() - before; grown > bound {
 				t.Fatalf("the heap has grown by %d MB", grown>>20)
 			}
 		}

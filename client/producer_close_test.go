@@ -3,7 +3,6 @@ package client_test
 import (
 	"context"
 	"errors"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -147,17 +146,10 @@ func TestCloseDoesNotWaitPastItsDeadlineForACallback(t *testing.T) {
 }
 
 func TestFailingBrokerBlocksSendsAndBoundsTheHeap(t *testing.T) {
-	heap := func() int64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
 	cfg := client.ProducerConfig{BufferBytes: 8 << 20, DeliveryTimeout: 12 * time.Second, Connection: client.Connection{RequestTimeout: time.Second}}
 	producerOnScript(t, 1, 4, cfg, func(t *testing.T, r *producerRig) {
 		r.onProduce(func(_ int, c *clienttest.Call) { c.RefuseProduce(kerr.RequestTimedOut) })
-		before, start := heap(), time.Now()
+		before, start := liveHeap(), time.Now()
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
 		var futures []client.Future
@@ -165,7 +157,7 @@ func TestFailingBrokerBlocksSendsAndBoundsTheHeap(t *testing.T) {
 			futures = append(futures, r.Send(ctx, client.Record{Topic: "t", Value: value}))
 		}
 		r.cluster.Forget()
-		if grown := heap() - before; grown > 11<<20 || len(futures) > 840 || len(futures) < 500 {
+		if grown := liveHeap() - before; grown > 11<<20 || len(futures) > 840 || len(futures) < 500 {
 			t.Errorf("%d records were taken, and the heap grew by %d bytes", len(futures), grown)
 		}
 		_ = r.failed(futures[len(futures)-1], "room in the buffer", client.ErrTimeout)
