@@ -66,31 +66,23 @@ func (g *consumerGroup) leave() error {
 	return g.members.Wait()
 }
 
-// exchange has a member give up what it had for what it is given.
+// exchange has a member give up what it had for what it is given, which nobody else may own.
 func (g *consumerGroup) exchange(member int, had, given []int32) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err := handOver(g.owned, had, given); err != nil {
-		return err
+	for _, p := range had {
+		g.owned[p] = false
+	}
+	for _, p := range given {
+		if g.owned[p] {
+			return fmt.Errorf("partition %d has two owners", p)
+		}
+		g.owned[p] = true
 	}
 	g.shares[member], g.held = len(given), g.held+len(given)-len(had)
 	if g.settled != nil && g.held == len(g.owned) && slices.Max(g.shares)-slices.Min(g.shares) <= 1 {
 		close(g.settled)
 		g.settled = nil
-	}
-	return nil
-}
-
-// handOver frees the partitions that a member had, and takes those that it is given, which nobody else may own.
-func handOver(owned []bool, had, given []int32) error {
-	for _, p := range had {
-		owned[p] = false
-	}
-	for _, p := range given {
-		if owned[p] {
-			return fmt.Errorf("partition %d has two owners", p)
-		}
-		owned[p] = true
 	}
 	return nil
 }
