@@ -12,7 +12,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/record"
 	"github.com/klamm-io/klamm/internal/server/config"
-	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
 func smallSegments(c *config.Topic) { c.SegmentBytes = 1000 }
@@ -110,38 +109,6 @@ func checkLookups(t *rapid.T, l *Log, batches []drawnBatch, start, limit int64) 
 	}
 	if got, found, err := l.MaxTimestamp(limit); got != latest || found != (latest.Timestamp > 0) || err != nil {
 		t.Fatalf("MaxTimestamp gives %+v, %v, %v, want %+v", got, found, err, latest)
-	}
-}
-
-func TestALargeReadIsLocatedWithoutTouchingItsSegment(t *testing.T) {
-	const batchCount, maxBytes = 1000, 2 * largeSpanBytes
-	for _, interval := range []int64{0, 4096, 100 * maxBytes} {
-		withStore(t, defaultLimits(), func(f *fixture) {
-			l := f.log("t", func(c *config.Topic) { c.IndexIntervalBytes = interval })
-			for range batchCount {
-				f.write(l, sized(1000))
-			}
-			f.checkpoint()
-			reads, size := f.count(memfs.OpRead, logSuffix), sized(1000).Size()
-			least := maxBytes - size - int(interval%maxBytes) // With no entry in reach, the headers are read.
-			for next := int64(0); next < batchCount; {
-				before := reads.Load()
-				records, more, err := read(l, next, batchCount, maxBytes, false)
-				must(f, err)
-				if made := reads.Load() - before; made > 0 && interval < maxBytes {
-					f.Errorf("interval %d: locating offset %d made %d reads", interval, next, made)
-				}
-				data, err := records.AppendTo(nil)
-				records.Release()
-				must(f, err)
-				if first := record.Batch(data).BaseOffset(); first != next || len(data) > maxBytes || more && len(data) < least {
-					f.Fatalf("interval %d: asked for offset %d, and got %d bytes from %d", interval, next, len(data), first)
-				}
-				if next += int64(len(data) / size); more != (next < batchCount) {
-					f.Fatalf("interval %d: more=%t at offset %d", interval, more, next)
-				}
-			}
-		})
 	}
 }
 

@@ -6,19 +6,56 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/klamm-io/klamm/internal/record"
+	"github.com/klamm-io/klamm/internal/server/config"
 	"github.com/klamm-io/klamm/internal/server/vfs"
 	"github.com/klamm-io/klamm/internal/server/vfs/memfs"
 )
 
-// sendLarge locates a large range of a new log, lets meanwhile happen, and reads the range as a socket does.
-func sendLarge(f *fixture, meanwhile func(*Log)) (*Log, error) {
-	const batchCount = 1000
-	l := f.log("t", nil)
-	for range batchCount {
+const largeLogBatches = 1000
+
+// largeLog has several large spans, all in its file.
+func (f *fixture) largeLog(change func(*config.Topic)) *Log {
+	l := f.log("t", change)
+	for range largeLogBatches {
 		f.write(l, sized(1000))
 	}
 	f.checkpoint()
-	records, _, err := read(l, 0, batchCount, 2*largeSpanBytes, true)
+	return l
+}
+
+func TestALargeReadIsLocatedWithoutTouchingItsSegment(t *testing.T) {
+	const maxBytes = 2 * largeSpanBytes
+	for _, interval := range []int64{0, 4096, 100 * maxBytes} {
+		withStore(t, defaultLimits(), func(f *fixture) {
+			l := f.largeLog(func(c *config.Topic) { c.IndexIntervalBytes = interval })
+			reads, size := f.count(memfs.OpRead, logSuffix), sized(1000).Size()
+			least := maxBytes - size - int(interval%maxBytes) // With no entry in reach, the headers are read.
+			for next := int64(0); next < largeLogBatches; {
+				before := reads.Load()
+				records, more, err := read(l, next, largeLogBatches, maxBytes, false)
+				must(f, err)
+				if made := reads.Load() - before; made > 0 && interval < maxBytes {
+					f.Errorf("interval %d: locating offset %d made %d reads", interval, next, made)
+				}
+				data, err := records.AppendTo(nil)
+				records.Release()
+				must(f, err)
+				if first := record.Batch(data).BaseOffset(); first != next || len(data) > maxBytes || more && len(data) < least {
+					f.Fatalf("interval %d: asked for offset %d, and got %d bytes from %d", interval, next, len(data), first)
+				}
+				if next += int64(len(data) / size); more != (next < largeLogBatches) {
+					f.Fatalf("interval %d: more=%t at offset %d", interval, more, next)
+				}
+			}
+		})
+	}
+}
+
+// sendLarge locates a large range of a new log, lets meanwhile happen, and reads the range as a socket does.
+func sendLarge(f *fixture, meanwhile func(*Log)) (*Log, error) {
+	l := f.largeLog(nil)
+	records, _, err := read(l, 0, largeLogBatches, 2*largeSpanBytes, true)
 	must(f, err)
 	defer records.Release()
 	meanwhile(l)
